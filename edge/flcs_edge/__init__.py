@@ -1,0 +1,1 @@
+"""The node: cameras, encoder, outbox and uplink."""

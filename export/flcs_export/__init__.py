@@ -1,0 +1,1 @@
+"""Turns a model into the file that a node runs."""

@@ -1,0 +1,1 @@
+"""The learned parts: Sampler, Solver, Rebuilder, refinement and training."""
