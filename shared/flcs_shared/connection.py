@@ -1,0 +1,172 @@
+"""How either end reaches a broker: its address, the login, TLS, and a fresh client for each connection."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+import socket
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from flcs_shared.errors import FlcsError, InputError
+
+if TYPE_CHECKING:
+    from paho.mqtt.client import Client
+    from paho.mqtt.reasoncodes import ReasonCode
+
+PLAIN_PORT = 1883
+TLS_PORT = 8883
+MAX_MESSAGE_BYTES = 1 << 20
+"""The largest MQTT packet that the embedded broker and deploy/mosquitto.conf take."""
+
+_HOST_NAME = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
+_NAME_MISMATCH = (62, 64)  # OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH and X509_V_ERR_IP_ADDRESS_MISMATCH
+_OUT_OF_DATE = (9, 10)  # X509_V_ERR_CERT_NOT_YET_VALID and X509_V_ERR_CERT_HAS_EXPIRED
+
+
+class BrokerError(FlcsError):
+    """A broker that cannot be started, reached or trusted."""
+
+
+class LoginError(BrokerError):
+    """A broker that answered and refused the login."""
+
+
+@dataclass(frozen=True)
+class Broker:
+    """Where a broker is and how to log in. Neither str() nor repr() shows the password."""
+
+    host: str = "127.0.0.1"
+    port: int = PLAIN_PORT
+    tls: bool = False
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca: str | None = field(default=None, repr=False)
+    """PEM text of the only authority to trust. None trusts the system's."""
+
+    def __post_init__(self) -> None:
+        if self.password is not None and not self.private:
+            raise InputError(
+                f"The password would cross the network to {self} unencrypted. Use an mqtts:// address."
+            )
+
+    @classmethod
+    def parse(cls, url: str) -> Broker:
+        """Read `mqtt://HOST[:PORT]` or `mqtts://HOST[:PORT]`."""
+        if "@" in url:
+            raise InputError(
+                "A broker address may not hold a login, because other users can read command lines. "
+                "Use `flcs-server enroll` and `flcs-edge join`, or see docs/security.md for your own broker."
+            )
+        malformed = InputError(
+            f"{url!r} is not a broker address. Write mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS."
+        )
+        try:
+            parts = urlsplit(url.strip())
+            host, port = parts.hostname or "", parts.port
+        except ValueError:
+            raise malformed from None
+        if parts.scheme not in ("mqtt", "mqtts") or port == 0 or parts.path.strip("/") or parts.query:
+            raise malformed
+        if ip_address(host) is None and not _HOST_NAME.fullmatch(host):
+            raise malformed
+        tls = parts.scheme == "mqtts"
+        return cls(host, port or (TLS_PORT if tls else PLAIN_PORT), tls)
+
+    @property
+    def private(self) -> bool:
+        """Whether the traffic is encrypted or stays on this machine."""
+        address = ip_address(self.host)
+        return self.tls or self.host == "localhost" or (address is not None and address.is_loopback)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+
+
+def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """The address that `host` spells, or None if it is a name."""
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def new_client(broker: Broker) -> Client:
+    """A client that has not connected yet. Set its callbacks, call `connect`, and drop it when the link ends.
+
+    The id is random, so that two devices with one name cannot evict each other and no node can guess
+    another's. Certificate dates are checked as usual: those that `enroll` issues hold on any clock.
+    """
+    from paho.mqtt.client import Client, MQTTv311
+    from paho.mqtt.enums import CallbackAPIVersion
+
+    client = Client(
+        CallbackAPIVersion.VERSION2,
+        client_id="flcs" + os.urandom(8).hex(),
+        clean_session=True,
+        protocol=MQTTv311,
+        reconnect_on_failure=False,
+    )
+    client.on_socket_open = _send_without_delay
+    if broker.username is not None:
+        client.username_pw_set(broker.username, broker.password)
+    if broker.tls:
+        import ssl
+
+        try:
+            client.tls_set_context(ssl.create_default_context(cadata=broker.ca))
+        except (ssl.SSLError, TypeError, ValueError):
+            raise InputError(
+                f"The CA certificate for {broker} is not PEM text. "
+                "Run `flcs-edge join` again, or correct ca_file."
+            ) from None
+    return client
+
+
+def connect(client: Client, broker: Broker, *, keepalive: int = 60, timeout: float = 10) -> None:
+    """Open the socket, verify the broker and send the login. The answer arrives in `on_connect`."""
+    import ssl
+
+    client.connect_timeout = timeout
+    try:
+        client.connect(broker.host, broker.port, keepalive)
+    except ssl.SSLCertVerificationError as error:
+        if error.verify_code in _NAME_MISMATCH:
+            remedy = "Use the address given to `flcs-server enroll --host`, or enrol again with this one."
+        elif error.verify_code in _OUT_OF_DATE:
+            remedy = "Set this machine's clock, or renew the broker's certificate."
+        else:
+            remedy = "Check the address, or enrol with this server and run `flcs-edge join` again."
+        raise BrokerError(
+            f"The certificate of {broker} is not trusted ({error.verify_message.rstrip('.')}). {remedy}"
+        ) from None
+    except (ssl.SSLError, ConnectionResetError) as error:
+        raise BrokerError(
+            f"The broker at {broker} broke off the connection ({error.strerror}). "
+            f"Check that this is its TLS port, usually {TLS_PORT}."
+        ) from None
+    except socket.gaierror:
+        raise BrokerError(
+            f"Cannot find the host of {broker}. Check its spelling and this machine's network."
+        ) from None
+    except OSError as error:
+        raise BrokerError(
+            f"Cannot reach the broker at {broker} ({error.strerror or 'timed out'}). "
+            "Start `flcs-server listen` there, and check the address and the firewall."
+        ) from None
+
+
+def refusal(broker: Broker, reason: ReasonCode) -> LoginError:
+    """The error for a CONNACK that says no."""
+    who = "a client with no login" if broker.username is None else f"the login of {broker.username}"
+    return LoginError(
+        f"The broker at {broker} refused {who} ({reason}). A node needs a current file from "
+        "`flcs-server enroll`, installed with `flcs-edge join`; Mosquitto needs a reload after each enrolment."
+    )
+
+
+def _send_without_delay(_client: Client, _userdata: Any, sock: Any) -> None:
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
