@@ -1,0 +1,199 @@
+"""Finding image files, reading them as upright 8-bit RGB, and scaling them to the frame size."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from flcs_shared.errors import InputError
+
+Rgb: TypeAlias = NDArray[np.uint8]  # (height, width, 3)
+Size: TypeAlias = tuple[int, int]  # (width, height)
+
+DEFAULT_WIDTH = 640
+MAX_SOURCE_PIXELS = 80_000_000
+
+# HEIC is listed although Pillow cannot read it, so that a phone's photos get a message and are not skipped.
+SUFFIXES = frozenset(
+    f".{name}"
+    for name in "jpg jpeg jpe jfif png bmp gif ppm pgm pnm tif tiff webp avif heic heif".split()  # noqa: SIM905
+)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+
+_STAMP = re.compile(
+    r"(?<!\d)((?:19|20)\d\d)[-_./]?(\d\d)[-_./]?(\d\d)(?:T| at |[-_ /]{0,2})"
+    r"(\d\d)[-_.:h]?(\d\d)(?:[-_.:m]?(\d\d)(?:\.\d+|\d{3})?)?(?!\d)(Z(?![a-z])|\+\d\d:?\d\d(?!\d))?"
+)
+_UNIX_STAMP = re.compile(r"(?<![0-9a-zA-Z])(1[3-9]\d{8})(?:\d{3})?(?![0-9a-zA-Z])")
+
+
+def parse_size(text: str | None) -> Size | None:
+    """Read a `--size` such as `640x480`. None, which stands for the default size, passes through."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX\u00d7]\s*([1-9]\d{0,4})\s*", text)
+    if not match:
+        raise InputError(f"{text!r} is not a size. Give WIDTHxHEIGHT in pixels, such as 640x480.")
+    width, height = int(match[1]), int(match[2])
+    if width * height > MAX_SOURCE_PIXELS:
+        raise InputError(f"The size {width}x{height} is too large. Give a smaller one, such as 640x480.")
+    return width, height
+
+
+def natural_key(path: Path) -> tuple[list[list[int | str]], str]:
+    """Sort key that puts `img2` before `img10` in every part of a path, whatever the letter case."""
+    parts = [re.split(r"([0-9]+)", part.casefold()) for part in path.parts]
+    return [[int(run) if i % 2 else run for i, run in enumerate(runs)] for runs in parts], str(path)
+
+
+def list_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
+    """Files under `folder` with one of the lower-case `suffixes`, in natural order, less hidden ones."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}. Check the path.")
+
+    found: list[Path] = []
+    seen: set[Path] = set()
+    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(root)
+        if (real := here.resolve()) in seen:  # a link back to a folder already listed
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "@eaDir")))
+        visible = (here / name for name in names if not name.startswith("."))
+        found += [path for path in visible if path.suffix.lower() in suffixes]
+    return sorted(found, key=natural_key)
+
+
+def list_images(source: Path) -> list[Path]:
+    """The images under a folder, in natural name order. One image file gives a list of itself."""
+    if source.is_file():
+        return [source]
+    paths = list_files(source, SUFFIXES)
+    if not paths:
+        raise InputError(f"There are no images in {source}. Give a folder of JPEG, PNG, TIFF or WebP files.")
+    return paths
+
+
+def default_size(width: int, height: int) -> Size:
+    """640 pixels wide at the source's aspect. A narrower source keeps its size."""
+    if width <= DEFAULT_WIDTH:
+        return width, height
+    return DEFAULT_WIDTH, max(1, round(height * DEFAULT_WIDTH / width))
+
+
+def read_image(path: Path) -> Rgb:
+    """The image at its own size."""
+    return np.asarray(_load(path))
+
+
+def read_frame(path: Path, size: Size | None = None) -> Rgb:
+    """The image scaled to `size`, or to the default size."""
+    return np.asarray(_scale(_load(path), size))
+
+
+def resize(rgb: Rgb, size: Size | None = None) -> Rgb:
+    """Scale by area averaging to `size`, or to the default size, exactly as `read_frame` does."""
+    height, width = rgb.shape[:2]
+    if (size or default_size(width, height)) == (width, height):
+        return rgb
+    return np.asarray(_scale(Image.fromarray(rgb), size))
+
+
+def write_png(path: Path, rgb: Rgb) -> None:
+    """Write through a hidden file, so that an interruption leaves no half-written image."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        Image.fromarray(rgb).save(partial, "PNG", compress_level=1)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def capture_time(path: Path) -> datetime | None:
+    """When the image was taken, in UTC: from its name, else its EXIF, else its date folders.
+
+    A time that names no zone is taken as this machine's local time.
+    """
+    if time := _stamp_time(path.stem):
+        return time
+    if unix := _UNIX_STAMP.search(path.stem):
+        return datetime.fromtimestamp(int(unix[1]), UTC)
+    return _exif_time(path) or _stamp_time("/".join((*path.parts[-4:-1], path.stem)))
+
+
+def _stamp_time(text: str) -> datetime | None:
+    for match in _STAMP.finditer(text):
+        year, month, day, hour, minute, second, zone = match.groups()
+        with suppress(ValueError):
+            stamp = f"{year}-{month}-{day}T{hour}:{minute}:{second or '00'}{zone or ''}"
+            return datetime.fromisoformat(stamp).astimezone(UTC)
+    return None
+
+
+def _exif_time(path: Path) -> datetime | None:
+    with suppress(InputError, ValueError, OverflowError), _opened(path) as image:
+        exif = image.getexif()
+        detail = exif.get_ifd(ExifTags.IFD.Exif)
+        stamp = detail.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)
+        zone = str(detail.get(ExifTags.Base.OffsetTimeOriginal, "")).strip("\0 :")
+        text = str(stamp).strip("\0 ").replace(":", "-", 2) + zone
+        return datetime.fromisoformat(text).astimezone(UTC)
+    return None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    """Open an image, turning all that Pillow raises for a bad file, then or while decoding, into a cause."""
+    too_large = f"{path} has over {MAX_SOURCE_PIXELS // 10**6} million pixels. Scale it down first."
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_SOURCE_PIXELS:
+                raise InputError(too_large)
+            yield image
+    except Image.DecompressionBombError:
+        raise InputError(too_large) from None
+    except (UnidentifiedImageError, KeyError):  # KeyError: no format matched, and this Pillow lacks AVIF
+        cause = "is empty" if path.stat().st_size == 0 else "is damaged, or in a format that cannot be read"
+        raise InputError(f"{path} {cause}. Save it again as JPEG or PNG, or remove it.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise InputError(
+            f"{path} is half-written or damaged ({error}). Copy it again or remove it."
+        ) from None
+
+
+def _load(path: Path) -> Image.Image:
+    with _opened(path) as image:
+        image.load()
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            return _to_rgb(ImageOps.exif_transpose(image) or image, path)
+        return _to_rgb(image, path)
+
+
+def _to_rgb(image: Image.Image, path: Path) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # 16-bit grey, which Pillow's own conversion would clip at 255
+        levels = np.asarray(image)
+        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
+            raise InputError(f"{path} has 32-bit samples, whose white level is unknown. Save it as 16-bit.")
+        return Image.fromarray((levels >> 8).astype(np.uint8)).convert("RGB")
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        # On black, what is transparent adds nothing to a channel's mean and so leaves GCC alone.
+        black = Image.new("RGBA", image.size, "black")
+        return Image.alpha_composite(black, image.convert("RGBA")).convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _scale(image: Image.Image, size: Size | None) -> Image.Image:
+    size = size or default_size(*image.size)
+    return image if size == image.size else image.resize(size, Image.Resampling.BOX)
