@@ -13,7 +13,7 @@ EXTRAS = {
     "usb": ("cv2",),
     "onnx": ("onnxruntime",),
     "server": _SERVER,
-    "bench": (*_SERVER, "av", "matplotlib"),
+    "bench": (*_SERVER, "av", "matplotlib", "threadpoolctl"),
 }
 
 
