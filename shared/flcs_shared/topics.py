@@ -6,6 +6,7 @@ from flcs_shared.errors import InputError
 
 ALL_UP = "flcs/+/up"
 ALL_DOWN = "flcs/+/down"
+SERVER_LOGIN = "flcs_server"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _UP = re.compile(rf"flcs/({_NAME.pattern})/up")
@@ -18,6 +19,8 @@ def check_node_name(name: str) -> str:
             f"{name!r} cannot be a node's name. Use up to 63 letters (A-Z, a-z), digits, '-', '_' and '.', "
             "starting with a letter or digit."
         )
+    if name == SERVER_LOGIN:
+        raise InputError(f"{name!r} is the server's own login. Choose another name for the node.")
     return name
 
 
@@ -32,4 +35,4 @@ def down(node: str) -> str:
 def sender(topic: str) -> str | None:
     """The node whose `up` topic this is, or None for any other topic."""
     match = _UP.fullmatch(topic)
-    return match[1] if match else None
+    return match[1] if match and match[1] != SERVER_LOGIN else None

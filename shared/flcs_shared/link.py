@@ -1,0 +1,109 @@
+"""One MQTT connection with one subscription. When it ends, make another.
+
+Everything goes at QoS 0 and nothing is retained: the protocol has its own acknowledgements, and neither paho
+nor the broker is left holding a message to send again by itself.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from flcs_shared.connection import Broker, BrokerError, LoginError, connect, new_client, refusal
+
+if TYPE_CHECKING:
+    from paho.mqtt.client import Client, MQTTMessage
+    from paho.mqtt.reasoncodes import ReasonCode
+
+log = logging.getLogger(__name__)
+
+KEEPALIVE_S = 120
+
+
+class Link:
+    """Connects and subscribes, or raises BrokerError. The two callbacks run on paho's thread."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        topic: str,
+        on_message: Callable[[str, bytes], None],
+        on_end: Callable[[], None],
+        *,
+        timeout: float = 20,
+    ) -> None:
+        self._broker = broker
+        self._topic = topic
+        self._deliver = on_message
+        self._on_end = on_end
+        self._settled = threading.Event()
+        self._ended = threading.Event()
+        self._error: BrokerError | None = None
+        self._client = client = new_client(broker)
+        client.on_connect = self._connected
+        client.on_subscribe = self._subscribed
+        client.on_message = self._received
+        client.on_disconnect = self._disconnected
+        connect(client, broker, keepalive=KEEPALIVE_S, timeout=timeout)
+        self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
+        self._thread.start()
+        if not self._settled.wait(timeout) or not self.alive:
+            self.close()
+            raise self._error or BrokerError(
+                f"The broker at {broker} did not accept the connection. Check the port, whether it needs "
+                "mqtts://, and that this node is enrolled."
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._error is None and not self._ended.is_set()
+
+    def check(self) -> None:
+        if not self.alive:
+            raise BrokerError(
+                f"The connection to {self._broker} was lost. If this goes on, check the network and the broker."
+            )
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        self._client.publish(topic, payload)
+
+    def close(self) -> None:
+        """Give what was published a moment to leave, and disconnect."""
+        self._client.disconnect()
+        self._ended.wait(1)
+
+    def _run(self) -> None:
+        try:
+            self._client.loop_forever()
+        except Exception:  # paho would go on calling itself connected with nobody reading.
+            log.debug("The MQTT thread failed.", exc_info=True)
+        finally:
+            if sock := self._client.socket():
+                sock.close()
+            self._disconnected()
+
+    def _connected(self, client: Client, _user: Any, _flags: Any, reason: ReasonCode, _props: Any) -> None:
+        if reason.is_failure:
+            self._error = refusal(self._broker, reason)
+            self._settled.set()
+        else:
+            client.subscribe(self._topic)
+
+    def _subscribed(self, _client: Client, _user: Any, _mid: int, reasons: list[ReasonCode], _p: Any) -> None:
+        if any(reason.is_failure for reason in reasons):
+            self._error = LoginError(
+                f"The broker at {self._broker} does not let this login read {self._topic}. "
+                "Use the name that was enrolled, or correct the broker's ACL."
+            )
+        self._settled.set()
+
+    def _received(self, _client: Client, _user: Any, message: MQTTMessage) -> None:
+        if not message.retain:
+            self._deliver(message.topic, message.payload)
+
+    def _disconnected(self, *_: Any) -> None:
+        self._ended.set()
+        self._settled.set()
+        self._on_end()

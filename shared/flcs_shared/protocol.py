@@ -1,0 +1,139 @@
+"""The messages with which a node and the server agree on what has been stored.
+
+    node                                   server
+    PING (empty)                    ->
+                                    <-     Pong: its time, and whether it can store
+    Hello: what I hold of a stream  ->
+                                    <-     Ack: how far I have it, and the hash of the chain so far
+    packets and fragments           ->
+                                    <-     Ack, once they are on the disk
+
+Every message starts with the byte 01vvkkkk and may end in skippable fields. docs/formats.md is the
+specification.
+"""
+
+import hashlib
+import struct
+from dataclasses import dataclass
+from enum import IntEnum
+
+from flcs_shared.errors import PacketError
+from flcs_shared.fields import Reader, pack_fields, varint
+from flcs_shared.packet import MAX_SEQUENCE
+
+PING = b""
+CHAIN_START = bytes(8)
+
+_HELLO, _ACK, _PONG, _REFUSAL = range(0x50, 0x54)
+_PARTIAL_FIELD = _HARDWARE_FIELD = 1
+
+
+def extend_chain(chain: bytes, packet: bytes) -> bytes:
+    """The hash of a stream up to and including `packet`, given the hash of all before it."""
+    digest = hashlib.blake2b(chain, digest_size=8)
+    digest.update(packet)
+    return digest.digest()
+
+
+class Reason(IntEnum):
+    """Why the server takes no frames."""
+
+    NONE = 0
+    OTHER_HARDWARE = 1
+    DISK_FULL = 2
+    STORE_FAILING = 3
+
+
+@dataclass(frozen=True)
+class Hello:
+    """The node holds sequences `oldest` to `end` - 1 of a stream. `base` is the chain before `oldest`."""
+
+    nonce: int
+    hardware: bytes
+    stream: int
+    oldest: int
+    end: int
+    base: bytes
+    rewind: bool = False
+    """The server's last answer did not match this node's history: take packets from `oldest` regardless."""
+
+    def to_bytes(self) -> bytes:
+        head = struct.pack(">BBH8sI", _HELLO, self.rewind, self.nonce, self.hardware, self.stream)
+        return head + varint(self.oldest) + varint(self.end - self.oldest) + self.base
+
+
+@dataclass(frozen=True)
+class Ack:
+    """The server has the stream up to `next` - 1, and `chain` is the hash of that history."""
+
+    nonce: int
+    """That of the Hello which this answers, or 0."""
+    stream: int
+    next: int
+    chain: bytes
+    wants_key: bool = False
+    partial: tuple[int, int] | None = None
+    """The tag of the fragments that have come of packet `next`, and the first index that has not."""
+
+    def to_bytes(self) -> bytes:
+        fields = {}
+        if self.partial:
+            fields[_PARTIAL_FIELD] = self.partial[0].to_bytes(3, "big") + varint(self.partial[1])
+        head = struct.pack(">BBHI", _ACK, self.wants_key, self.nonce, self.stream)
+        return head + varint(self.next) + self.chain + pack_fields(fields)
+
+
+@dataclass(frozen=True)
+class Pong:
+    time: int
+    reason: Reason = Reason.NONE
+    hardware: bytes | None = None
+    """The device to which the node's name is bound, if any."""
+
+    def to_bytes(self) -> bytes:
+        fields = {_HARDWARE_FIELD: self.hardware} if self.hardware else {}
+        return struct.pack(">BBI", _PONG, self.reason, self.time) + pack_fields(fields)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    nonce: int
+    """That of the Hello which this answers, or 0 for whoever is sending."""
+    reason: Reason
+
+    def to_bytes(self) -> bytes:
+        return struct.pack(">BBH", _REFUSAL, self.reason, self.nonce)
+
+
+Message = Hello | Ack | Pong | Refusal
+
+
+def is_control(message: bytes) -> bool:
+    return b"\x40" <= message[:1] < b"\x80"
+
+
+def parse(message: bytes) -> Message:
+    """Raises PacketError for anything but a well-formed protocol message."""
+    reader = Reader(message)
+    kind, detail = reader.uint(1), reader.uint(1)
+    if kind == _HELLO:
+        nonce, hardware, stream, oldest = reader.uint(2), reader.take(8), reader.uint(4), reader.varint()
+        end = _sequence(oldest + reader.varint())
+        return Hello(nonce, hardware, stream, oldest, end, reader.take(8), bool(detail & 1))
+    if kind == _ACK:
+        nonce, stream, upto, chain = reader.uint(2), reader.uint(4), reader.varint(), reader.take(8)
+        partial = Reader(reader.fields().get(_PARTIAL_FIELD, b""))
+        resume = (partial.uint(3), partial.varint()) if partial.left else None
+        return Ack(nonce, stream, _sequence(upto), chain, bool(detail & 1), resume)
+    reason = Reason(min(detail, Reason.STORE_FAILING))  # A reason from a later release is a general one.
+    if kind == _PONG:
+        return Pong(reader.uint(4), reason, reader.fields().get(_HARDWARE_FIELD))
+    if kind == _REFUSAL:
+        return Refusal(reader.uint(2), reason)
+    raise PacketError(f"Message type {kind:#04x} is unknown to this release. Upgrade flcs here.")
+
+
+def _sequence(value: int) -> int:
+    if value > MAX_SEQUENCE + 1:
+        raise PacketError("The message's sequence number is too large. Check that flcs sent it.")
+    return value
