@@ -7,15 +7,21 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
 
 from flcs_shared.errors import FlcsError
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 INTERRUPTED = 130
 _CLEAR_LINE = "\r\x1b[K"
+
+
+class Counted(Protocol[T]):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[T]: ...
 
 
 def run(app: Callable[[], object]) -> None:
@@ -46,17 +52,17 @@ def say(message: str) -> None:
     print(_CLEAR_LINE * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
 
 
-def progress(items: Sequence[T], label: str) -> Iterator[T]:
+def progress(items: Counted[T], label: str) -> Iterator[T]:
     """Yield `items` and show how far the work is: in place on a terminal, else a line every ten seconds."""
-    terminal = sys.stderr.isatty()
+    terminal, total = sys.stderr.isatty(), len(items)
     start = shown = time.monotonic()
     try:
         for done, item in enumerate(items):
             now = time.monotonic()
             if done and now - shown >= (0.2 if terminal else 10):
                 shown = now
-                left = (now - start) / done * (len(items) - done)
-                line = f"{label}: {done} of {len(items)}, about {left:.0f} s left"
+                left = (now - start) / done * (total - done)
+                line = f"{label}: {done} of {total}, about {left:.0f} s left"
                 print(_CLEAR_LINE + line if terminal else line + "\n", end="", file=sys.stderr, flush=True)
             yield item
     finally:

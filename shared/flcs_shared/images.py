@@ -54,8 +54,8 @@ def natural_key(path: Path) -> tuple[list[list[int | str]], str]:
     return [[int(run) if i % 2 else run for i, run in enumerate(runs)] for runs in parts], str(path)
 
 
-def list_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
-    """Files under `folder` with one of the lower-case `suffixes`, in natural order, less hidden ones."""
+def list_files(folder: Path, suffixes: frozenset[str] | None = None) -> list[Path]:
+    """Files under `folder` in natural order, less hidden ones and any without one of the `suffixes`."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}. Check the path.")
@@ -70,7 +70,7 @@ def list_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "@eaDir")))
         visible = (here / name for name in names if not name.startswith("."))
-        found += [path for path in visible if path.suffix.lower() in suffixes]
+        found += [path for path in visible if suffixes is None or path.suffix.lower() in suffixes]
     return sorted(found, key=natural_key)
 
 
