@@ -164,7 +164,7 @@ def refusal(broker: Broker, reason: ReasonCode) -> LoginError:
     who = "a client with no login" if broker.username is None else f"the login of {broker.username}"
     return LoginError(
         f"The broker at {broker} refused {who} ({reason}). A node needs a current file from "
-        "`flcs-server enroll`, installed with `flcs-edge join`; Mosquitto needs a reload after each enrolment."
+        "`flcs-server enroll`, installed with `flcs-edge join`; Mosquitto must be reloaded after `enroll`."
     )
 
 

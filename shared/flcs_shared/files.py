@@ -1,0 +1,45 @@
+"""Small files that must survive a power cut whole, and that may hold secrets."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from flcs_shared.errors import InputError
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace `path` in one step with a file that only its owner can read, and flush it to the disk."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A UTF-8 file of at most `limit` bytes, less any byte-order mark."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise InputError(f"{path} is over {limit:,} bytes, too large for this purpose. Check the path.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its owner.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Check the path, or save the file as UTF-8.") from None
+
+
+def check_private(path: Path) -> None:
+    """Refuse a file with a password in it that other users can read."""
+    if path.stat().st_mode & 0o077:
+        raise InputError(f"{path} holds a password, and other users can read it. Run `chmod 600` on it.")

@@ -1,0 +1,1 @@
+from support.brokers import broker  # noqa: F401
