@@ -1,0 +1,63 @@
+"""Where frames come from: a live camera, or a folder, image or video that is replayed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from flcs_shared.errors import FlcsError, InputError
+
+if TYPE_CHECKING:
+    from flcs_edge.config import Config
+    from flcs_shared.images import Rgb
+
+
+class CameraError(FlcsError):
+    """A camera that gave no frame this time. It may give one at the next try."""
+
+    exit_code = 3
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What the camera says of a frame. None stands for what it does not report."""
+
+    seconds: float | None = None
+    gain: float | None = None
+    red_gain: float | None = None
+    blue_gain: float | None = None
+    gains_changed: bool = False
+    """The white balance differs from the last frame's, so a greenness series may step here."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    rgb: Rgb = field(repr=False)
+    """At the configured size."""
+    time: float
+    """Unix seconds."""
+    exposure: Exposure | None = None
+    position: str | None = None
+    """Given to `open_camera`, resumes a replay after this frame."""
+
+
+class Camera(Protocol):
+    """Holds no device between frames, so there is nothing to close."""
+
+    live: bool
+
+    def take(self) -> Frame | None:
+        """The next frame, or None once a replay has ended. Raises CameraError."""
+
+
+def open_camera(config: Config, position: str | None = None) -> Camera:
+    """The configured camera or source. A position that belongs to another source is ignored."""
+    if config.source is not None:
+        from flcs_edge.camera.replay import open_replay
+
+        return open_replay(config.source, config.size, position)
+    if config.camera is None:
+        raise InputError("There is nothing to capture from. Give --camera 0, or --source FOLDER.")
+    from flcs_edge.camera.live import LiveCamera
+
+    return LiveCamera(config)

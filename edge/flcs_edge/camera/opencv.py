@@ -1,0 +1,74 @@
+"""USB cameras and RTSP streams, through OpenCV: open, settle, take, close."""
+
+from typing import Any
+
+import numpy as np
+
+from flcs_edge.camera import CameraError, Exposure
+from flcs_edge.camera.shot import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
+from flcs_shared.extras import install_hint
+from flcs_shared.images import Rgb
+
+_LARGEST = 10_000  # a driver answers with its nearest size, and its largest has the full view
+
+
+def shoot(request: Request) -> Shot:
+    try:
+        import cv2
+    except ImportError:
+        raise CameraError(f"For a USB or RTSP camera, OpenCV is missing. {install_hint('usb')}") from None
+
+    if request.is_stream:
+        limit = round(request.timeout * 1000 / 3)
+        waits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, limit, cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
+        device = cv2.VideoCapture(request.camera, cv2.CAP_FFMPEG, waits)
+        remedy = "check its address, path and password, for example in VLC."
+    else:
+        device = cv2.VideoCapture(int(request.camera) if request.camera.isdigit() else request.camera)
+        remedy = "check the cable, `v4l2-ctl --list-devices`, and that this user is in the group video."
+    try:
+        if not device.isOpened():
+            raise CameraError(f"OpenCV cannot open it: {remedy}")
+        return _take(cv2, device, request)
+    finally:
+        device.release()
+
+
+def _take(cv2: Any, device: Any, request: Request) -> Shot:
+    bgr: Rgb = np.empty((0, 0, 3), np.uint8)
+
+    def read() -> list[float]:
+        nonlocal bgr
+        for _ in range(3):  # a camera that has just woken can send a broken frame or two
+            good, pixels = device.read()
+            if good:
+                bgr = pixels
+                return [float(level) + 16 for level in bgr[::8, ::8].mean(axis=(0, 1))]  # 16: night's noise
+        raise CameraError(
+            "OpenCV opens it and gets no frames: a ribbon camera needs picamera2, and any other may be in "
+            "use by another program or short of power."
+        )
+
+    balance = None
+    if request.is_stream:
+        settled = request.settle(read)
+    else:
+        device.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter_fourcc(*"MJPG"))  # raw video is slow at full size
+        device.set(cv2.CAP_PROP_FRAME_WIDTH, _LARGEST)
+        device.set(cv2.CAP_PROP_FRAME_HEIGHT, _LARGEST)
+
+        def hold(kelvin: float) -> Balance | None:
+            held = device.set(cv2.CAP_PROP_AUTO_WB, 0) and device.set(cv2.CAP_PROP_WB_TEMPERATURE, kelvin)
+            return Balance(request.camera, [kelvin], locked=True) if held else None
+
+        if locked := request.locked_values(request.camera):
+            balance = hold(locked[0])
+        if balance is None:
+            device.set(cv2.CAP_PROP_AUTO_WB, 1)
+        settled = request.settle(read)
+        if balance is None and (kelvin := device.get(cv2.CAP_PROP_WB_TEMPERATURE)) > 0:
+            if request.white_balance != "auto" and settled and brightness(bgr) >= LOCK_BRIGHTNESS:
+                balance = hold(kelvin)
+                settled = request.settle(read)  # so that this frame has the colours of all later ones
+            balance = balance or Balance(request.camera, [kelvin], locked=False)
+    return Shot(np.ascontiguousarray(bgr[..., ::-1]), settled, Exposure(), balance)

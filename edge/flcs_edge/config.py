@@ -1,0 +1,155 @@
+"""A node's settings. An option beats the config file, which beats what `join` installed."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from datetime import time
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_state_path
+
+from flcs_edge import join, values
+from flcs_edge.hardware import default_node
+from flcs_shared.connection import Broker
+from flcs_shared.errors import InputError
+from flcs_shared.files import check_private
+from flcs_shared.fragments import MIN_MESSAGE_BYTES
+from flcs_shared.settings import LOGIN_KEYS, beside, read_settings, with_login
+from flcs_shared.topics import check_node_name
+
+log = logging.getLogger(__name__)
+
+_YEAR = 366 * 86_400
+_PASSWORD = re.compile(r"://.*(@|pass|pwd|token|key|auth)", re.IGNORECASE)
+
+
+def default_state() -> Path:
+    return user_state_path("flcs") / "node"
+
+
+def _size(value: Any) -> tuple[int, int] | None:
+    from flcs_shared.images import parse_size
+
+    return parse_size("{}x{}".format(*value) if isinstance(value, tuple) else values.text(value))
+
+
+def _path(value: Any) -> Path:
+    return value if isinstance(value, Path) else Path(values.text(value))
+
+
+def _broker(value: Any) -> Broker:
+    return value if isinstance(value, Broker) else Broker.parse(values.text(value))
+
+
+def _key(read: Callable[[Any], object]) -> dict[str, Callable[[Any], object]]:
+    return {"read": read}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Each field is a key of the config file, and docs/pi.md says what it does."""
+
+    camera: str | None = field(default=None, repr=False, metadata=_key(values.camera))
+    source: Path | None = field(default=None, metadata=_key(_path))
+    camera_timeout: float = field(default=45, metadata=_key(values.number(1, 3600, "seconds")))
+    white_balance: str | tuple[float, float] = field(default="lock", metadata=_key(values.white_balance))
+    focus: float | None = field(default=None, metadata=_key(values.number(0, 32, "dioptres")))
+
+    size: tuple[int, int] | None = field(default=None, metadata=_key(_size))
+    sampler: Path | None = field(default=None, metadata=_key(_path))
+    quality: int | None = field(default=None, metadata=_key(values.whole(1, 100)))
+    key_interval: int = field(default=256, metadata=_key(values.whole(1, 256)))
+    max_bytes: int | None = field(default=None, metadata=_key(values.byte_count(1)))
+
+    interval: float = field(default=900, metadata=_key(values.number(0, _YEAR, "seconds")))
+    once: bool = field(default=False, metadata=_key(values.flag))
+    deadline: float = field(default=120, metadata=_key(values.number(0.1, _YEAR, "seconds")))
+    daylight: tuple[time, time] | None = field(default=None, metadata=_key(values.window))
+    dark_below: float = field(default=20, metadata=_key(values.number(0, 255)))
+
+    broker: Broker = field(default_factory=Broker, metadata=_key(_broker))
+    node: str = field(default_factory=default_node, metadata=_key(lambda v: check_node_name(values.text(v))))
+    state: Path = field(default_factory=default_state, metadata=_key(_path))
+    outbox_bytes: int = field(default=500_000_000, metadata=_key(values.byte_count(1000)))
+    send_every: int = field(default=1, metadata=_key(values.whole(1, 100_000)))
+    max_packet: int | None = field(default=None, metadata=_key(values.byte_count(MIN_MESSAGE_BYTES)))
+    daily_budget: int | None = field(default=None, metadata=_key(values.byte_count(1)))
+    one_way: bool = field(default=False, metadata=_key(values.flag))
+
+
+_READERS = {key.name: key.metadata["read"] for key in fields(Config)}
+
+
+def load_config(path: Path | None = None, **options: Any) -> Config:
+    """Merge the file at `path` with command-line `options`, of which None means "not given"."""
+    written = {} if path is None else read_settings(path, [*_READERS, *LOGIN_KEYS])
+    from_file = _read({key: value for key, value in written.items() if key not in LOGIN_KEYS}, path)
+    given = _read({key: value for key, value in options.items() if value is not None}, None)
+    if "camera" in given or "source" in given:
+        from_file = {key: value for key, value in from_file.items() if key not in ("camera", "source")}
+    settings = from_file | given
+    config = Config(**settings)
+    if path is not None and written.keys() & LOGIN_KEYS:
+        return replace(config, broker=with_login(config.broker, written, path))
+    config = _with_enrolment(config, settings)
+    if not config.broker.private:
+        log.warning("Frames to %s are not encrypted. Enrol this node to use TLS.", config.broker)
+    return config
+
+
+def camera_label(camera: str) -> str:
+    """The camera as logs may show it. A stream keeps only its host: a password can be anywhere else."""
+    scheme, is_stream, rest = camera.partition("://")
+    if not is_stream:
+        return camera
+    host = re.match(r"[\w.\[\]:-]*", rest)
+    if "@" in rest:  # the password may itself hold @ or /
+        host = re.match(r"[\d.]{7,}(:\d+)?(?=/|$)", rest.rpartition("@")[2])
+    return f"{scheme}://{host[0] if host else '...'}"
+
+
+def _read(raw: dict[str, Any], path: Path | None) -> dict[str, Any]:
+    """Check the values of the file at `path`, or of the command line if it is None."""
+    settings = {}
+    for key, value in raw.items():
+        where = f"--{key.replace('_', '-')}" if path is None else f"{key} in {path}"
+        try:
+            settings[key] = _READERS[key](value)
+        except ValueError as expected:
+            raise InputError(f"{where} must be {expected}.") from None
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        if path is not None and isinstance(settings[key], Path):
+            settings[key] = beside(path, str(settings[key]))
+    if "camera" in settings and "source" in settings:
+        raise InputError(f"{path or 'The command'} has both a camera and a source. Keep one.")
+    if _PASSWORD.search(settings.get("camera", "")):
+        if path is None:
+            raise InputError(
+                "Other users can read a camera's password on the command line. "
+                'Put camera = "ADDRESS" in a file with mode 600, and give that file to --config.'
+            )
+        check_private(path)
+    return settings
+
+
+def _with_enrolment(config: Config, settings: dict[str, Any]) -> Config:
+    """Fill in what `join` installed. Its login goes only to a broker that its pinned CA vouches for."""
+    enrolment = join.installed(config.state)
+    if enrolment is None:
+        return config
+    broker, node = settings.get("broker", enrolment.broker), settings.get("node", enrolment.node)
+    if broker.tls:
+        if node != enrolment.node:
+            raise InputError(
+                f"This device joined as {enrolment.node} and cannot send as {node}. "
+                "Remove the node setting, or join with that node's file."
+            )
+        broker = replace(enrolment.broker, host=broker.host, port=broker.port)
+    return replace(
+        config, broker=broker, node=node, sampler=config.sampler or config.state / join.SAMPLER_FILE
+    )
