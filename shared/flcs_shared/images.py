@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from flcs_shared.area import area_resize
 from flcs_shared.errors import InputError
 
 Rgb: TypeAlias = NDArray[np.uint8]  # (height, width, 3)
@@ -98,15 +99,14 @@ def read_image(path: Path) -> Rgb:
 
 def read_frame(path: Path, size: Size | None = None) -> Rgb:
     """The image scaled to `size`, or to the default size."""
-    return np.asarray(_scale(_load(path), size))
+    return resize(read_image(path), size)
 
 
 def resize(rgb: Rgb, size: Size | None = None) -> Rgb:
-    """Scale by area averaging to `size`, or to the default size, exactly as `read_frame` does."""
+    """Scale by area averaging to `size`, or to the default size."""
     height, width = rgb.shape[:2]
-    if (size or default_size(width, height)) == (width, height):
-        return rgb
-    return np.asarray(_scale(Image.fromarray(rgb), size))
+    size = size or default_size(width, height)
+    return rgb if size == (width, height) else area_resize(rgb, *size)
 
 
 def write_png(path: Path, rgb: Rgb) -> None:
@@ -192,8 +192,3 @@ def _to_rgb(image: Image.Image, path: Path) -> Image.Image:
         black = Image.new("RGBA", image.size, "black")
         return Image.alpha_composite(black, image.convert("RGBA")).convert("RGB")
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _scale(image: Image.Image, size: Size | None) -> Image.Image:
-    size = size or default_size(*image.size)
-    return image if size == image.size else image.resize(size, Image.Resampling.BOX)
