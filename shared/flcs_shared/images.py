@@ -30,7 +30,8 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 
 _STAMP = re.compile(
-    r"(?<!\d)((?:19|20)\d\d)[-_./]?(\d\d)[-_./]?(\d\d)(?:T| at |[-_ /]{0,2})"
+    r"(?<!\d)((?:19|20)\d\d)[-_./]?(\d\d)[-_./]?(\d\d)"
+    r"(?:T| at |[-_ /]{1,2}(?!\d{4}(?!\d)))?"  # four digits on their own may be a counter, not a time
     r"(\d\d)[-_.:h]?(\d\d)(?:[-_.:m]?(\d\d)(?:\.\d+|\d{3})?)?(?!\d)(Z(?![a-z])|\+\d\d:?\d\d(?!\d))?"
 )
 _UNIX_STAMP = re.compile(r"(?<![0-9a-zA-Z])(1[3-9]\d{8})(?:\d{3})?(?![0-9a-zA-Z])")

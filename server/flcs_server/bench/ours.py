@@ -1,0 +1,41 @@
+"""flcs behind the benchmark's seam: the packets that a node would send, and the server's reconstruction."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from flcs_edge.encoder import Encoder
+from flcs_edge.pack import pack_frame
+from flcs_model.model import Model
+from flcs_server.bench.codec import FLCS, Encoded
+from flcs_shared.images import Rgb, Size
+from flcs_shared.packet import Packet
+from flcs_shared.unpack import Measurements, Unpacker
+
+
+@dataclass(frozen=True)
+class Flcs:
+    model: Model
+    refine: int | None = None
+    name: str = FLCS
+    settings: range = range(1, 101)
+
+    def encode(self, frames: Iterable[Rgb], setting: int) -> Encoded:
+        encoder = Encoder(self.model.sampler, quality=setting)
+        packets, seconds = [], 0.0
+        for sequence, frame in enumerate(frames):
+            start = time.process_time()
+            packets.append(pack_frame(encoder, frame, stream=1, sequence=sequence, time=0).to_bytes())
+            seconds += time.process_time() - start
+        return Encoded(packets, seconds)
+
+    def decode(self, packets: Sequence[bytes], size: Size) -> Iterator[Rgb]:
+        return map(self.reconstruct, self.unpack(packets))
+
+    def unpack(self, packets: Iterable[bytes]) -> Iterator[Measurements]:
+        unpacker = Unpacker(self.model.sampler)
+        for packet in map(Packet.from_bytes, packets):
+            yield unpacker.unpack(packet.body, key=packet.key)
+
+    def reconstruct(self, measurements: Measurements) -> Rgb:
+        return self.model.reconstruct([measurements], self.refine)[0]

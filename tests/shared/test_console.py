@@ -1,0 +1,41 @@
+import pytest
+
+from flcs_shared import console, extras
+from flcs_shared.errors import InputError
+from flcs_shared.outputs import claim_folder
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "message"),
+    [
+        (InputError("Bad. Mend it."), 1, "Error: Bad. Mend it.\n"),
+        (OSError(28, "No space left on device", "a.png"), 1, "No space left on device: a.png"),
+        (KeyboardInterrupt(), 130, ""),
+    ],
+)
+def test_errors_become_one_line_and_an_exit_code(capsys, error, code, message):
+    def app():
+        raise error
+
+    with pytest.raises(SystemExit) as stop:
+        console.run(app)
+    printed = capsys.readouterr().err
+    assert stop.value.code == code
+    assert message in printed
+    assert printed.count("\n") <= 1
+
+
+def test_a_missing_extra_gives_its_install_command():
+    extras.require("usb", "json")
+    with pytest.raises(extras.MissingExtraError, match=r"no_such_module.*pip install .*\[usb\]"):
+        extras.require("usb", "json", "no_such_module")
+
+
+def test_an_output_folder_must_be_new_or_empty(tmp_path):
+    claim_folder(tmp_path / "a" / "b")
+    (tmp_path / "a" / "b" / ".DS_Store").touch()
+    claim_folder(tmp_path / "a" / "b")
+    with pytest.raises(InputError, match="already holds files"):
+        claim_folder(tmp_path / "a")
+    with pytest.raises(InputError, match="is a file"):
+        claim_folder(tmp_path / "a" / "b" / ".DS_Store")
