@@ -35,6 +35,14 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def is_running(pid):
+    """False also for an orphan that has ended and that nobody has waited for."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
 def accepts(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

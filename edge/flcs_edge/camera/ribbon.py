@@ -12,6 +12,10 @@ _AF_MANUAL, _AF_CONTINUOUS = 0, 2  # libcamera's AfModeEnum
 _AF_SCANNING = 1  # libcamera's AfStateEnum
 
 
+class AbsentError(CameraError):
+    """picamera2 knows no such camera, so the number may mean a USB one."""
+
+
 def shoot(request: Request) -> Shot:
     picamera2 = _import()
     number = int(request.camera)
@@ -19,7 +23,7 @@ def shoot(request: Request) -> Shot:
         # libcamera also lists USB cameras, after the ribbon ones. OpenCV takes those.
         listed = [info for info in picamera2.Picamera2.global_camera_info() if "/usb" not in info["Id"]]
         if number >= len(listed):
-            raise CameraError(
+            raise AbsentError(
                 f"picamera2 finds no ribbon camera {number}: if there is one, reseat its cable with the "
                 "power off and check `rpicam-hello --list-cameras`."
             )
@@ -37,10 +41,10 @@ def _import() -> Any:
         import picamera2  # type: ignore[import-not-found]
     except (ImportError, ValueError) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "picamera2":
-            raise CameraError(
+            raise AbsentError(
                 "For a ribbon camera, picamera2 is missing: deploy/install-pi.sh installs it."
             ) from None
-        raise CameraError(
+        raise AbsentError(
             f"picamera2 does not load ({error}): usually pip has put numpy 2 over the system's numpy, "
             "so install again with deploy/install-pi.sh."
         ) from None

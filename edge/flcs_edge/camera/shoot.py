@@ -10,19 +10,20 @@ from dataclasses import asdict
 
 from flcs_edge.camera import CameraError, opencv, ribbon
 from flcs_edge.camera.shot import Balance, Request, Shot
-from flcs_shared.errors import FlcsError
 from flcs_shared.images import resize
 
 
 def shoot(request: Request) -> Shot:
-    """A number tries picamera2 and then OpenCV. Only a frame counts as success."""
-    causes = []
-    for back_end in (ribbon, opencv) if request.camera.isdigit() else (opencv,):
+    """A number tries picamera2 and then OpenCV. A ribbon camera that fails is not replaced by another."""
+    if not request.camera.isdigit():
+        return opencv.shoot(request)
+    try:
+        return ribbon.shoot(request)
+    except ribbon.AbsentError as absent:
         try:
-            return back_end.shoot(request)
-        except FlcsError as error:
-            causes.append(str(error))
-    raise CameraError(" ".join(causes))
+            return opencv.shoot(request)
+        except CameraError as error:
+            raise CameraError(f"{absent} {error}") from None
 
 
 def main() -> None:

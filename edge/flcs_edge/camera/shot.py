@@ -15,7 +15,7 @@ from flcs_shared.images import Rgb, Size
 MIN_FRAMES = 20  # after a pause, up to this many are badly exposed, even when they look steady
 STEADY_FRAMES = 4
 STEADY_WITHIN = 0.02
-MAX_SETTLE_SECONDS = 8
+MAX_SETTLE_SECONDS = 10
 LOCK_BRIGHTNESS = 50  # a darker frame says too little about the colour of the light
 
 

@@ -1,0 +1,53 @@
+"""The real OpenCV against an RTSP camera on loopback."""
+
+import logging
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.rtsp import rtsp_camera
+
+from flcs_edge.camera import CameraError, open_camera
+from flcs_edge.config import load_config
+
+cv2 = pytest.importorskip("cv2")
+
+
+@pytest.fixture
+def video(tmp_path):
+    writer = cv2.VideoWriter(str(tmp_path / "view.ts"), cv2.VideoWriter_fourcc(*"mp4v"), 25, (96, 64))
+    for _ in range(400):
+        writer.write(np.full((64, 96, 3), (30, 90, 200), np.uint8))
+    writer.release()
+    return (tmp_path / "view.ts").read_bytes()
+
+
+def take(tmp_path, address):
+    file = tmp_path / "node.toml"
+    file.write_text(f'camera = "{address}"\nstate = "state"\n')
+    file.chmod(0o600)
+    return open_camera(load_config(file)).take()
+
+
+def test_a_stream_gives_rgb_and_its_password_is_in_no_process_argument(tmp_path, video):
+    seen = []
+
+    def look():
+        for child in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
+            seen.extend(Path("/proc", child, name).read_bytes() for name in ("cmdline", "environ"))
+
+    with rtsp_camera(video, "admin:hunter2", look) as port:
+        frame = take(tmp_path, f"rtsp://admin:hunter2@127.0.0.1:{port}/main")
+    assert frame.rgb.shape == (64, 96, 3)
+    assert frame.rgb[32, 48].tolist() == pytest.approx([200, 90, 30], abs=8)
+    assert any(b"camera.shoot" in text for text in seen)
+    assert not any(b"hunter2" in text for text in seen)
+
+
+def test_a_wrong_password_is_in_no_message_even_when_debugging(tmp_path, video, caplog, capfd):
+    caplog.set_level(logging.DEBUG, "flcs_edge")
+    with rtsp_camera(video, "admin:other") as port, pytest.raises(CameraError, match="password") as caught:
+        take(tmp_path, f"rtsp://admin:hunter2@127.0.0.1:{port}/main")
+    assert f"rtsp://127.0.0.1:{port}" in str(caught.value)
+    assert "hunter2" not in str(caught.value) + caplog.text + "".join(capfd.readouterr())

@@ -1,0 +1,52 @@
+"""A stand-in for OpenCV's V4L2 capture, so that no test opens a real device.
+
+It gives B, G, R, starts at a cropped 640x480 and with badly exposed frames, and opens a ribbon camera's
+device without ever getting a frame from it.
+"""
+
+from fake_setup import SETUP, exposure, misbehave, note, picture
+
+if SETUP.get("no_opencv"):
+    raise ModuleNotFoundError("No module named 'cv2'", name="cv2")
+
+CAP_PROP_FRAME_WIDTH, CAP_PROP_FRAME_HEIGHT, CAP_PROP_FOURCC = 3, 4, 6
+CAP_PROP_AUTO_WB, CAP_PROP_WB_TEMPERATURE = 44, 45
+
+
+def VideoWriter_fourcc(*letters):
+    return int.from_bytes("".join(letters).encode(), "little")
+
+
+class VideoCapture:
+    def __init__(self, index):
+        self._settings = {CAP_PROP_FRAME_WIDTH: 640, CAP_PROP_AUTO_WB: 1}
+        self._frame = 0
+        note("open")
+
+    def isOpened(self):
+        return bool(SETUP.get("usb") or SETUP.get("ribbon") or SETUP.get("ribbon_device"))
+
+    def set(self, name, value):
+        if name in (CAP_PROP_AUTO_WB, CAP_PROP_WB_TEMPERATURE) and SETUP.get("kelvin") == -1:
+            return False
+        if name == CAP_PROP_WB_TEMPERATURE and self._settings[CAP_PROP_AUTO_WB]:
+            return False
+        self._settings[name] = value
+        return True
+
+    def get(self, name):
+        assert name == CAP_PROP_WB_TEMPERATURE
+        return SETUP.get("kelvin", 5000) if self._settings[CAP_PROP_AUTO_WB] else self._settings[name]
+
+    def read(self):
+        if not SETUP.get("usb"):
+            return False, None
+        misbehave()
+        self._frame += 1
+        level, warmth = exposure(self._frame), abs(self.get(CAP_PROP_WB_TEMPERATURE)) / 5000
+        wide = self._settings[CAP_PROP_FRAME_WIDTH] >= 1280
+        size, view = ((1280, 720), (0, 1)) if wide else ((640, 480), (0.125, 0.875))
+        return True, picture(size, view, (level * warmth, level, level))[..., ::-1]
+
+    def release(self):
+        note("close")
