@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import time
 from typing import Any
 
-_BYTES = re.compile(r"(\d{1,15}(?:\.\d{1,2})?) ?([kmg]?)b?")
+_BYTES = re.compile(r"(\d{1,15}(?:\.\d{1,2})?)\s?([kmg]?)b?")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _WINDOW = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) ?[-\u2013] ?([01]?\d|2[0-3]):([0-5]\d)")
 

@@ -1,0 +1,25 @@
+# The server with its embedded broker on a GPU host. Without a GPU, delete the `deploy` block.
+name: flcs
+
+services:
+  server:
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    init: true
+    restart: unless-stopped
+    ports:
+      - "8883:8883" # TLS. The port without logins stays inside the container.
+    volumes:
+      - data:/data
+    cap_drop: [ALL]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: 1
+              capabilities: [gpu]
+
+volumes:
+  data:
