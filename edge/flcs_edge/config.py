@@ -86,19 +86,24 @@ _READERS = {key.name: key.metadata["read"] for key in fields(Config)}
 
 def load_config(path: Path | None = None, **options: Any) -> Config:
     """Merge the file at `path` with command-line `options`, of which None means "not given"."""
-    written = {} if path is None else read_settings(path, [*_READERS, *LOGIN_KEYS])
-    from_file = _read({key: value for key, value in written.items() if key not in LOGIN_KEYS}, path)
+    from_file, login = _read_file(path)
     given = _read({key: value for key, value in options.items() if value is not None}, None)
     if "camera" in given or "source" in given:
         from_file = {key: value for key, value in from_file.items() if key not in ("camera", "source")}
     settings = from_file | given
     config = Config(**settings)
-    if path is not None and written.keys() & LOGIN_KEYS:
-        return replace(config, broker=with_login(config.broker, written, path))
-    config = _with_enrolment(config, settings)
+    if path is not None and login:
+        config = replace(config, broker=with_login(config.broker, login, path))
+    else:
+        config = _with_enrolment(config, settings)
     if not config.broker.private:
         log.warning("Frames to %s are not encrypted. Enrol this node to use TLS.", config.broker)
     return config
+
+
+def state_folder(path: Path | None, option: Path | None) -> Path:
+    """Where `load_config` would put the state, without reading an enrolment that may be damaged."""
+    return option or _read_file(path)[0].get("state") or default_state()
 
 
 def camera_label(camera: str) -> str:
@@ -110,6 +115,13 @@ def camera_label(camera: str) -> str:
     if "@" in rest:  # the password may itself hold @ or /
         host = re.match(r"[\d.]{7,}(:\d+)?(?=/|$)", rest.rpartition("@")[2])
     return f"{scheme}://{host[0] if host else '...'}"
+
+
+def _read_file(path: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The file's settings, and apart from them its login."""
+    written = {} if path is None else read_settings(path, [*_READERS, *LOGIN_KEYS])
+    login = {key: written.pop(key) for key in LOGIN_KEYS if key in written}
+    return _read(written, path), login
 
 
 def _read(raw: dict[str, Any], path: Path | None) -> dict[str, Any]:

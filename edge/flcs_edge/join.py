@@ -17,7 +17,7 @@ def install(file: Path, state: Path) -> Enrolment:
     enrolment = Enrolment.read(file)
     check_node_name(enrolment.node)
     Sampler.from_bytes(enrolment.sampler)
-    state.mkdir(parents=True, exist_ok=True)
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_private(state / SAMPLER_FILE, enrolment.sampler)
     enrolment.write(state / ENROLMENT_FILE)
     return enrolment
