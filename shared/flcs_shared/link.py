@@ -6,7 +6,6 @@ nor the broker is left holding a message to send again by itself.
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -16,8 +15,6 @@ from flcs_shared.connection import Broker, BrokerError, LoginError, connect, new
 if TYPE_CHECKING:
     from paho.mqtt.client import Client, MQTTMessage
     from paho.mqtt.reasoncodes import ReasonCode
-
-log = logging.getLogger(__name__)
 
 KEEPALIVE_S = 120
 
@@ -41,14 +38,14 @@ class Link:
         self._settled = threading.Event()
         self._ended = threading.Event()
         self._error: BrokerError | None = None
+        self._thread: threading.Thread | None = None
         self._client = client = new_client(broker)
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
         client.on_message = self._received
         client.on_disconnect = self._disconnected
         connect(client, broker, keepalive=KEEPALIVE_S, timeout=timeout)
-        self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
-        self._thread.start()
+        client.loop_start()
         if not self._settled.wait(timeout) or not self.alive:
             self.close()
             raise self._error or BrokerError(
@@ -58,12 +55,14 @@ class Link:
 
     @property
     def alive(self) -> bool:
-        return self._error is None and not self._ended.is_set()
+        # An exception ends paho's thread without a disconnect, and paho still calls itself connected.
+        reading = self._thread is not None and self._thread.is_alive()
+        return reading and self._error is None and not self._ended.is_set()
 
     def check(self) -> None:
         if not self.alive:
             raise BrokerError(
-                f"The connection to {self._broker} was lost. If this goes on, check the network and the broker."
+                f"The connection to {self._broker} was lost. If it recurs, check the network and broker."
             )
 
     def publish(self, topic: str, payload: bytes) -> None:
@@ -72,19 +71,11 @@ class Link:
     def close(self) -> None:
         """Give what was published a moment to leave, and disconnect."""
         self._client.disconnect()
-        self._ended.wait(1)
-
-    def _run(self) -> None:
-        try:
-            self._client.loop_forever()
-        except Exception:  # paho would go on calling itself connected with nobody reading.
-            log.debug("The MQTT thread failed.", exc_info=True)
-        finally:
-            if sock := self._client.socket():
-                sock.close()
-            self._disconnected()
+        if self._thread:
+            self._thread.join(1)
 
     def _connected(self, client: Client, _user: Any, _flags: Any, reason: ReasonCode, _props: Any) -> None:
+        self._thread = threading.current_thread()
         if reason.is_failure:
             self._error = refusal(self._broker, reason)
             self._settled.set()

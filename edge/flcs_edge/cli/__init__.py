@@ -8,6 +8,9 @@ from flcs_shared import console
 
 # "module:name" under this package, in the order of --help. The name is a function, or a Typer for a group.
 COMMANDS: list[str] = [
+    "capture:capture",
+    "status:status",
+    "status:adopt",
     # one a line
 ]
 

@@ -1,0 +1,76 @@
+"""The daily byte budget. `Budget` is the hard limit on sending; `Pace` sizes frames to stay under it."""
+
+from dataclasses import dataclass
+
+from flcs_edge.clock import Clock
+from flcs_edge.outbox import Outbox
+from flcs_edge.outbox_file import UNKNOWN
+
+DAY_S = 86_400
+_SLOT_S = 600
+
+
+class Budget:
+    """At most `limit` payload bytes in any 24 hours. Bytes are written down before they are sent."""
+
+    def __init__(self, limit: int, outbox: Outbox, clock: Clock) -> None:
+        self.limit = limit
+        self._outbox = outbox
+        self._clock = clock
+
+    def left(self) -> int:
+        return max(self.limit - sum(count for _, count in self._recent()), 0)
+
+    def spend(self, count: int) -> bool:
+        """Take `count` bytes from the budget, or none and return False."""
+        if count > self.left():
+            return False
+        now, spent = self._clock.steady(), self._recent()
+        if spent and spent[-1][0] // _SLOT_S == now // _SLOT_S:
+            count += spent.pop()[1]
+        self._outbox.save_notes({"spent": [*spent, (now, count)]})
+        return True
+
+    def settle(self) -> None:
+        """Call once the clock is synced. A record lost to damage counts as a whole budget spent just now."""
+        if self._outbox.note("spent") == UNKNOWN:
+            self._outbox.save_notes({"spent": self._recent()})
+
+    def _recent(self) -> list[tuple[float, int]]:
+        now, spent = self._clock.steady(), self._outbox.note("spent", [])
+        if spent == UNKNOWN:
+            return [(now, self.limit)]
+        return [(when, count) for when, count in spent if when > now - DAY_S]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Shares a day's budget among its frames. `credit` is what earlier frames left unused, or overdrew."""
+
+    limit: int
+    frames_a_day: float
+    overhead: int
+    """The protocol's bytes for each frame."""
+
+    def share(self, backlog_bytes: int) -> float:
+        """A tenth is kept for resends and health, and half while more than a day's backlog drains."""
+        part = 0.5 if backlog_bytes > self.limit else 0.9
+        share = part * self.limit / max(self.frames_a_day, 1)
+        return max(share - self.overhead, share / 4)
+
+    @property
+    def ceiling(self) -> int:
+        """The most that one frame may ever cost and still be sent."""
+        return int(0.9 * self.limit) - self.overhead
+
+    def allowance(self, credit: float, share: float, *, key: bool) -> int:
+        """Later frames lean on a key frame, so it borrows from them. They pay it back a little at a time."""
+        wanted = min(6 * share, max(share, self.limit / 4)) if key else share
+        return min(int(max(wanted + credit / (1 if key else 8), share / 2)), self.ceiling)
+
+    def overdrawn(self, credit: float, share: float) -> bool:
+        """Whether even the coarsest frames come too fast, so that one must be left out."""
+        return credit < -min(8 * share, self.limit / 2)
+
+    def after(self, credit: float, share: float, cost: int) -> float:
+        return max(min(credit + share - cost, 2 * share), -self.limit)

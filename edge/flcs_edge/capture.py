@@ -1,0 +1,214 @@
+"""The node at work: camera to outbox in this thread, outbox to server in another."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from flcs_edge import schedule
+from flcs_edge.budget import Budget
+from flcs_edge.camera import CameraError, Frame, open_camera
+from flcs_edge.channel import MqttChannel
+from flcs_edge.clock import Clock
+from flcs_edge.config import Config
+from flcs_edge.hardware import hardware_id
+from flcs_edge.outbox import Outbox
+from flcs_edge.pin import node_sampler
+from flcs_edge.probe import UndeliveredError
+from flcs_edge.recorder import Recorder
+from flcs_edge.reporter import Reporter
+from flcs_edge.sender import Sender
+from flcs_edge.uplink import Uplink
+from flcs_shared.database import StorageError, sole_use
+from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
+from flcs_shared.health import Activity
+
+log = logging.getLogger(__name__)
+
+_ONCE_ATTEMPTS = 3
+_RETRY_S = 1
+
+_SKIPPED = {
+    Activity.DARK: "Skipping dark frames until there is light. To keep them, set --dark-below 0.",
+    Activity.OUTSIDE_DAYLIGHT: "Skipping frames until the daylight window opens.",
+    Activity.OVER_BUDGET: "Skipping frames: even the coarsest come faster than the daily budget allows. "
+    "Use a longer --interval or a smaller --size.",
+}
+
+
+def capture(config: Config) -> None:
+    """Run until a replay has been acknowledged in full, for one frame with `once`, or else for ever."""
+    if config.one_way:
+        raise InputError("`capture` needs the server's acknowledgements. Remove one_way from the settings.")
+    if config.once:
+        config = replace(config, camera_timeout=min(config.camera_timeout, config.deadline * 2 / 3))
+    with (
+        sole_use(config.state, "flcs-edge capture", "--state"),
+        closing(Outbox(config.state, hardware_id(), cap=config.outbox_bytes)) as outbox,
+    ):
+        node = Node(config, outbox)
+        with node.uplink:
+            if config.once:
+                node.run_once()
+            elif node.camera.live:
+                node.run_live()
+            else:
+                node.run_replay()
+
+
+class Node:
+    def __init__(self, config: Config, outbox: Outbox) -> None:
+        self._config = config
+        self._outbox = outbox
+        self.camera = open_camera(config, outbox.note("position"))
+        self._recorder = Recorder(config, outbox, node_sampler(config))
+        self._clock = clock = Clock(outbox)
+        budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
+        self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
+        sender = Sender(
+            outbox,
+            clock,
+            node=config.node,
+            hardware=hardware_id(),
+            budget=budget,
+            max_packet=config.max_packet,
+        )
+        connect = partial(MqttChannel, config.broker, config.node)
+        attempts = _ONCE_ATTEMPTS if config.once else None
+        self.uplink = Uplink(outbox, sender, self._reporter, connect, attempts=attempts)
+        self._stored = self._stored_bytes = self._skipped = 0
+        self._logged_at = -float("inf")
+        self._last_failure = ""
+        if foreign := outbox.totals().foreign_frames:
+            log.warning(
+                "%d frames in this outbox were taken by another device, so they are not sent as %s. If this "
+                "card has moved to a board that replaces it, run `flcs-edge adopt`.",
+                foreign,
+                config.node,
+            )
+
+    def run_once(self) -> None:
+        """Take one frame and, on every `send_every`th run, deliver. A failed frame does not stop delivery."""
+        failure: FlcsError | None = None
+        taken = False
+        try:
+            with schedule.deadline(self._config.deadline):
+                failure = self._turn()
+                taken = True
+                if self._time_to_send():
+                    self.uplink.flush()
+                    self._sent()
+        except schedule.DeadlinePassed:
+            late = f"The deadline of {self._config.deadline:g} s passed"
+            if not taken:
+                raise CameraError(f"{late} before a frame was stored. Raise --deadline.") from None
+            cause = self.uplink.problem or "Check the link and the server, or raise --deadline."
+            held = self._outbox.totals().frames
+            raise failure or UndeliveredError(f"{late} with {held} frames in the outbox. {cause}") from None
+        except FlcsError as error:
+            if failure is None:
+                raise
+            log.error("%s", error)
+        if failure is not None:
+            raise failure
+
+    def run_live(self) -> None:
+        log.info(
+            "Sending as %s to %s every %g s.", self._config.node, self._config.broker, self._config.interval
+        )
+        ticker = schedule.Ticker(self._config.interval)
+        while True:
+            ticker.wait()
+            if failure := self._turn():
+                self._complain(failure)
+            self.uplink.nudge()
+            if self._reporter.activity is not Activity.STORED:
+                time.sleep(max(_RETRY_S - self._config.interval, 0))
+
+    def run_replay(self) -> None:
+        """A source can wait, so nothing of it is dropped: a full outbox or disk only holds it up."""
+        log.info("Replaying %s as %s to %s.", self._config.source, self._config.node, self._config.broker)
+        ticker = schedule.Ticker(self._config.interval)
+        if self._outbox.totals().frames:
+            self.uplink.nudge()
+        while (frame := self.camera.take()) is not None:
+            ticker.wait()
+            self.uplink.wait_until(lambda: self._outbox.totals().bytes <= self._outbox.cap / 2)
+            while True:
+                try:
+                    self._keep(frame)
+                    break
+                except StorageError as error:
+                    self._complain(error)
+                    time.sleep(_RETRY_S)
+            self.uplink.nudge()
+        self.uplink.flush()
+        log.info(
+            "Done: %d frames in %s bytes, %d skipped. The server has acknowledged everything.",
+            self._stored,
+            f"{self._stored_bytes:,}",
+            self._skipped,
+        )
+
+    def _turn(self) -> FlcsError | None:
+        """Take and store a frame if one is wanted. Returns a failure that may pass by the next turn."""
+        try:
+            if self.camera.live and not self._in_daylight(time.time()):
+                self._note(Activity.OUTSIDE_DAYLIGHT)
+            elif self.camera.live and self._recorder.skip_for_budget():
+                self._note(Activity.OVER_BUDGET)
+            elif (frame := self.camera.take()) is not None:
+                self._keep(frame)
+        except CameraError as error:
+            self._reporter.activity = Activity.CAMERA_FAILED
+            return error
+        except (StorageError, FrameTooLargeError) as error:
+            self._reporter.activity = Activity.CANNOT_STORE
+            return error
+        return None
+
+    def _keep(self, frame: Frame) -> None:
+        dark = schedule.is_dark(frame.rgb, self._config.dark_below)
+        if dark or not self._in_daylight(frame.time):
+            self._recorder.pass_over(frame)
+            self._note(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)
+            return
+        stored = self._recorder.store(frame, doubtful=self._doubts(frame.time))
+        self._reporter.activity, self._last_failure = Activity.STORED, ""
+        self._stored += 1
+        self._stored_bytes += stored.bytes
+        if time.monotonic() - self._logged_at >= 5:
+            self._logged_at = time.monotonic()
+            kind = "key frame" if stored.key else "frame"
+            log.info("Stored %s %d in %s bytes.", kind, stored.sequence, f"{stored.bytes:,}")
+
+    def _doubts(self, timestamp: float) -> bool:
+        """A replayed frame's time comes from its file, so this machine's clock has no bearing on it."""
+        return self.camera.live and self._clock.doubts(timestamp, self._outbox.note("frame_time", 0))
+
+    def _in_daylight(self, timestamp: float) -> bool:
+        """A clock that cannot be trusted must not cost a day's frames. Dark ones are still skipped."""
+        return schedule.in_window(self._config.daylight, timestamp) or self._doubts(timestamp)
+
+    def _note(self, skipped: Activity) -> None:
+        if self._reporter.activity is not skipped:
+            log.info("%s", _SKIPPED[skipped])
+        self._reporter.activity = skipped
+        self._skipped += 1
+
+    def _complain(self, failure: FlcsError) -> None:
+        if str(failure) != self._last_failure:
+            log.error("%s", failure)
+        self._last_failure = str(failure)
+
+    def _time_to_send(self) -> bool:
+        if self._config.send_every == 1 or self._reporter.activity is Activity.CANNOT_STORE:
+            return True
+        runs = self._outbox.note("unsent_runs", 0) + 1
+        self._outbox.save_notes({"unsent_runs": runs})
+        return bool(runs >= self._config.send_every)
+
+    def _sent(self) -> None:
+        if self._outbox.note("unsent_runs"):
+            self._outbox.save_notes({"unsent_runs": 0})

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flcs_edge.cli.node_options import ConfigOption, StateOption
+from flcs_edge.cli.options import (
+    MaxBytesOption,
+    MaxPacketOption,
+    QualityOption,
+    SamplerOption,
+    SizeOption,
+)
+
+
+def _text(metavar: str, help: str) -> object:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def capture(
+    camera: Annotated[str | None, _text("N|DEVICE|URL", "The camera: 0 is the first.")] = None,
+    source: Annotated[Path | None, _text("PATH", "Replay a folder, an image or a video instead.")] = None,
+    config: ConfigOption = None,
+    sampler: SamplerOption = None,
+    size: SizeOption = None,
+    quality: QualityOption = None,
+    key_interval: Annotated[
+        int | None, _text("N", "Frames from key frame to key frame. Default: 256.")
+    ] = None,
+    max_bytes: MaxBytesOption = None,
+    max_packet: MaxPacketOption = None,
+    daily_budget: Annotated[
+        str | None, _text("BYTES", "Send at most this in any 24 hours, resends included, such as 18KB.")
+    ] = None,
+    broker: Annotated[
+        str | None, _text("URL", "mqtt://HOST:PORT. Default: the one joined, else this machine's.")
+    ] = None,
+    node: Annotated[str | None, _text("ID", "Default: the name joined, else one from the hardware.")] = None,
+    state: StateOption = None,
+    outbox_bytes: Annotated[
+        str | None, _text("BYTES", "The most unsent data to hold. Default: 500MB.")
+    ] = None,
+    interval: Annotated[
+        float | None, _text("SECONDS", "Between frames; 0 is full speed. Default: 900.")
+    ] = None,
+    daylight: Annotated[str | None, _text("HH:MM-HH:MM", "Take frames only in these local hours.")] = None,
+    dark_below: Annotated[
+        float | None, _text("0..255", "Skip frames with a lower mean level. Default: 20.")
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Take one frame, send, and exit.")] = False,
+    deadline: Annotated[float | None, _text("SECONDS", "With --once: the total time. Default: 120.")] = None,
+    send_every: Annotated[int | None, _text("N", "With --once: connect on every Nth run only.")] = None,
+) -> None:
+    """Take frames, keep them in the outbox, and send them until the server has stored them.
+
+    Exit codes: 0 done, 1 bad input, 3 no frame from the camera, 4 frames stored but not delivered,
+    5 refused by the broker or server, 6 cannot store, 7 the state folder is in use.
+    """
+    options = dict(locals(), once=once or None)
+    from flcs_edge import capture as loop
+    from flcs_edge.config import load_config
+
+    loop.capture(load_config(options.pop("config"), **options))

@@ -1,0 +1,198 @@
+"""The outbox on the disk: its schema, and how a damaged one is rebuilt from what can still be read."""
+
+import json
+import logging
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from flcs_shared.database import StorageError, is_damage, migrate, transaction, version
+from flcs_shared.errors import PacketError
+from flcs_shared.packet import Packet
+from flcs_shared.protocol import extend_chain
+
+log = logging.getLogger(__name__)
+
+# Append a step for each new format. Never edit one that has been released.
+MIGRATIONS = [
+    [
+        # `context` is NULL once a stream has ended. `confirmed` is the last acknowledgement that matched.
+        """CREATE TABLE streams (
+            id INTEGER PRIMARY KEY, stream INTEGER NOT NULL UNIQUE, hardware TEXT NOT NULL, context TEXT,
+            next INTEGER NOT NULL DEFAULT 0, chain BLOB NOT NULL, confirmed INTEGER NOT NULL DEFAULT 0,
+            last_key INTEGER NOT NULL DEFAULT 0, wants_key INTEGER NOT NULL DEFAULT 0,
+            frames INTEGER NOT NULL DEFAULT 0, bytes INTEGER NOT NULL DEFAULT 0)""",
+        """CREATE TABLE packets (
+            id INTEGER PRIMARY KEY, stream INTEGER NOT NULL, sequence INTEGER NOT NULL, key INTEGER NOT NULL,
+            base BLOB NOT NULL, chain BLOB NOT NULL, data BLOB NOT NULL, UNIQUE (stream, sequence))""",
+        "CREATE TABLE notes (name TEXT PRIMARY KEY, crc INTEGER NOT NULL, value BLOB NOT NULL)",
+        """CREATE TRIGGER held AFTER INSERT ON packets BEGIN
+            UPDATE streams SET frames = frames + 1, bytes = bytes + length(new.data)
+            WHERE stream = new.stream; END""",
+        """CREATE TRIGGER released AFTER DELETE ON packets BEGIN
+            UPDATE streams SET frames = frames - 1, bytes = bytes - length(old.data)
+            WHERE stream = old.stream; END""",
+    ],
+]
+
+UNKNOWN = "unknown"
+"""The value of the `spent` note when damage has taken it."""
+
+_PAGE = 4096
+_MAX_MISSES = 20_000
+
+
+class DamageError(sqlite3.DatabaseError):
+    """Damage that SQLite cannot see, because it keeps no checksums."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        if isinstance(error, sqlite3.Error) and is_damage(error):
+            raise StorageError(f"{path} is damaged. `flcs-edge capture` rebuilds it.") from error
+        raise StorageError(
+            f"Cannot use the outbox {path} ({error}). Free some space on its disk, and check that it can be "
+            "written. The frames in it are kept."
+        ) from error
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+    db.text_factory = lambda text: text.decode(errors="replace")
+    try:
+        # The journal keeps its space between commits, so acknowledged frames can be deleted on a full disk.
+        for pragma in ("journal_mode = PERSIST", "synchronous = FULL", "secure_delete = OFF"):
+            db.execute(f"PRAGMA {pragma}")
+        if version(db) == 0:
+            raise DamageError
+        migrate(db, MIGRATIONS, path)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def open_or_rebuild(path: Path, hardware: str) -> sqlite3.Connection:
+    if not path.exists():
+        _install(_create(path), path)
+    try:
+        return connect(path)
+    except sqlite3.Error as error:
+        if not is_damage(error):
+            raise
+    return rebuild(path, hardware)
+
+
+def put(db: sqlite3.Connection, name: str, value: bytes) -> None:
+    db.execute(
+        "INSERT INTO notes VALUES (?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET crc = excluded.crc, value = excluded.value",
+        (name, zlib.crc32(value), value),
+    )
+
+
+def is_sound(base: Any, chain: Any, data: Any) -> bool:
+    return isinstance(base, bytes) and isinstance(data, bytes) and extend_chain(base, data) == chain
+
+
+def rebuild(path: Path, hardware: str) -> sqlite3.Connection:
+    """Replace the outbox by one with every packet and note that passes its checksum. All streams end."""
+    fresh = _create(path)
+    # The schema fills page 1 alone and is always laid out alike, so a fresh copy mends a lost header. With
+    # no page count in it, SQLite also reads a file that was cut short.
+    header = bytearray(fresh.read_bytes()[:_PAGE])
+    header[28:32] = bytes(4)
+    with path.open("r+b") as file:
+        file.write(header)
+    with (
+        closing(sqlite3.connect(path)) as old,
+        closing(sqlite3.connect(fresh, isolation_level=None)) as new,
+        transaction(new),
+    ):
+        old.text_factory = lambda text: text.decode(errors="replace")
+        saved = _salvage(old, new, hardware)
+    aside = path.with_suffix(".damaged")
+    aside.unlink(missing_ok=True)
+    with suppress(OSError):
+        aside.hardlink_to(path)
+    _install(fresh, path)
+    log.error(
+        "The outbox was damaged and has been rebuilt with the %d unsent frames that could be read. The "
+        "server will show any gap. If it happens again, replace the SD card. The old file is %s.",
+        saved,
+        aside,
+    )
+    return connect(path)
+
+
+def _create(path: Path) -> Path:
+    fresh = path.with_suffix(".new")
+    for leftover in (fresh, Path(f"{fresh}-journal")):
+        leftover.unlink(missing_ok=True)
+    with closing(sqlite3.connect(fresh, isolation_level=None)) as db:
+        db.execute(f"PRAGMA page_size = {_PAGE}")
+        migrate(db, MIGRATIONS, path)
+    return fresh
+
+
+def _install(fresh: Path, path: Path) -> None:
+    Path(f"{path}-journal").unlink(missing_ok=True)
+    fresh.replace(path)
+
+
+def _salvage(old: sqlite3.Connection, new: sqlite3.Connection, hardware: str) -> int:
+    add_stream = (
+        "INSERT INTO streams (stream, hardware, next, chain) VALUES (?, ?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET next = excluded.next, chain = excluded.chain WHERE excluded.next >= next"
+    )
+    expected = 0
+    for stream, owner, end, chain, frames in _rows(old, "streams", "stream, hardware, next, chain, frames"):
+        if all(type(n) is int and 0 <= n < 1 << 32 for n in (stream, end, frames)) and type(chain) is bytes:
+            new.execute(add_stream, (stream, str(owner), end, chain[:8].ljust(8)))
+            expected += frames
+    saved = 0
+    for base, chain, data in _rows(old, "packets", "base, chain, data"):
+        if is_sound(base, chain, data):
+            with suppress(PacketError):
+                packet = Packet.from_bytes(data)
+                new.execute(add_stream, (packet.stream, hardware, packet.sequence + 1, chain))
+                saved += new.execute(
+                    "INSERT OR IGNORE INTO packets (stream, sequence, key, base, chain, data) "
+                    "VALUES (?, ?, ?, ?, ?, ?)",
+                    (packet.stream, packet.sequence, packet.key, base, chain, data),
+                ).rowcount
+    notes: dict[str, Any] = {"spent": UNKNOWN, "recoveries": 0, "dropped": 0}
+    for name, crc, value in _rows(old, "notes", "name, crc, value"):
+        if isinstance(value, bytes) and zlib.crc32(value) == crc:
+            with suppress(ValueError):  # The encoder's state is not JSON, and no stream goes on from it.
+                notes[str(name)] = json.loads(value)
+    notes["recoveries"] += 1
+    notes["dropped"] += max(expected - saved, 0)
+    for name, value in notes.items():
+        put(new, name, json.dumps(value).encode())
+    return saved
+
+
+def _rows(db: sqlite3.Connection, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
+    """Every row that can be read, stepping over those that cannot."""
+    after = misses = 0
+    query = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
+    while misses < _MAX_MISSES:
+        try:
+            row = db.execute(query, (after,)).fetchone()
+        except sqlite3.Error:
+            misses += 1
+            after += 1 + max(misses - _MAX_MISSES // 2, 0) // 10  # Row ids may start far from 1.
+            continue
+        if row is None:
+            return
+        after, misses = max(row[0], after + 1), 0
+        yield row[1:]

@@ -1,0 +1,141 @@
+"""Encodes a frame within its byte limits and commits it to the outbox."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from flcs_edge.budget import Pace
+from flcs_edge.camera import Frame
+from flcs_edge.config import Config
+from flcs_edge.encoder import DEFAULT_QUALITY, Encoder
+from flcs_edge.outbox import Outbox, Slot
+from flcs_edge.pack import pack_frame
+from flcs_edge.schedule import window_seconds
+from flcs_edge.sender import HELLO_BYTES
+from flcs_shared.errors import ChainError, FrameTooLargeError
+from flcs_shared.fragments import MAX_FRAGMENTS, split
+from flcs_shared.health import CameraSettings
+from flcs_shared.packet import Flag, Packet
+from flcs_shared.sampler import Sampler
+
+log = logging.getLogger(__name__)
+
+_FRAMES_A_DAY = 96  # Assumed when there is no interval to go by.
+
+
+@dataclass(frozen=True)
+class Stored:
+    sequence: int
+    key: bool
+    bytes: int
+
+
+class Recorder:
+    def __init__(self, config: Config, outbox: Outbox, sampler: Sampler) -> None:
+        self._config = config
+        self._outbox = outbox
+        self._sampler = sampler
+        self._context = f"{config.node} {sampler.id}"
+        self._warm: tuple[bytes, Encoder] | None = None
+        self._pace = None
+        if config.daily_budget is not None:
+            frames = window_seconds(config.daylight) / config.interval if config.interval else _FRAMES_A_DAY
+            self._pace = Pace(config.daily_budget, frames, HELLO_BYTES if config.once else 0)
+
+    def skip_for_budget(self) -> bool:
+        """Whether this turn must be left out to pay for earlier frames. If so, it has now been counted."""
+        if self._pace is None:
+            return False
+        credit, share = self._account(self._pace)
+        if not self._pace.overdrawn(credit, share):
+            return False
+        self._outbox.save_notes({"credit": self._pace.after(credit, share, 0)})
+        return True
+
+    def store(self, frame: Frame, *, doubtful: bool = False) -> Stored:
+        """If this raises, the outbox and the prediction state are as they were."""
+        slot = self._outbox.next_slot(self._context)
+        flags = Flag.DOUBTFUL_CLOCK if doubtful else Flag.NONE
+        if (frame.exposure and frame.exposure.gains_changed) or self._outbox.note("gains_changed"):
+            flags |= Flag.GAINS_CHANGED
+        resumed = self._resume(slot.encoder_state)
+        packet, encoder = self._fit(resumed, frame, slot, flags)
+        if self._pace and resumed and packet.key:  # The encoder chose a key frame, which may cost more.
+            packet, encoder = self._fit(None, frame, slot, flags)
+        return self._commit(packet, encoder, frame)
+
+    def pass_over(self, frame: Frame) -> None:
+        """Remember what a frame that is not stored would have told the next one."""
+        notes: dict[str, Any] = {} if frame.position is None else {"position": frame.position}
+        if frame.exposure and frame.exposure.gains_changed:
+            notes["gains_changed"] = True
+        if notes:
+            self._outbox.save_notes(notes)
+
+    def _commit(self, packet: Packet, encoder: Encoder, frame: Frame) -> Stored:
+        config = self._config
+        cost = sum(map(len, split(packet.to_bytes(), config.max_packet)))
+        notes: dict[str, Any] = {"frame_time": frame.time, "gains_changed": False}
+        notes |= {"node": config.node, "broker": str(config.broker), "budget": config.daily_budget}
+        if frame.position is not None:
+            notes["position"] = frame.position
+        if self._pace:
+            notes["credit"] = self._pace.after(*self._account(self._pace), cost)
+        state = encoder.state()
+        self._outbox.append(packet, self._context, state, notes)
+        self._warm = state, encoder
+        return Stored(packet.sequence, packet.key, cost)
+
+    def _resume(self, state: bytes | None) -> Encoder | None:
+        """The encoder as the last committed frame left it, or None if a key frame must come."""
+        warm, self._warm = self._warm, None
+        if state is None:
+            return None
+        if warm and warm[0] == state:
+            return warm[1]
+        try:
+            return self._encoder(state)
+        except ChainError:
+            log.warning("The saved prediction state cannot be used, so this frame is a key frame.")
+            return None
+
+    def _encoder(self, state: bytes | None) -> Encoder:
+        quality = self._config.quality or DEFAULT_QUALITY
+        return Encoder(self._sampler, quality=quality, key_interval=self._config.key_interval, state=state)
+
+    def _fit(self, encoder: Encoder | None, frame: Frame, slot: Slot, flags: Flag) -> tuple[Packet, Encoder]:
+        key = encoder is None
+        encoder = encoder or self._encoder(None)
+        seen = frame.exposure
+        settings = CameraSettings(seen.seconds, seen.gain, seen.red_gain, seen.blue_gain) if seen else None
+        limit, most = self._limits(key)
+        while True:
+            try:
+                return pack_frame(
+                    encoder,
+                    frame.rgb,
+                    stream=slot.stream,
+                    sequence=slot.sequence,
+                    time=frame.time,
+                    key=key,
+                    max_bytes=limit,
+                    max_packet=self._config.max_packet,
+                    flags=flags,
+                    extensions=settings.to_extensions() if settings else None,
+                ), encoder
+            except FrameTooLargeError:
+                if limit is None or most is None or limit >= most:
+                    raise
+                limit = min(2 * limit, most)
+
+    def _limits(self, key: bool) -> tuple[int | None, int | None]:
+        """The bytes that this frame should keep to, and those that it must."""
+        config, pace = self._config, self._pace
+        limits = [config.max_bytes, config.max_packet and config.max_packet * MAX_FRAGMENTS]
+        most = min(filter(None, [*limits, pace and max(pace.ceiling, 1)]), default=None)
+        if pace is None or most is None:
+            return most, most
+        return max(min(pace.allowance(*self._account(pace), key=key), most), 1), most
+
+    def _account(self, pace: Pace) -> tuple[float, float]:
+        return self._outbox.note("credit", 0), pace.share(self._outbox.totals().bytes)

@@ -1,0 +1,68 @@
+"""What a node's state folder says about it. Safe to ask while `capture` runs."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+from flcs_edge.budget import Budget
+from flcs_edge.clock import Clock
+from flcs_edge.config import Config
+from flcs_edge.hardware import hardware_id
+from flcs_edge.outbox import FILE, Outbox
+from flcs_shared.database import sole_use
+from flcs_shared.errors import InputError
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    """Times are Unix seconds, or None for never."""
+
+    node: str
+    broker: str
+    last_frame: float | None
+    last_acknowledged: float | None
+    backlog_frames: int
+    backlog_bytes: int
+    foreign_frames: int
+    dropped_frames: int
+    recoveries: int
+    budget_left: int | None
+    doubtful_clock: bool
+    problem: str | None
+
+
+def node_status(config: Config) -> NodeStatus:
+    _require_outbox(config)
+    with closing(Outbox(config.state, hardware_id(), mend=False)) as outbox:
+        totals, clock = outbox.totals(), Clock(outbox)
+        return NodeStatus(
+            node=outbox.note("node", config.node),
+            broker=outbox.note("broker", str(config.broker)),
+            last_frame=outbox.note("frame_time"),
+            last_acknowledged=outbox.note("acknowledged"),
+            backlog_frames=totals.frames,
+            backlog_bytes=totals.bytes,
+            foreign_frames=totals.foreign_frames,
+            dropped_frames=outbox.note("dropped", 0),
+            recoveries=outbox.note("recoveries", 0),
+            budget_left=Budget(limit, outbox, clock).left() if (limit := outbox.note("budget")) else None,
+            doubtful_clock=clock.doubts(time.time()),
+            problem=outbox.note("problem"),
+        )
+
+
+def adopt_frames(config: Config) -> int:
+    """Let this device send the frames that another left in its outbox. Returns how many."""
+    _require_outbox(config)
+    with (
+        sole_use(config.state, "flcs-edge capture", "--state"),
+        closing(Outbox(config.state, hardware_id())) as outbox,
+    ):
+        return outbox.adopt()
+
+
+def _require_outbox(config: Config) -> None:
+    if not (config.state / FILE).exists():
+        raise InputError(
+            f"Nothing has been captured in {config.state}. Run `flcs-edge capture`, or give its --state."
+        )
