@@ -8,6 +8,13 @@ from flcs_shared import console
 
 # "module:name" under this package, in the order of --help. The name is a function, or a Typer for a group.
 COMMANDS: list[str] = [
+    "listen:listen",
+    "status:status",
+    "store:frames",
+    "store:backup",
+    "store:verify",
+    "store:add_model",
+    "store:rebind",
     # one a line
 ]
 

@@ -1,0 +1,58 @@
+"""A node's stored frames as images, whether or not their files are still kept."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from flcs_server.reconstruct.chains import Chains
+from flcs_server.reconstruct.gallery import image_name, image_path
+from flcs_server.reconstruct.models import Models
+from flcs_server.store import State, Store, StoredFrame
+from flcs_shared.console import progress
+from flcs_shared.errors import InputError, ModelError, PacketError
+from flcs_shared.extras import require
+from flcs_shared.images import Rgb, read_image, write_png
+from flcs_shared.outputs import claim_folder
+from flcs_shared.packet import MAX_TIME
+
+
+def images(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, Rgb | None]]:
+    """Each frame with its image, or with None if it cannot be decoded.
+
+    An image that is no longer kept is made again with the model and refinement that first made it.
+    """
+    models = Models(store)
+    with closing(Chains(store)) as chains:
+        for frame in frames:
+            rgb = _kept(store, frame)
+            if rgb is None and frame.state != State.UNDECODABLE:
+                require("server", "torch")
+                with suppress(PacketError, ModelError):
+                    unpacked = chains.unpack(frame)
+                    model = models.get(frame.model or store.model_for(unpacked.sampler))
+                    (rgb,) = model.reconstruct([unpacked.measurements], frame.refine)
+            yield frame, rgb
+
+
+def export(
+    store: Store, node: str, out: Path, *, since: float = 0, until: float = MAX_TIME + 1
+) -> tuple[int, int]:
+    """Write a node's frames to `out` as PNG files. Returns the numbers written and not written."""
+    ids = [frame.id for frame in store.frames(node, since=since, until=until)]
+    if not ids:
+        raise InputError(f"{node} has no frames in that span of time. Check --since and --until.")
+    claim_folder(out)
+    written = 0
+    for frame, rgb in images(store, (store.select("f.id = ?", row)[0] for row in progress(ids, "Writing"))):
+        if rgb is not None:
+            write_png(out / image_name(frame), rgb)
+            written += 1
+    return written, len(ids) - written
+
+
+def _kept(store: Store, frame: StoredFrame) -> Rgb | None:
+    path = image_path(store.data, frame)
+    with suppress(OSError, InputError):
+        if frame.image_bytes and path.stat().st_size == frame.image_bytes:
+            return read_image(path)
+    return None

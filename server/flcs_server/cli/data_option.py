@@ -1,0 +1,16 @@
+"""The option that names the server's data folder."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DataOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The server's data. Default: this user's data folder.")
+]
+
+
+def data_folder(given: Path | None) -> Path:
+    from platformdirs import user_data_path
+
+    return given or user_data_path("flcs") / "server"

@@ -1,0 +1,55 @@
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_shared.errors import InputError
+
+
+def listen(
+    broker: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="mqtt://HOST:PORT of your own. Default: the embedded one."),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="The embedded broker's. Default: 1883.")
+    ] = None,
+    bind: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Serve enrolled nodes on this address only.")
+    ] = None,
+    data: DataOption = None,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this beside the starter.")] = None,
+    refine: Annotated[
+        int | None,
+        typer.Option(min=0, max=10_000, metavar="N", help="Refinement steps. Default: the model's."),
+    ] = None,
+    keep_images: Annotated[
+        str, typer.Option(metavar="BYTES", help="Delete the oldest images past this. They can be made again.")
+    ] = "10GB",
+) -> None:
+    """Receive frames, store them, and reconstruct them."""
+    from flcs_edge.values import byte_count
+    from flcs_server import listen as server
+    from flcs_shared.connection import PLAIN_PORT
+
+    if broker is not None and port is not None:
+        raise InputError("--port is for the embedded broker. With --broker, put the port in its address.")
+    try:
+        image_cap = 0 if keep_images == "0" else byte_count(1)(keep_images)
+    except ValueError as expected:
+        raise InputError(f"--keep-images must be {expected}.") from None
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    server.listen(
+        data_folder(data),
+        broker=broker,
+        port=PLAIN_PORT if port is None else port,
+        bind=bind,
+        model=model,
+        refine=refine,
+        image_cap=image_cap,
+        stop=stop,
+    )

@@ -1,0 +1,57 @@
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_shared.units import age, amount
+
+if TYPE_CHECKING:
+    from flcs_server.store.status import NodeStatus
+
+_HEADINGS = ("NODE", "RECEIVED", "RECONSTRUCTED", "MISSING", "BYTES", "LAST FRAME", "LAST SEEN", "NOTES")
+
+
+def status(
+    data: DataOption = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show each node's frames, gaps, health and problems."""
+    from flcs_server.store import Store
+    from flcs_server.store.status import fleet_status
+
+    with Store(data_folder(data)) as store:
+        fleet = fleet_status(store)
+    if as_json:
+        print(json.dumps(fleet, default=vars))
+        return
+    if fleet.trouble:
+        print(fleet.trouble, end="\n\n")
+    if not fleet.nodes:
+        print("No node has sent anything yet. On the node, run `flcs-edge doctor`.")
+        return
+    rows = [_HEADINGS, *(_row(name, node) for name, node in fleet.nodes.items())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for name, node in fleet.nodes.items():
+        for problem in node.problems:
+            print(f"{name}, {age(problem.time)}: {problem.text}")
+
+
+def _row(name: str, node: NodeStatus) -> tuple[str, ...]:
+    health = node.health or {}
+    notes = [
+        node.pending and f"{node.pending} pending",
+        node.needs_model and f"{node.needs_model} need a model",
+        node.undecodable and f"{node.undecodable} undecodable",
+        health.get("activity") not in (None, "stored") and health["activity"],
+        health.get("backlog_frames") and f"backlog {health['backlog_frames']}",
+        health.get("doubtful_clock") and "doubtful clock",
+        health.get("battery_percent") is not None and f"battery {health['battery_percent']}%",
+        health.get("temperature_c") is not None and f"{health['temperature_c']} C",
+    ]
+    counts = map(str, (node.received, node.reconstructed, node.missing))
+    times = age(node.last_stored), age(node.last_seen)
+    return name, *counts, amount(node.bytes), *times, ", ".join(str(note) for note in notes if note)

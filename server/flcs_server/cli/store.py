@@ -1,0 +1,94 @@
+"""Commands that work on the store, whether or not `listen` is running."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_shared.console import say
+from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.extras import require
+from flcs_shared.units import amount
+
+_Node = Annotated[str, typer.Argument(metavar="NODE")]
+_Out = Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")]
+_LISTED_FAULTS = 100
+
+
+def frames(
+    node: _Node,
+    out: _Out,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-05-01, in UTC.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and without, this time.")] = None,
+    data: DataOption = None,
+) -> None:
+    """Write a node's frames as PNG files, making again any that are no longer kept."""
+    from flcs_server.archive import export
+    from flcs_server.store import Store
+
+    span = {
+        name: _time(name, text) for name, text in (("since", since), ("until", until)) if text is not None
+    }
+    with Store(data_folder(data)) as store:
+        written, failed = export(store, node, out, **span)
+    print(f"Wrote {written} frames to {out}.")
+    if failed:
+        raise FlcsError(f"{failed} frames could not be decoded. `flcs-server status` and `verify` say why.")
+
+
+def backup(out: _Out, data: DataOption = None) -> None:
+    """Copy the packets, models and logins. To restore, give the copy to --data."""
+    from flcs_server.store import Store
+    from flcs_server.store.backup import back_up
+
+    with Store(data_folder(data)) as store:
+        print(f"Backed up {amount(back_up(store, out))} to {out}.")
+
+
+def verify(
+    data: DataOption = None,
+    decode: Annotated[bool, typer.Option("--decode", help="Also unpack every frame. Slow.")] = False,
+) -> None:
+    """Check that every stored packet and model is still what was received."""
+    from flcs_server.store import Store
+    from flcs_server.store.verify import faults
+
+    count = 0
+    with Store(data_folder(data)) as store:
+        for count, fault in enumerate(faults(store, decode=decode), 1):
+            if count <= _LISTED_FAULTS:
+                say(fault)
+    if count:
+        raise FlcsError(f"The store has {count} faults. Keep it, and restore a backup to a new folder.")
+    print("The store is sound.")
+
+
+def add_model(file: Annotated[Path, typer.Argument(metavar="MODEL")], data: DataOption = None) -> None:
+    """Copy a model into the store. A running `listen` takes up the frames that waited for it."""
+    require("server", "torch")
+    from flcs_model.model import load_model
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        model = load_model(file)
+        store.add_model(model)
+    print(f"Model {model.id} now reconstructs the frames of sampler {model.sampler.id}.")
+
+
+def rebind(node: _Node, data: DataOption = None) -> None:
+    """Free a node's name for the device that replaces it."""
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        store.unbind(node)
+    print(f"The next device that sends as {node} gets the name.")
+
+
+def _time(option: str, text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InputError(f"--{option} must be a time such as 2027-05-01 or 2027-05-01T06:00+02:00.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,129 @@
+"""The running server: a broker, ingest in this process, and reconstruction in another."""
+
+import logging
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+from flcs_server.broker import open_broker
+from flcs_server.inbox import Inbox
+from flcs_server.ingest import Ingest, Replies
+from flcs_server.reconstruct.gallery import DEFAULT_CAP
+from flcs_server.reconstruct.process import WorkerProcess
+from flcs_server.store import Store
+from flcs_shared import topics
+from flcs_shared.connection import PLAIN_PORT, Broker, BrokerError, LoginError
+from flcs_shared.database import sole_use
+from flcs_shared.link import Link
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.2
+_MAX_RETRY_S = 5
+_SUMMARY_S = 10
+
+
+def listen(
+    data: Path,
+    *,
+    broker: str | None = None,
+    port: int = PLAIN_PORT,
+    bind: str | None = None,
+    model: Path | None = None,
+    refine: int | None = None,
+    image_cap: int = DEFAULT_CAP,
+    stop: threading.Event | None = None,
+) -> None:
+    """Serve until `stop` is set. A broker that is away is waited for."""
+    stop = stop or threading.Event()
+    with (
+        sole_use(data, "flcs-server listen", "--data"),
+        Store(data, create=True) as store,
+        open_broker(data, broker, port=port, bind=bind) as running,
+        WorkerProcess(data, model=model, refine=refine, image_cap=image_cap) as worker,
+        closing(_Connection(running.address, data)) as connection,
+    ):
+        ingest, summary = Ingest(store), _Summary(store)
+        while not stop.is_set():
+            running.check()
+            worker.check()
+            connection.check()
+            connection.send(ingest.handle(connection.inbox.take(_TICK_S)))
+            summary.tick()
+
+
+class _Connection:
+    """The server's link to the broker, made again whenever it ends."""
+
+    def __init__(self, broker: Broker, data: Path) -> None:
+        self.inbox = Inbox()
+        self._broker = broker
+        self._data = data
+        self._link: Link | None = None
+        self._ever_connected = False
+        self._complaint = ""
+        self._retry_at = self._up_at = time.monotonic()
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if self._link and self._link.alive:
+            self._up_at = now
+            return
+        if now < self._retry_at:
+            return
+        self.close()
+        try:
+            self._link = Link(self._broker, topics.ALL_UP, self._received, lambda: None)
+        except LoginError as error:
+            login = self._data / "access" / "login.toml"
+            refused = (
+                f"The broker at {self._broker} refused the server. Put a login that it knows in {login}."
+            )
+            if not self._ever_connected:
+                raise LoginError(refused) from error
+            self._complain(refused)
+        except BrokerError as error:
+            cause = str(error).partition(" Start `flcs-server listen`")[0]  # That remedy is for nodes.
+            self._complain(f"{cause} Start the broker, or leave --broker out to use the embedded one.")
+        else:
+            self._ever_connected, self._complaint = True, ""
+            log.info("Listening on %s, and storing in %s.", self._broker, self._data)
+        self._retry_at = time.monotonic() + min(max((now - self._up_at) / 4, _TICK_S), _MAX_RETRY_S)
+
+    def send(self, replies: Replies) -> None:
+        for node, message in replies:
+            if self._link:
+                self._link.publish(topics.down(node), message)
+
+    def close(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    def _received(self, topic: str, message: bytes) -> None:
+        if node := topics.sender(topic):
+            self.inbox.put(node, message)
+
+    def _complain(self, text: str) -> None:
+        if text != self._complaint:
+            log.error("%s Trying again.", text)
+        self._complaint = text
+
+
+class _Summary:
+    """A line in the log when the totals have moved, at most every few seconds."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._totals = self._read()
+        self._due = 0.0
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._due and (totals := self._read()) != self._totals:
+            self._totals, self._due = totals, time.monotonic() + _SUMMARY_S
+            log.info("In all, %d frames received and %d reconstructed.", *totals)
+
+    def _read(self) -> tuple[int, int]:
+        row = self._store.db.execute("SELECT total(received), total(reconstructed) FROM nodes").fetchone()
+        return int(row[0]), int(row[1])

@@ -1,0 +1,26 @@
+"""The store's models, loaded when they are first needed."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from flcs_server.store import Store
+from flcs_shared.errors import ModelError
+
+if TYPE_CHECKING:
+    from flcs_model.model import Model
+
+
+class Models:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.get = functools.lru_cache(16)(self._load)
+
+    def _load(self, model_id: str | None) -> Model:
+        from flcs_model.model import Model
+
+        row = self._store.db.execute("SELECT data FROM models WHERE id = ?", (model_id,)).fetchone()
+        if row is None:
+            raise ModelError(f"The store lacks model {model_id}. Give its file to `flcs-server add-model`.")
+        return Model.from_bytes(row[0])

@@ -1,0 +1,119 @@
+"""The worker in a process of its own, so that it can lag, or die, while ingest goes on."""
+
+import json
+import logging
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Self
+
+from flcs_server.store import Store
+from flcs_shared import console
+from flcs_shared.errors import FlcsError, ModelError
+from flcs_shared.extras import require
+
+log = logging.getLogger("flcs_server.reconstruct")
+
+_CANNOT_START = 78
+_RESTART_S = 2
+_IDLE_S = 0.1
+_TRIM_EVERY_S = 5
+
+
+class WorkerProcess:
+    """Copies the starter and `model` into the store, then reconstructs. It ends when this process does."""
+
+    def __init__(self, data: Path, *, model: Path | None, refine: int | None, image_cap: int) -> None:
+        self._settings = {
+            "data": str(data),
+            "model": model and str(model),
+            "refine": refine,
+            "cap": image_cap,
+        }
+        self._child: subprocess.Popen[str] | None = None
+        self._started = 0.0
+
+    def __enter__(self) -> Self:
+        require("server", "torch")
+        self._start(crashed=False)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._child is not None:
+            with self._child as child:
+                child.kill()
+
+    def check(self) -> None:
+        """Restart a worker that has died. Raises if it could not load its model."""
+        if self._child is None or self._child.poll() is None:
+            return
+        if self._child.returncode == _CANNOT_START and self._child.stdout:
+            raise ModelError(self._child.stdout.read().strip())
+        if time.monotonic() - self._started > _RESTART_S:
+            log.warning("Reconstruction died (status %d). Starting it again.", self._child.returncode)
+            self.__exit__()
+            self._start(crashed=True)
+
+    def _start(self, *, crashed: bool) -> None:
+        self._started = time.monotonic()
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, json.dumps({**self._settings, "crashed": crashed})],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is for the parent.
+            text=True,
+        )
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def _work(data: str, model: str | None, refine: int | None, cap: int, crashed: bool) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    from flcs_model.model import load_model
+    from flcs_server.reconstruct.worker import Worker
+
+    try:
+        chosen = load_model(Path(model)) if model else None
+    except FlcsError as error:
+        if not crashed:
+            print(error, flush=True)
+            sys.exit(_CANNOT_START)
+        chosen = None  # The file has gone since the start, and the store has its copy.
+    with Store(Path(data)) as store:
+        store.db.execute("PRAGMA synchronous = NORMAL")  # What a power cut takes from here is done again.
+        worker = Worker(store, refine=refine, image_cap=cap)
+        ready = failing = False
+        trimmed = 0.0
+        while True:
+            try:
+                if not ready:
+                    store.add_model(load_model(None), chosen=False)
+                    if chosen:
+                        store.add_model(chosen)
+                    if crashed:
+                        worker.count_crash()
+                    else:
+                        worker.retry_undecodable()
+                    ready = True
+                if time.monotonic() - trimmed > _TRIM_EVERY_S:
+                    trimmed = time.monotonic()
+                    worker.gallery.trim()
+                if not worker.step():
+                    time.sleep(_IDLE_S)
+                failing = False
+            except sqlite3.Error as error:
+                if not failing:
+                    log.error("Reconstruction waits. %s", store.explain(error))
+                failing = True
+                time.sleep(_RESTART_S)
+
+
+if __name__ == "__main__":
+    console.run(lambda: _work(**json.loads(sys.argv[1])))
