@@ -3,10 +3,20 @@
 from collections.abc import Mapping
 
 from flcs_edge.encoder import Encoder
-from flcs_shared.errors import FrameTooLargeError
+from flcs_shared.body import MAX_PIXELS, MAX_SIDE, MIN_SIDE
+from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.fragments import largest_packet
-from flcs_shared.images import Rgb
+from flcs_shared.images import Rgb, Size
 from flcs_shared.packet import Flag, Packet, frame_kind, overhead, wire_time
+
+
+def check_size(size: Size | None) -> None:
+    """Refuse a frame size that the codec lacks before any work is done on it."""
+    if size and not (min(size) >= MIN_SIDE and max(size) <= MAX_SIDE and size[0] * size[1] <= MAX_PIXELS):
+        raise InputError(
+            f"Frames cannot be {size[0]}x{size[1]}. Give a --size with sides of {MIN_SIDE} to {MAX_SIDE} "
+            f"and at most {MAX_PIXELS:,} pixels."
+        )
 
 
 def pack_frame(

@@ -11,7 +11,7 @@ COMMANDS: list[str] = [
     "capture:capture",
     "status:status",
     "status:adopt",
-    # one a line
+    "encode:encode",
 ]
 
 app = typer.Typer(

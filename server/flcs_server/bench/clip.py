@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from flcs_edge.pack import check_size
 from flcs_server.bench.codec import size_of
 from flcs_shared.errors import InputError
 from flcs_shared.images import Rgb, Size, list_images, read_frame
@@ -27,6 +28,7 @@ def load_clip(folder: Path, size: Size | None, limit: int | None = None) -> list
             log.warning("Skipped: %s", error)
     if not frames:
         raise InputError(f"None of the images in {folder} can be read. Give a folder of whole images.")
+    check_size(size_of(frames[0]))
     return frames
 
 

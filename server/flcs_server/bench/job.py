@@ -9,11 +9,8 @@ from flcs_server.bench.codec import FLCS
 from flcs_server.bench.compare import frontier
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.results import Results
-from flcs_shared.errors import InputError
 from flcs_shared.images import Rgb, write_png
 from flcs_shared.outputs import claim_folder
-
-MIN_SIDE = 64  # SVT-AV1's least, and ours
 
 
 def benchmark(
@@ -27,8 +24,6 @@ def benchmark(
     pictures: bool = True,
 ) -> Results:
     """Measure, and write the report to `out`. The JSON is saved after each codec, so Ctrl-C loses little."""
-    if min(frames[0].shape[:2]) < MIN_SIDE:
-        raise InputError(f"The frames are under {MIN_SIDE} pixels on a side. Give a larger --size.")
     results = run.start_results(frames, ours.model.id if ours else None)
     if earlier:
         run.reuse_peers(results, earlier, peers)

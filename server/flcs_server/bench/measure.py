@@ -1,13 +1,9 @@
 """Encode and decode a clip at one setting, and score what comes back."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
-
-import cv2
-from threadpoolctl import threadpool_limits
 
 from flcs_model import metrics
 from flcs_server import traits
@@ -23,18 +19,6 @@ class Score(NamedTuple):
     ssim: float
     gcc_error: float
     cover_error: float
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Stop BLAS and OpenCV from starting threads, whose idle spinning would count as a codec's CPU time."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        cv2.setNumThreads(before)
 
 
 def score(original: Rgb, decoded: Rgb) -> Score:

@@ -1,15 +1,18 @@
 """Measure every chosen codec's curve on a clip."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
+import cv2
+from threadpoolctl import threadpool_limits
+
 from flcs_server.bench.clip import fingerprint
 from flcs_server.bench.codec import FLCS, Codec, size_of
 from flcs_server.bench.compare import PSNR_RANGE, byte_ratio, compare, psnr_span
-from flcs_server.bench.measure import one_thread
 from flcs_server.bench.results import Results, load_results
 from flcs_server.bench.stills import STILL_CODECS
 from flcs_server.bench.sweep import Sweep
@@ -18,6 +21,18 @@ from flcs_shared.errors import InputError
 from flcs_shared.images import Rgb
 
 PEERS: Mapping[str, Codec] = {**STILL_CODECS, **VIDEO_CODECS}
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Stop BLAS and OpenCV from starting threads, whose idle spinning would count as a codec's CPU time."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 def start_results(frames: Sequence[Rgb], model: str | None = None) -> Results:

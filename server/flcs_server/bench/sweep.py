@@ -54,6 +54,15 @@ class Sweep:
         while len(self._points) < limit and (rank := self._next(span)) is not None:
             self.add(self._codec.settings[rank])
 
+    def bracket(self, psnr: float) -> None:
+        """Add points until there is one on each side of `psnr`, or the codec can go no further."""
+        if not self._points:
+            self.add(self._codec.settings[self._find(psnr, 0, self._top)])
+        while self.points[-1].psnr < psnr and (rank := max(self._points)) < self._top:
+            self.add(self._codec.settings[self._find(psnr + _MARGIN_DB, rank + 1, self._top)])
+        while self.points[0].psnr > psnr and (rank := min(self._points)) > 0:
+            self.add(self._codec.settings[self._find(psnr - _MARGIN_DB, 0, rank - 1)])
+
     def _next(self, span: Span) -> int | None:
         low, high = self._within_reach(span)
         ranks = sorted(self._points)

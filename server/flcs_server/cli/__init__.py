@@ -15,7 +15,9 @@ COMMANDS: list[str] = [
     "store:verify",
     "store:add_model",
     "store:rebind",
-    # one a line
+    "demo:demo",
+    "decode:decode",
+    "benchmark:benchmark",
 ]
 
 app = typer.Typer(

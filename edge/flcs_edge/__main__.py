@@ -1,0 +1,3 @@
+from flcs_edge.cli import main
+
+main()

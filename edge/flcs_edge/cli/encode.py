@@ -1,0 +1,41 @@
+"""flcs-edge encode"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flcs_edge.cli.options import MaxBytesOption, MaxPacketOption, QualityOption, SamplerOption, SizeOption
+
+
+def encode(
+    folder: Annotated[Path, typer.Argument(help="Images, taken in natural name order.")],
+    out: Annotated[Path, typer.Option(metavar="PACKETS", help="A new or empty folder.")],
+    sampler: SamplerOption = None,
+    size: SizeOption = None,
+    quality: QualityOption = None,
+    max_bytes: MaxBytesOption = None,
+    max_packet: MaxPacketOption = None,
+) -> None:
+    """Turn a folder of images into packets, a file each.
+
+    They are the payloads that capture would send. An image that cannot be used is named and skipped, and the
+    exit code is then 1.
+    """
+    from flcs_edge.encoder import DEFAULT_QUALITY, Encoder
+    from flcs_edge.folder import encode_folder
+    from flcs_shared.images import parse_size
+    from flcs_shared.sampler import load_sampler
+
+    encoder = Encoder(load_sampler(sampler), quality=quality or DEFAULT_QUALITY)
+    totals = encode_folder(
+        folder, out, encoder, size=parse_size(size), max_bytes=max_bytes, max_packet=max_packet
+    )
+    if totals.frames:
+        print(
+            f"{totals.frames} frames in {totals.packets} packets in {out}: "
+            f"{totals.bytes:,} bytes, {totals.bytes / totals.frames:,.0f} a frame."
+        )
+    if totals.skipped:
+        print(f"Skipped {totals.skipped} of {totals.frames + totals.skipped} images.")
+        raise typer.Exit(1)

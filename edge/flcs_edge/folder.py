@@ -1,0 +1,68 @@
+"""Encode a folder of images to a folder of packets, with no link in between."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from flcs_edge.encoder import Encoder
+from flcs_edge.pack import check_size, pack_frame
+from flcs_shared.console import progress, say
+from flcs_shared.errors import FrameTooLargeError, InputError
+from flcs_shared.fragments import split
+from flcs_shared.images import Size, capture_time, list_images, read_frame
+from flcs_shared.outputs import claim_folder
+from flcs_shared.packet import new_stream
+
+
+@dataclass
+class Totals:
+    frames: int = 0
+    packets: int = 0
+    bytes: int = 0
+    skipped: int = 0
+
+
+def encode_folder(
+    source: Path,
+    out: Path,
+    encoder: Encoder,
+    *,
+    size: Size | None = None,
+    max_bytes: int | None = None,
+    max_packet: int | None = None,
+) -> Totals:
+    """Write one stream, a file a packet. An image that cannot be used is reported and leaves no gap in it."""
+    check_size(size)
+    paths = list_images(source)
+    claim_folder(out)
+    stream, totals = new_stream(), Totals()
+    for path in progress(paths, "Encoding"):
+        try:
+            rgb = read_frame(path, size)
+        except InputError as error:
+            say(f"Skipped: {error}")
+            totals.skipped += 1
+            continue
+        taken = capture_time(path)
+        try:
+            packet = pack_frame(
+                encoder,
+                rgb,
+                stream=stream,
+                sequence=totals.frames,
+                time=taken.timestamp() if taken else path.stat().st_mtime,
+                max_bytes=max_bytes,
+                max_packet=max_packet,
+            )
+        except (InputError, FrameTooLargeError) as error:
+            say(f"Skipped: {path}: {error}")
+            totals.skipped += 1
+            continue
+        messages = split(packet.to_bytes(), max_packet)
+        for index, message in enumerate(messages):
+            part = f"-{index:05d}" if len(messages) > 1 else ""
+            with (out / f"{packet.sequence:06d}{part}.pkt").open("xb") as file:
+                file.write(message)
+        totals.frames += 1
+        totals.packets += len(messages)
+        totals.bytes += sum(map(len, messages))
+    return totals

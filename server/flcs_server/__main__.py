@@ -1,0 +1,3 @@
+from flcs_server.cli import main
+
+main()

@@ -1,0 +1,102 @@
+"""A private broker and server on a free loopback port, and a real node process that sends to them."""
+
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flcs_server import archive
+from flcs_server.bench.codec import size_of
+from flcs_server.broker import EmbeddedBroker
+from flcs_server.listen import listen
+from flcs_server.store import Store
+from flcs_server.store.status import fleet_status
+from flcs_shared.errors import FlcsError
+from flcs_shared.images import Rgb, write_png
+
+NODE = "demo"
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """A frame as the server stored and reconstructed it."""
+
+    bytes: int
+    rgb: Rgb
+
+
+@dataclass(frozen=True)
+class Loopback:
+    work: Path
+    store: Store
+    broker: EmbeddedBroker
+    server: Future[None]
+    sampler: Path | None
+
+    def node_command(self, source: Path, *options: str) -> list[str]:
+        """`flcs-edge capture`, replaying all of `source` to this server."""
+        command = [sys.executable, "-P", "-m", "flcs_edge", "capture", "--source", str(source)]
+        command += ["--broker", str(self.broker.address), "--node", NODE, "--state", str(self.work / "node")]
+        command += ["--sampler", str(self.sampler)] if self.sampler else []
+        return [*command, "--interval", "0", "--dark-below", "0", *options]
+
+    def wait_until(self, done: Callable[[], bool]) -> None:
+        """Raises the server's own error if it ends first."""
+        while not done():
+            self.broker.check()
+            if wait([self.server], timeout=0.1).done:
+                self.server.result()
+
+
+@contextmanager
+def loopback(model: Path | None) -> Iterator[Loopback]:
+    """Everything is kept in a temporary folder, apart from any real node's or server's data."""
+    with TemporaryDirectory(prefix="flcs-") as folder:
+        work, stop = Path(folder), threading.Event()
+        data, sampler = work / "server", None
+        if model:
+            from flcs_model.model import load_model
+
+            sampler = work / "sampler.npz"
+            sampler.write_bytes(load_model(model).sampler.to_bytes())
+        with (
+            Store(data, create=True) as store,
+            EmbeddedBroker(data, port=0) as broker,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            try:
+                server = pool.submit(listen, data, broker=str(broker.address), model=model, stop=stop)
+                yield Loopback(work, store, broker, server, sampler)
+            finally:
+                stop.set()
+
+
+def deliver(frames: Sequence[Rgb], model: Path | None, quality: int | None) -> list[Delivered]:
+    """Send `frames` from node to server, and wait until all are reconstructed."""
+    options = ["--size", "{}x{}".format(*size_of(frames[0]))]
+    options += ["--quality", str(quality)] if quality else []
+    with loopback(model) as system:
+        source = system.work / "camera"
+        source.mkdir()
+        for index, frame in enumerate(frames):
+            write_png(source / f"{index}.png", frame)
+        with subprocess.Popen(system.node_command(source, *options)) as node:
+            try:
+                system.wait_until(lambda: node.poll() is not None)
+            finally:
+                node.kill()
+        if node.returncode:
+            raise FlcsError(f"The node ended with status {node.returncode}. Its message above has the cause.")
+        system.wait_until(lambda: not fleet_status(system.store).nodes[NODE].pending)
+        stored = sorted(system.store.frames(NODE), key=lambda frame: frame.sequence)
+        delivered = []
+        for row, rgb in archive.images(system.store, stored):
+            if rgb is None:
+                raise FlcsError(f"The server could not reconstruct frame {row.sequence}: {row.problem}")
+            delivered.append(Delivered(row.bytes, rgb))
+        return delivered

@@ -1,0 +1,1 @@
+"""Decoding a folder of packet files, with no broker and no store."""

@@ -1,0 +1,93 @@
+"""Reconstruct a folder of packets as a folder of PNG files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from flcs_model.model import Model
+from flcs_server.offline.spool import Spool, Spooled
+from flcs_shared.console import progress, say
+from flcs_shared.errors import InputError, ModelError, PacketError
+from flcs_shared.images import list_files, write_png
+from flcs_shared.outputs import claim_folder
+from flcs_shared.sampler import Sampler
+from flcs_shared.unpack import Measurements, Unpacker
+
+BATCH_PIXELS = 8 * 640 * 480
+
+
+@dataclass
+class Totals:
+    written: int = 0
+    undecodable: int = 0  # whole packets that gave no image
+    problems: int = 0
+
+    def report(self, message: str) -> None:
+        self.problems += 1
+        say(f"Skipped: {message}")
+
+
+def decode_folder(source: Path, out: Path, model: Model, *, refine: int | None = None) -> Totals:
+    """Write `NUMBER_TIME.png` for each frame that decodes, and report the others."""
+    paths = [source] if source.is_file() else list_files(source)
+    if not paths:
+        raise InputError(f"There are no packets in {source}. Give a folder that flcs-edge encode wrote.")
+    claim_folder(out)
+    totals = Totals()
+    with closing(Spool(totals.report)) as spool:
+        for path in progress(paths, "Reading"):
+            spool.add(path)
+        spool.finish()
+        for batch in _batches(_unpack(progress(spool, "Decoding"), model.sampler, totals)):
+            for name, rgb in zip(batch, model.reconstruct(list(batch.values()), refine), strict=True):
+                write_png(out / name, rgb)
+                totals.written += 1
+        totals.undecodable = len(spool) - totals.written
+    return totals
+
+
+def _unpack(
+    frames: Iterable[Spooled], sampler: Sampler, totals: Totals
+) -> Iterator[tuple[str, Measurements]]:
+    """Each cause is reported once, and not again for the frames that depend on the one that failed."""
+    unpacker = Unpacker(sampler)
+    expected: tuple[int, int] | None = None  # the (stream, sequence) that continues the chain
+    broken: int | None = None  # the stream that waits for a key frame
+    wrong_models: set[str] = set()
+    for number, file, packet in frames:
+        if not packet.key and broken == packet.stream:
+            continue
+        follows = expected == (packet.stream, packet.sequence)
+        if packet.key and not follows and expected and expected[0] == packet.stream:
+            totals.report(f"The frame before {file} is missing. Copy its packet again.")
+        broken, expected = packet.stream, None
+        if not follows and not packet.key:
+            totals.report(
+                f"{file} and the frames after it, up to the next key frame, are predicted from frame "
+                f"{number - 1}, which is missing. Copy that packet again."
+            )
+            continue
+        try:
+            measurements = unpacker.unpack(packet.body, key=packet.key)
+        except ModelError as error:
+            if str(error) not in wrong_models:
+                wrong_models.add(str(error))
+                totals.report(f"{file} and all frames of its sampler: {error}")
+        except PacketError as error:
+            totals.report(f"{file} and the frames after it, up to the next key frame: {error}")
+        else:
+            broken, expected = None, (packet.stream, packet.sequence + 1)
+            yield f"{number:06d}_{datetime.fromtimestamp(packet.time, UTC):%Y%m%dT%H%M%SZ}.png", measurements
+
+
+def _batches(frames: Iterable[tuple[str, Measurements]]) -> Iterator[dict[str, Measurements]]:
+    batch: dict[str, Measurements] = {}
+    for name, measurements in frames:
+        batch[name] = measurements
+        if sum(frame.width * frame.height for frame in batch.values()) >= BATCH_PIXELS:
+            yield batch
+            batch = {}
+    if batch:
+        yield batch
