@@ -15,6 +15,7 @@ START = datetime(2025, 5, 1, 8, tzinfo=UTC)
 INTERVAL = timedelta(minutes=15)
 
 _COLUMNS, _ROWS, _LEAVES = 4, 3, 7
+_SOIL_GRAIN = ((12, 0.07), (50, 0.09), (130, 0.11), (280, 0.09))  # (cells across the frame, contrast)
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
@@ -44,10 +45,10 @@ class Tray:
         scene *= self._light(index)
         rng = np.random.default_rng([self._seed, index])
         scene += 1.5 * rng.standard_normal(scene.shape, np.float32)
-        return np.clip(scene + 0.5, 0, 255).astype(np.uint8)
+        return np.asarray(np.clip(scene + 0.5, 0, 255), np.uint8)
 
     def _draw_ground(self, rng: np.random.Generator) -> Image.Image:
-        grain = sum(weight * _noise(rng, self._canvas, cells) for cells, weight in _SOIL_GRAIN)
+        grain = np.sum([weight * _noise(rng, self._canvas, cells) for cells, weight in _SOIL_GRAIN], axis=0)
         soil = np.clip((1 + grain)[..., None] * np.array([92, 70, 54], np.float32), 0, 255)
         image = Image.fromarray(soil.astype(np.uint8))
         draw = ImageDraw.Draw(image)
@@ -115,9 +116,6 @@ def write_frames(folder: Path, count: int, size: Size = (640, 480), *, seed: int
     for path, frame in zip(paths, frames(count, size, seed=seed), strict=True):
         write_png(path, frame)
     return paths
-
-
-_SOIL_GRAIN = ((12, 0.07), (50, 0.09), (130, 0.11), (280, 0.09))  # (cells across the frame, contrast)
 
 
 def _noise(rng: np.random.Generator, size: Size, cells: int) -> NDArray[np.float32]:
