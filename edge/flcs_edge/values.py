@@ -44,7 +44,7 @@ def byte_count(low: int) -> Callable[[Any], int]:
     def read(value: Any) -> int:
         match = _BYTES.fullmatch(str(value).strip().lower())
         count = (
-            round(float(match[1]) * _UNITS[match[2]]) if match and (match[2] or "." not in match[1]) else 0
+            round(float(match[1]) * _UNITS[match[2]]) if match and (match[2] or "." not in match[1]) else -1
         )
         if count < low:
             raise ValueError(f'a number of bytes, at least {low}, such as 18000, "18 KB" or "500 MB"')

@@ -9,6 +9,8 @@ from flcs_shared import console
 # "module:name" under this package, in the order of --help. The name is a function, or a Typer for a group.
 COMMANDS: list[str] = [
     "capture:capture",
+    "join:join",
+    "doctor:doctor",
     "status:status",
     "status:adopt",
     "encode:encode",

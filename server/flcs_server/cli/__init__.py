@@ -10,6 +10,8 @@ from flcs_shared import console
 COMMANDS: list[str] = [
     "listen:listen",
     "status:status",
+    "enroll:enroll",
+    "enroll:revoke",
     "store:frames",
     "store:backup",
     "store:verify",
