@@ -1,0 +1,49 @@
+"""The files in deploy/. Mosquitto's config is tested in server/broker/test_logins.py."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from flcs_edge.config import load_config
+from support.brokers import mosquitto_program
+
+DEPLOY = Path(__file__).parents[1] / "deploy"
+UNITS = sorted((DEPLOY / "systemd").iterdir())
+
+
+def installed_here(unit):
+    return unit.read_text().replace("/opt/flcs/bin", str(Path(sys.executable).parent))
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_has_nothing_to_say_about_the_units(tmp_path):
+    for unit in UNITS:
+        text = installed_here(unit).replace("/usr/sbin/mosquitto", mosquitto_program())
+        (tmp_path / unit.name).write_text(text)
+    verify = ["systemd-analyze", "verify", "--man=no", *tmp_path.iterdir()]
+    result = subprocess.run(verify, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "flcs" not in result.stdout + result.stderr
+
+
+def test_the_units_use_commands_and_options_that_exist():
+    lines = re.findall(r"^ExecStart=(\S*/flcs-.*)", "".join(map(installed_here, UNITS)), re.MULTILINE)
+    assert len(lines) == 3
+    for line in lines:
+        assert subprocess.run([*line.split(), "--help"], stdout=subprocess.DEVNULL).returncode == 0, line
+
+
+def test_the_example_settings_load_with_every_line_switched_on(tmp_path):
+    text = re.sub(r"^# (\w+ = )", r"\1", (DEPLOY / "node.toml").read_text(), flags=re.MULTILINE)
+    (tmp_path / "node.toml").write_text(text)
+    config = load_config(tmp_path / "node.toml", state=tmp_path)
+    assert (config.camera, config.daily_budget) == ("0", 1_000_000)
+
+
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="shellcheck is not installed")
+def test_the_install_script_passes_shellcheck():
+    assert subprocess.run(["shellcheck", DEPLOY / "install-pi.sh"]).returncode == 0
