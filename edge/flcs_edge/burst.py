@@ -17,6 +17,7 @@ MAX_MESSAGES = 128  # Far below the 1,000 that Mosquitto queues.
 
 _MAX_WINDOW = 1 << 20
 _CHEAP_SIZE = 4096  # Down to here, splitting costs under 1%, so one failure is reason enough.
+_STRIKES = 3
 _SLOW_S = 20
 
 
@@ -44,11 +45,12 @@ class BurstSizer:
         """Not even the burst's first message arrived. Returns whether messages will now be smaller."""
         self.stalls += 1
         self.window_bytes = 1
-        if first_bytes <= MIN_MESSAGE_BYTES or (first_bytes <= _CHEAP_SIZE and self.stalls < 3):
+        if first_bytes <= MIN_MESSAGE_BYTES or (first_bytes <= _CHEAP_SIZE and self.stalls < _STRIKES):
             return False
-        before, self.stalls = self.message_bytes, 0
+        before = self.message_bytes
         self._resize(max(first_bytes // (4 if first_bytes > 4 * _CHEAP_SIZE else 2), MIN_MESSAGE_BYTES))
         if self.message_bytes < before:
+            self.stalls = _STRIKES - 1  # Until something arrives, each further failure halves again.
             log.warning(
                 "A message of %d bytes did not arrive, so they are now cut at %d. If the broker limits their "
                 "size, set --max-packet to that limit.",

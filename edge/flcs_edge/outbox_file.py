@@ -4,6 +4,7 @@ import json
 import logging
 import sqlite3
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -42,7 +43,8 @@ UNKNOWN = "unknown"
 """The value of the `spent` note when damage has taken it."""
 
 _PAGE = 4096
-_MAX_MISSES = 20_000
+_MAX_ROW_ID = 1 << 40
+_STEPS = [*range(256), *(1 << power for power in range(8, 40))]
 
 
 class DamageError(sqlite3.DatabaseError):
@@ -183,16 +185,24 @@ def _salvage(old: sqlite3.Connection, new: sqlite3.Connection, hardware: str) ->
 
 def _rows(db: sqlite3.Connection, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
     """Every row that can be read, stepping over those that cannot."""
-    after = misses = 0
-    query = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
-    while misses < _MAX_MISSES:
+    query = f"SELECT rowid, {columns} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
+
+    def readable(start: int) -> bool:
         try:
-            row = db.execute(query, (after,)).fetchone()
+            db.execute(query, (start,)).fetchone()
         except sqlite3.Error:
-            misses += 1
-            after += 1 + max(misses - _MAX_MISSES // 2, 0) // 10  # Row ids may start far from 1.
-            continue
+            return False
+        return True
+
+    start = 0
+    while start < _MAX_ROW_ID:
+        # A bad page holds few rows, but row ids may begin far from 1. So walk, then leap, then search back.
+        reach = next((step for step in _STEPS if readable(start + step)), None)
+        if reach is None:
+            return
+        start += bisect_left(range(start, start + reach), True, lo=reach // 2, key=readable)
+        row = db.execute(query, (start,)).fetchone()
         if row is None:
             return
-        after, misses = max(row[0], after + 1), 0
+        start = max(row[0], start) + 1
         yield row[1:]

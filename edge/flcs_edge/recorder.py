@@ -132,7 +132,7 @@ class Recorder:
         """The bytes that this frame should keep to, and those that it must."""
         config, pace = self._config, self._pace
         limits = [config.max_bytes, config.max_packet and config.max_packet * MAX_FRAGMENTS]
-        most = min(filter(None, [*limits, pace and max(pace.ceiling, 1)]), default=None)
+        most = min(filter(None, [*limits, max(pace.ceiling, 1) if pace else None]), default=None)
         if pace is None or most is None:
             return most, most
         return max(min(pace.allowance(*self._account(pace), key=key), most), 1), most

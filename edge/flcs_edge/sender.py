@@ -60,6 +60,7 @@ class Sender:
         self._burst: _Burst | None = None
         self._known: Ack | None = None
         self._name_is_ours = True
+        self.acknowledged = False
         self.advances = 0
         """Goes up whenever delivery gets anywhere, which tells a poor link from a dead one."""
 
@@ -201,6 +202,7 @@ class Sender:
             return True
         if not self._outbox.confirm(ack.stream, ack.next, ack.chain):
             return False
+        self.acknowledged = True
         self.advances += 1
         return True
 

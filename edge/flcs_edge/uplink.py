@@ -113,6 +113,7 @@ class Uplink:
                 self._succeeded()
             if (backlog is None or self._sender.advances != advances) and self._reporter.due():
                 self._reporter.report(lambda packet: self._sender.send_aside(channel, packet))
+                self._recovered()
         except FlcsError as error:
             if not self._stopping.is_set():
                 self._failed(error)
@@ -132,11 +133,16 @@ class Uplink:
         return channel
 
     def _succeeded(self) -> None:
-        if self._said:
-            log.info("Frames reach the server again.")
-        if self.problem or time.monotonic() - self._acknowledged_at > 10:
-            self._outbox.save_notes({"problem": None, "acknowledged": time.time()})
+        if self._sender.acknowledged and time.monotonic() - self._acknowledged_at > 10:
+            self._outbox.save_notes({"acknowledged": time.time()})
             self._acknowledged_at = time.monotonic()
+        self._recovered()
+
+    def _recovered(self) -> None:
+        if self._said:
+            log.info("The server is reached again.")
+        if self._outbox.note("problem"):
+            self._outbox.save_notes({"problem": None})
         self.problem, self._failures, self._said = None, 0, {}
 
     def _failed(self, error: FlcsError) -> None:

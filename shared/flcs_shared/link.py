@@ -92,7 +92,7 @@ class Link:
 
     def _received(self, _client: Client, _user: Any, message: MQTTMessage) -> None:
         if not message.retain:
-            self._deliver(message.topic, message.payload)
+            self._deliver(message.topic, bytes(message.payload))
 
     def _disconnected(self, *_: Any) -> None:
         self._ended.set()

@@ -57,7 +57,8 @@ def capture(
     5 refused by the broker or server, 6 cannot store, 7 the state folder is in use.
     """
     options = dict(locals(), once=once or None)
+    del options["config"]
     from flcs_edge import capture as loop
     from flcs_edge.config import load_config
 
-    loop.capture(load_config(options.pop("config"), **options))
+    loop.capture(load_config(config, **options))

@@ -80,12 +80,12 @@ def _work(data: str, model: str | None, refine: int | None, cap: int, crashed: b
     from flcs_server.reconstruct.worker import Worker
 
     try:
-        chosen = load_model(Path(model)) if model else None
+        starter = load_model(None)
+        # After a crash the file may have gone, and the store has its copy.
+        chosen = load_model(Path(model)) if model and (not crashed or Path(model).exists()) else None
     except FlcsError as error:
-        if not crashed:
-            print(error, flush=True)
-            sys.exit(_CANNOT_START)
-        chosen = None  # The file has gone since the start, and the store has its copy.
+        print(error, flush=True)
+        sys.exit(_CANNOT_START)
     with Store(Path(data)) as store:
         store.db.execute("PRAGMA synchronous = NORMAL")  # What a power cut takes from here is done again.
         worker = Worker(store, refine=refine, image_cap=cap)
@@ -94,7 +94,7 @@ def _work(data: str, model: str | None, refine: int | None, cap: int, crashed: b
         while True:
             try:
                 if not ready:
-                    store.add_model(load_model(None), chosen=False)
+                    store.add_model(starter, chosen=False)
                     if chosen:
                         store.add_model(chosen)
                     if crashed:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from flcs_server.reconstruct.gallery import DEFAULT_CAP, Gallery
 from flcs_server.reconstruct.models import Models
 from flcs_server.store import State, Store, StoredFrame
 from flcs_shared.database import transaction
-from flcs_shared.errors import ModelError, PacketError
+from flcs_shared.errors import PacketError
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,10 @@ class Worker:
             with transaction(self._db):
                 self._settle(frame, State.NEEDS_MODEL, str(error), error.sampler)
                 self._store.report(frame.node, "model", str(error))
-        except (PacketError, ModelError) as error:
+        except (sqlite3.Error, MemoryError):
+            raise
+        except Exception as error:  # Whatever one node's bytes set off must not stop the others' frames.
+            log.debug("Raised here:", exc_info=True)
             with transaction(self._db):
                 self._settle(frame, State.UNDECODABLE, str(error))
                 self._store.report(frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}")

@@ -67,8 +67,8 @@ def fleet_status(store: Store) -> FleetStatus:
         "(SELECT coalesce(sum(end - first), 0) FROM gaps WHERE node = nodes.id), "
         "bytes, last_seen, last_stored FROM nodes ORDER BY name"
     ).fetchall():
-        details = _health(health, health_time), _gaps(store, node), problems.get(node, [])
-        nodes[name] = NodeStatus(*counts, *details)
+        values = [*counts, _health(health, health_time), _gaps(store, node), problems.get(node, [])]
+        nodes[name] = NodeStatus(*values)
     return FleetStatus(nodes, read_trouble(store.data))
 
 

@@ -76,8 +76,8 @@ class NodeStreams:
                 self._store.report(
                     self.name,
                     "conflict",
-                    f"Two different frames came as number {packet.sequence} of one stream, as after a restored "
-                    "or copied card. Both are kept.",
+                    f"Two different frames came as number {packet.sequence} of one stream, as after a "
+                    "restored or copied card. Both are kept.",
                 )
         flags = packet.flags | (Flag.DOUBTFUL_CLOCK if packet.time > self._now + _FUTURE_S else Flag.NONE)
         time = wire_time(self._now) if Flag.DOUBTFUL_CLOCK in flags else packet.time

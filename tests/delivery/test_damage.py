@@ -1,0 +1,103 @@
+"""An outbox on a failing SD card."""
+
+import random
+import sqlite3
+
+import pytest
+
+from flcs_edge.outbox import FILE, Outbox
+from flcs_shared.database import StorageError
+from flcs_shared.packet import Packet
+from support.wire import Card
+
+PACKETS_ROOT = 3  # The one page through which every packet is found.
+
+
+@pytest.fixture
+def closed(tmp_path, card, depot):
+    """An outbox file that holds frames 2 to 101, after frames 0 and 1 were delivered."""
+    made = card.take(2)
+    card.deliver(depot)
+    made += card.take(100, size=900, key_every=10)
+    card.outbox.close()
+    return tmp_path / "state" / FILE, made
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def carry_on(path, depot):
+    card = Card(path.parent, seed=9)
+    card.deliver(depot)
+    (new,) = card.take()
+    card.deliver(depot)
+    assert depot.packets()[-1] == new
+    assert card.held == 0
+    return card, Packet.from_bytes(new)
+
+
+def test_a_lost_header_loses_no_frame(closed, depot):
+    path, made = closed
+    overwrite(path, 0, bytes(4096))
+    card, new = carry_on(path, depot)
+    assert depot.packets()[:-1] == made
+    assert new.key
+    assert card.outbox.note("recoveries") == 1
+    assert path.with_suffix(".damaged").exists()
+
+
+def test_a_flipped_bit_loses_one_frame_and_is_never_sent(closed, depot):
+    path, made = closed
+    overwrite(path, path.read_bytes().index(made[50]) + 100, b"\xff\x00")
+    carry_on(path, depot)
+    assert depot.packets()[:-1] == made[:50] + made[51:]
+    assert depot.status().missing == 1
+
+
+def test_a_file_cut_short_keeps_the_frames_before_the_cut(closed, depot):
+    path, made = closed
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    carry_on(path, depot)
+    status = depot.status()
+    assert status.received > 20
+    assert status.received + status.missing == len(made) + 1
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 1000])
+def test_an_outbox_that_is_all_gone_starts_again_and_says_so(closed, depot, content):
+    path, _ = closed
+    path.write_bytes(content)
+    card, new = carry_on(path, depot)
+    assert new.key
+    assert card.outbox.note("recoveries") == 1
+
+
+@pytest.mark.parametrize("page", [*range(1, 9), 15, 30])
+@pytest.mark.parametrize("junk", ["zeros", "noise"])
+def test_any_one_bad_page_stalls_nothing_and_what_it_costs_is_a_gap(closed, depot, page, junk):
+    path, made = closed
+    overwrite(path, page * 4096, bytes(4096) if junk == "zeros" else random.Random(page).randbytes(4096))
+    carry_on(path, depot)
+    stored, status = depot.packets()[:-1], depot.status()
+    assert set(stored) <= set(made)
+    assert len(stored) + status.missing == len(made)
+    assert status.missing <= (100 if page == PACKETS_ROOT else 4)
+
+
+def test_a_damaged_prediction_state_is_not_used(card):
+    card.take(2)
+    card.outbox._db.execute("UPDATE notes SET value = x'00' WHERE name = 'encoder'")
+    assert Packet.from_bytes(card.take()[0]).key
+    assert card.held == 3
+
+
+def test_a_newer_outbox_is_refused_and_left_alone(closed):
+    path, _ = closed
+    sqlite3.connect(path).execute("PRAGMA user_version = 99").connection.close()
+    before = path.read_bytes()
+    with pytest.raises(StorageError, match="Upgrade"):
+        Outbox(path.parent, "a1" * 8)
+    assert path.read_bytes() == before
