@@ -155,6 +155,7 @@ class Outbox:
             )
             outbox_file.put(self._db, "encoder", encoder_state)
             self.save_notes(notes)
+            outbox_file.reserve_room(self._db, self.path)
         if dropped:
             log.warning(
                 "The outbox is full, so its %d oldest frames were dropped. The server will show the gap. "

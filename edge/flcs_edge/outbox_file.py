@@ -43,6 +43,8 @@ UNKNOWN = "unknown"
 """The value of the `spent` note when damage has taken it."""
 
 _PAGE = 4096
+_SPARE_PAGES = 8
+_JOURNAL_BYTES = 1 << 20
 _MAX_ROW_ID = 1 << 40
 _STEPS = [*range(256), *(1 << power for power in range(8, 40))]
 
@@ -70,7 +72,6 @@ def connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
     db.text_factory = lambda text: text.decode(errors="replace")
     try:
-        # The journal keeps its space between commits, so acknowledged frames can be deleted on a full disk.
         for pragma in ("journal_mode = PERSIST", "synchronous = FULL", "secure_delete = OFF"):
             db.execute(f"PRAGMA {pragma}")
         if version(db) == 0:
@@ -91,6 +92,19 @@ def open_or_rebuild(path: Path, hardware: str) -> sqlite3.Connection:
         if not is_damage(error):
             raise
     return rebuild(path, hardware)
+
+
+def reserve_room(db: sqlite3.Connection, path: Path) -> None:
+    """Within a commit that adds a frame, claim the space that sending and deleting frames will need.
+
+    Otherwise a full disk would also stop the one thing that frees it. The journal keeps its size between
+    commits, and zeros past its end mean nothing to SQLite.
+    """
+    with Path(f"{path}-journal").open("ab") as journal:
+        journal.write(bytes(max(_JOURNAL_BYTES - journal.tell(), 0)))
+    if db.execute("PRAGMA freelist_count").fetchone()[0] < _SPARE_PAGES:
+        put(db, "spare", bytes(2 * _SPARE_PAGES * _PAGE))
+        db.execute("DELETE FROM notes WHERE name = 'spare'")
 
 
 def put(db: sqlite3.Connection, name: str, value: bytes) -> None:
