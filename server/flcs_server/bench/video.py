@@ -1,10 +1,13 @@
 """x264, x265 and SVT-AV1 through PyAV: one thread, one key frame, and prediction from past frames only."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 from typing import cast
 
 import av
@@ -35,7 +38,8 @@ class Video:
         context.time_base, context.framerate = Fraction(1, 25), Fraction(25)
         context.thread_count = 1
         context.options = {**self.options, self.knob: str(setting)}
-        context.open()
+        with _same_scheduling():
+            context.open()
         start = time.process_time()
         packets = [bytes(packet) for picture in (*pictures, None) for packet in context.encode(picture)]
         return Encoded(packets, time.process_time() - start)
@@ -54,6 +58,22 @@ class Video:
             _pixels(target)[:] = plane
         picture.pts = index
         return picture
+
+
+@contextmanager
+def _same_scheduling() -> Iterator[None]:
+    """Run as root on Linux, SVT-AV1 makes its caller and its own threads real-time, starving other work."""
+    if sys.platform != "linux":
+        yield
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        for thread in (int(task.name) for task in Path("/proc/self/task").iterdir()):
+            with suppress(ProcessLookupError):
+                if os.sched_getscheduler(thread) in (os.SCHED_FIFO, os.SCHED_RR):
+                    os.sched_setscheduler(thread, policy, priority)
 
 
 def _pixels(plane: av.video.plane.VideoPlane) -> yuv.Plane:

@@ -1,3 +1,6 @@
+import os
+import sys
+
 import numpy as np
 import pytest
 
@@ -50,3 +53,10 @@ def test_sweep_ends_on_a_scene_outside_the_range(frame):
     sweep = Sweep(run.PEERS["jpeg"], [frame])
     sweep.cover()
     assert 4 <= len(sweep.points) <= 8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Linux scheduling")
+def test_svt_av1_leaves_the_scheduling_alone():
+    before = os.sched_getscheduler(0)
+    run.PEERS["svt-av1"].encode(FRAMES, 40)
+    assert os.sched_getscheduler(0) == before != os.SCHED_FIFO
