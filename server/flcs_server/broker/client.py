@@ -17,7 +17,6 @@ from flcs_shared.connection import MAX_MESSAGE_BYTES
 MAX_CONTROL_BYTES = 4096  # any packet but PUBLISH
 MAX_WAITING = 16  # messages read from a client and not yet routed
 MAX_UNREAD_BYTES = 32 * MAX_MESSAGE_BYTES  # for a client that has stopped reading
-_RETAIN = 0x01
 
 BROKEN = (OSError, EOFError, AMQTTError, MQTTError, NoDataError)
 """What a dropped, silent or garbled connection raises."""
@@ -81,8 +80,6 @@ class Client(ReaderAdapter, WriterAdapter):
             header, body = MQTTFixedHeader(DISCONNECT), b""
         if header.packet_type == DISCONNECT:
             await self._routed(0)  # amqtt would drop what is still waiting
-        elif header.packet_type == PUBLISH:
-            header.flags &= ~_RETAIN  # amqtt sends retained messages to clients that never subscribed
         self.hand_over(header.to_bytes() + body)
         return await self._packet.read(n)
 
@@ -110,17 +107,20 @@ class Client(ReaderAdapter, WriterAdapter):
 
     def write(self, data: bytes) -> None:
         """Queue one whole packet. Like Mosquitto, drop messages for a client that is far behind."""
+        if self._writer.is_closing():
+            return
         unread = self._writer.transport.get_write_buffer_size()
         if unread > 2 * MAX_UNREAD_BYTES:
             self.abort()
-        elif not self._writer.is_closing() and (unread < MAX_UNREAD_BYTES or data[0] >> 4 != PUBLISH):
+        elif unread < MAX_UNREAD_BYTES or data[0] >> 4 != PUBLISH:
             self._writer.write(data)
 
     async def drain(self) -> None:
         """Never wait for a reader: `write` bounds the memory."""
 
     async def close(self) -> None:
-        self._writer.close()
+        if not self._writer.is_closing():  # closing asyncio's TLS transport twice breaks its other methods
+            self._writer.close()
 
     def get_peer_info(self) -> tuple[str, int]:
         peer: Any = self._writer.get_extra_info("peername") or ("unknown", 0)

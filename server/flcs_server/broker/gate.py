@@ -11,13 +11,13 @@ import time
 from typing import Self
 
 from amqtt.adapters import BufferReader
-from amqtt.broker import Broker
 from amqtt.mqtt.connack import NOT_AUTHORIZED, UNACCEPTABLE_PROTOCOL_VERSION, ConnackPacket
 from amqtt.mqtt.connect import ConnectPacket, ConnectPayload, ConnectVariableHeader
 from amqtt.utils import gen_client_id
 
 from flcs_server.access import Access, Roster
 from flcs_server.broker.client import BROKEN, Client, RefusedError
+from flcs_server.broker.router import Router
 from flcs_shared.errors import FlcsError
 from flcs_shared.topics import SERVER_LOGIN
 
@@ -30,9 +30,9 @@ _MQTT_311 = 4
 
 
 class Gate:
-    def __init__(self, access: Access, broker: Broker) -> None:
+    def __init__(self, access: Access, router: Router) -> None:
         self._access = access
-        self._broker = broker
+        self._router = router
         self._clients: dict[
             tuple[str, str], list[Client]
         ] = {}  # by user name and password hash, oldest first
@@ -41,14 +41,9 @@ class Gate:
 
     @classmethod
     async def open(cls, access: Access) -> Self:
-        broker = Broker(
-            {
-                "listeners": {"default": {"type": "external"}},  # amqtt binds nothing itself
-                "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
-            }
-        )
-        await broker.start()
-        return cls(access, broker)
+        router = Router()
+        await router.start()
+        return cls(access, router)
 
     async def from_loopback(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await self._serve(Client(reader, writer, self.warn), local=True)
@@ -114,10 +109,5 @@ class Gate:
         plain = ConnectVariableHeader(ConnectVariableHeader.CLEAN_SESSION_FLAG)
         client.hand_over(ConnectPacket(None, plain, ConnectPayload(client_id)).to_bytes())
         client.idle_limit = 1.5 * keep_alive or None
-
-        def waiting() -> int:
-            session, _ = self._broker.sessions.get(client_id, (None, None))
-            return 0 if session is None else session.delivered_message_queue.qsize()
-
-        client.waiting = waiting
-        await self._broker.external_connected(client, client, "default")
+        client.waiting = lambda: self._router.waiting(client_id)
+        await self._router.external_connected(client, client, "default")

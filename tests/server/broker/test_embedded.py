@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -137,3 +138,22 @@ def test_what_is_not_mqtt_is_hung_up_on(shared, stray):
         assert stranger.recv(1) == b""
     with Client(shared.address) as client:
         assert client.paho.is_connected()
+
+
+def test_a_client_that_stops_reading_stalls_nobody_and_costs_bounded_memory(shared):
+    def resident():
+        return int(Path(f"/proc/{shared.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    wake = threading.Event()
+    with (
+        Client(shared.address).subscribe("flood") as stuck,
+        Client(shared.address).subscribe("calm") as other,
+    ):
+        stuck.paho.on_message = lambda *_: wake.wait(PATIENCE)
+        before = resident()
+        for _ in range(160):
+            other.publish("flood", bytes(1_000_000))
+        other.publish("calm", b"through")
+        assert other.next() == ("calm", b"through")
+        assert resident() - before < 100_000_000
+        wake.set()
