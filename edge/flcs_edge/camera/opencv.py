@@ -16,7 +16,10 @@ def shoot(request: Request) -> Shot:
     try:
         import cv2
     except ImportError:
-        raise CameraError(f"For a USB or RTSP camera, OpenCV is missing. {install_hint('usb')}") from None
+        raise CameraError(
+            "For a USB or RTSP camera, OpenCV is missing: on a Pi, `deploy/install-pi.sh --usb` installs it "
+            f"without breaking picamera2. Elsewhere: {install_hint('usb')}"
+        ) from None
 
     if request.is_stream:
         limit = round(request.timeout * 1000 / 3)
