@@ -1,0 +1,122 @@
+"""Images to frame bodies: key frames, quality, and fitting a byte limit."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from flcs_shared.quantise import Chooser
+from flcs_edge.snapshot import Snapshot
+from flcs_shared.body import LEVELS, MAX_BODY_BYTES, MAX_KEY_INTERVAL, Body, FrameFormat, Quantiser, Slice
+from flcs_shared.errors import FrameTooLargeError, InputError
+from flcs_shared.layout import BLOCK, Pixels
+from flcs_shared.rate import DEFAULT_QUALITY, quantiser_for
+from flcs_shared.sampler import Sampler
+from flcs_shared.slices import STEPS, SliceState, tile_pixels, walk_slice
+from flcs_shared.transform import Picture
+
+__all__ = ["DEFAULT_QUALITY", "CodedFrame", "Encoder"]
+
+SLICE_SIDE = 44  # blocks: small enough for the caches, whatever the frame's size
+_SPARE_STATES = 4  # up to this many slices, a trial's states are kept beside the old ones
+
+
+@dataclass(frozen=True)
+class CodedFrame:
+    key: bool
+    body: bytes
+
+
+class Encoder:
+    """Codes one camera's frames in order, each predicted from those before."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        *,
+        quality: int = DEFAULT_QUALITY,
+        key_interval: int = 256,
+        state: bytes | None = None,
+        slice_side: int = SLICE_SIDE,
+    ) -> None:
+        if not 1 <= quality <= 100:
+            raise InputError(f"quality must be 1 to 100, not {quality}")
+        if not 1 <= key_interval <= MAX_KEY_INTERVAL:
+            raise InputError(f"the key-frame interval must be 1 to {MAX_KEY_INTERVAL}, not {key_interval}")
+        self._sampler, self._quality = sampler, quality
+        self._key_interval, self._slice_side = key_interval, slice_side
+        self._past = Snapshot.from_bytes(state, sampler.id) if state else None
+
+    def state(self) -> bytes:
+        """All that a new Encoder needs to carry on as this one would."""
+        return self._past.to_bytes() if self._past else b""
+
+    def encode(self, image: Pixels, *, key: bool = False, max_bytes: int | None = None) -> CodedFrame:
+        """Code RGB pixels [height, width, 3]. A frame that cannot fit `max_bytes` changes nothing."""
+        form, past = self._format(image), self._past
+        if key or (past and (past.format != form or past.age >= self._key_interval)):
+            past = None
+        age = past.age if past else 0
+        quantiser = quantiser_for(self._quality, age)
+        body = states = None
+        if max_bytes is not None:
+            quantiser, body, states = self._fit(image, form, past, quantiser, min(max_bytes, MAX_BODY_BYTES))
+        if body is None or states is None:
+            # Old states are replaced one by one, so a large frame never holds two sets.
+            self._past = None
+            states = past.states if past else []
+            body = self._code(image, form, past, quantiser, states)
+        self._past = Snapshot(form, age + 1, states)
+        return CodedFrame(past is None, body)
+
+    def _format(self, image: Pixels) -> FrameFormat:
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+            raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
+        height, width = image.shape[:2]
+        down, across = (math.ceil(side / BLOCK / self._slice_side) for side in (height, width))
+        form = FrameFormat(self._sampler.id, width, height, (down, across))
+        if fault := form.fault():
+            raise InputError(f"cannot encode {fault}; choose another --size")
+        return form
+
+    def _fit(
+        self, image: Pixels, form: FrameFormat, past: Snapshot | None, wanted: Quantiser, limit: int
+    ) -> tuple[Quantiser, bytes, list[SliceState] | None]:
+        """The finest quantiser, no finer than the wanted one, whose body is within the limit."""
+        low, high, level = wanted.level, LEVELS, wanted.level  # below low fails, and high fits or is past the end
+        best = None
+        while low < high:
+            quantiser = Quantiser(level, wanted.emphasis)
+            states: list[SliceState] | None = [] if len(form.tiles) <= _SPARE_STATES else None
+            body = self._code(image, form, past, quantiser, states)
+            if len(body) <= limit:
+                best, high = (quantiser, body, states), level
+            else:
+                low = level + 1
+            # Bytes halve about every 13 levels.
+            level = min(max(level + round(13 * math.log2(len(body) / max(limit, 1))), low), high - 1)
+        if best is None:
+            raise FrameTooLargeError(
+                f"the frame needs {len(body)} bytes even at its coarsest, and only {max(limit, 0)} are "
+                "allowed; raise --max-bytes or the budget, or lower --size"
+            )
+        return best
+
+    def _code(
+        self,
+        image: Pixels,
+        form: FrameFormat,
+        past: Snapshot | None,
+        quantiser: Quantiser,
+        states: list[SliceState] | None,
+    ) -> bytes:
+        """Code every slice, and put the new states into `states` if it is given."""
+        slices = []
+        for index, tile in enumerate(form.tiles):
+            chooser = Chooser(self._sampler, Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level]))
+            before = past.states[index] if past else None
+            state = walk_slice(self._sampler, tile.grid, before, quantiser, chooser)[0]
+            slices.append(Slice(index, past is None, state.checksum(), chooser.writer.finish()))
+            if states is not None:
+                states[index : index + 1] = [state]
+        return Body(None if past else form, quantiser, slices).to_bytes()

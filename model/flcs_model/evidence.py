@@ -1,0 +1,64 @@
+"""What the Solver is shown of a frame: its measurements and earlier frames, as half-resolution planes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flcs_model.sampler import TorchSampler
+from flcs_shared.layout import BLOCK, ROWS, Grid
+from flcs_shared.unpack import Piece
+
+PICTURE = 6  # planes of one picture: four of luma, two of chroma
+CHANNELS = 3 * PICTURE + 3 + 4
+TOLERANCE = 0.6  # steps
+UNQUANTISED_STEP = 64.0  # the scale at which exact measurements are shown
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One rectangle of blocks, in a batch. Shapes are [batch, ..., down, across] in blocks."""
+
+    y: Tensor  # [row]
+    coded: Tensor  # [row]: what this frame's bits added to the prediction
+    away: Tensor  # [row]: the running mean of the frames so far, less y
+    step: Tensor  # [1]
+    notes: Tensor  # [3]: recent unrest, whether the slice stands alone, how few rows were measured
+    known: Tensor  # [batch, row, 1, 1]: which rows were measured
+    tolerance: Tensor  # [1]: how far a true measurement can lie from y
+
+    @classmethod
+    def of(cls, pieces: Sequence[Piece], grid: Grid, device: torch.device | None = None) -> "Evidence":
+        def stack(name: str) -> Tensor:
+            arrays = np.stack([getattr(piece, name) for piece in pieces])
+            return torch.from_numpy(arrays).to(device).float().reshape(len(pieces), -1, *grid)
+
+        step = stack("step")
+        alone = step.new_tensor([piece.alone for piece in pieces])[:, None, None, None].expand_as(step)
+        notes = torch.cat([stack("unrest") / 96, alone, step * 0], 1)
+        known = step.new_ones(len(pieces), ROWS, 1, 1)
+        return cls(stack("y"), stack("coded"), stack("away"), step, notes, known, step * TOLERANCE)
+
+    @classmethod
+    def exact(cls, y: Tensor, rows: Tensor) -> "Evidence":
+        """Unquantised measurements of lone images, of which only `rows` were taken."""
+        known = torch.zeros(len(y), ROWS, 1, 1, device=y.device).index_fill(1, rows, 1)
+        y, one = y * known, torch.ones_like(y[:, :1])
+        notes = torch.cat([one * 0, one, one * (0.5 + 0.25 * np.log2(ROWS / len(rows)))], 1)
+        return cls(y, y * 0, y * 0, one * UNQUANTISED_STEP, notes, known, one * 0)
+
+    def planes(self, sampler: TorchSampler) -> tuple[Tensor, Tensor, Tensor]:
+        """The Solver's input [CHANNELS], the linear picture [PICTURE], and the scale of its error [1]."""
+        scale = functional.interpolate(self.step, scale_factor=BLOCK // 2, mode="bilinear") / 8
+        linear, coded, away = sampler.pictures(torch.cat([self.y, self.coded, self.away])).chunk(3)
+        coarse = torch.cat([linear[:, :4].mean(1, keepdim=True), linear[:, 4:]], 1)
+        smooth = functional.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False)
+        detail = linear - smooth[:, [0, 0, 0, 0, 1, 2]]
+        changes = torch.cat([detail, coded * (1 - self.notes[:, 1:2, :1, :1]), away], 1) / (2 * scale)
+        notes = torch.cat([self.notes, (self.step / 56).log2() / 2], 1)
+        notes = functional.interpolate(notes, scale_factor=BLOCK // 2)
+        # Squashed, since a change of scene or a fine step would otherwise give huge inputs.
+        return torch.cat([changes * (1 + changes.square() / 36).rsqrt(), smooth / 128, notes], 1), linear, scale

@@ -1,0 +1,143 @@
+"""A model: a sampler and the decoder that was trained for it, its file, and reconstruction."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flcs_model import refine as refinement
+from flcs_model.evidence import Evidence
+from flcs_model.networks import Config, Decoder
+from flcs_model.sampler import TorchSampler
+from flcs_shared import archive
+from flcs_shared.body import Tile
+from flcs_shared.errors import InputError, ModelError
+from flcs_shared.layout import BLOCK, ROWS, Grid, Pixels
+from flcs_shared.sampler import Sampler
+from flcs_shared.unpack import Measurements, Piece
+
+MODEL_VERSION = 1
+MAX_MODEL_BYTES = 200_000_000
+MAX_WIDTH, MAX_DEPTH = 512, 16
+STARTER = Path(__file__).with_name("starter.flcs")
+_BATCH_BLOCKS = {"cpu": 1200, "cuda": 20_000}  # solved at once, which bounds memory whatever the frame size
+
+
+class Model:
+    def __init__(self, sampler: Sampler, decoder: Decoder, device: str | None = "cpu") -> None:
+        """With no `device`, it runs on CUDA when there is one."""
+        self.sampler = sampler
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.decoder = decoder.to(self.device)
+        self.phi = TorchSampler(sampler.phi).to(self.device)
+
+    @cached_property
+    def id(self) -> str:
+        return archive.digest(self._arrays())
+
+    def to_bytes(self) -> bytes:
+        return archive.pack(self._arrays())
+
+    def _arrays(self) -> archive.Arrays:
+        config = self.decoder.config
+        return {
+            "model.version": np.array(MODEL_VERSION, np.int16),
+            "model.shape": np.array([config.widths, config.depths], np.int16),
+            **{f"sampler.{name}": array for name, array in self.sampler.arrays.items()},
+            **{f"decoder.{name}": value.half().cpu().numpy() for name, value in self.decoder.state_dict().items()},
+        }
+
+    @classmethod
+    def from_bytes(cls, data: bytes, device: str | None = None) -> "Model":
+        arrays = archive.unpack(data, limit=MAX_MODEL_BYTES, what="model")
+        if "model.version" not in arrays:
+            raise ModelError("this is not a model; give the .flcs file that `flcs-server train` wrote")
+        if arrays["model.version"].tolist() != MODEL_VERSION:
+            raise ModelError("this model comes from a newer flcs; upgrade flcs")
+        parts: dict[str, archive.Arrays] = defaultdict(dict)
+        for name, array in arrays.items():
+            part, _, rest = name.partition(".")
+            parts[part][rest] = array
+        try:
+            widths, depths = parts["model"]["shape"].tolist()
+            if not (0 < min(widths) <= max(widths) <= MAX_WIDTH and max(depths) <= MAX_DEPTH):
+                raise ValueError("its size is out of range")
+            decoder = Decoder(Config(tuple(widths), tuple(depths)))
+            decoder.load_state_dict({name: torch.tensor(array) for name, array in parts["decoder"].items()})
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise ModelError("the model's decoder does not match its stated shape; train it again") from error
+        return cls(Sampler(parts["sampler"]), decoder.requires_grad_(False), device)
+
+    def rows_at(self, rate: float) -> Tensor:
+        """The rows of Phi that make at most `rate` measurements for each value of an image."""
+        count = min(int(rate * 3 * BLOCK * BLOCK + 1e-9), ROWS)
+        if count < 1:
+            raise InputError(f"--rate must be at least {1 / (3 * BLOCK * BLOCK):.4f}, one measurement a block")
+        return torch.from_numpy(self.sampler.order[:count]).to(self.device)
+
+    def reconstruct(self, frames: Sequence[Measurements], refine: int | None = None) -> list[Pixels]:
+        """RGB images. `refine` is the number of refinement steps; by default each slice gets what helps it."""
+        if refine is not None and refine < 0:
+            raise InputError(f"--refine must be 0 or more, not {refine}")
+        images = [np.empty((frame.height, frame.width, 3), np.uint8) for frame in frames]
+        alike: dict[Grid, list[tuple[Piece, Tile, Pixels]]] = defaultdict(list)
+        for frame, image in zip(frames, images, strict=True):
+            if frame.format.sampler_id != self.sampler.id:
+                raise ModelError(f"the frame needs sampler {frame.format.sampler_id}, not {self.sampler.id}")
+            for piece, tile in zip(frame.pieces, frame.format.tiles, strict=True):
+                alike[tile.grid].append((piece, tile, image))
+        for grid, jobs in alike.items():
+            count = max(_BATCH_BLOCKS.get(self.device.type, 1) // (grid[0] * grid[1]), 1)
+            for start in range(0, len(jobs), count):
+                batch = jobs[start : start + count]
+                evidence = Evidence.of([piece for piece, _, _ in batch], grid, self.device)
+                for pixels, (_, tile, image) in zip(to_pixels(self.solve(evidence, refine)), batch, strict=True):
+                    place = image[tile.pixels]
+                    place[:] = pixels[: place.shape[0], : place.shape[1]]
+        return images
+
+    @torch.no_grad()
+    def solve(self, evidence: Evidence, refine: int | None = None) -> Tensor:
+        """Images [batch, 3, height, width], less 128."""
+        planes, picture, scale = evidence.planes(self.phi)
+        linear = self.phi.squares(picture)
+        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
+            z = self.decoder.solver(planes.contiguous(memory_format=torch.channels_last))
+            correction = self.decoder.rebuilder(z)
+        correction = correction.float() * scale
+        image = functional.pixel_shuffle(linear + correction, 2)
+        if refine is None:
+            steps = refinement.default_steps(self.phi, evidence, image, correction)
+        else:
+            steps = torch.full((len(image),), refine, device=self.device)
+        if not steps.any():
+            return image
+
+        def rebuild(z: Tensor) -> Tensor:
+            return functional.pixel_shuffle(linear + self.decoder.rebuilder(z) * scale, 2)
+
+        return rebuild(refinement.refine(self.phi, evidence, rebuild, z.float(), steps))
+
+
+def to_pixels(images: Tensor) -> Pixels:
+    """[batch, 3, height, width] less 128 -> uint8 [batch, height, width, 3]."""
+    return (images + 128).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+
+def from_pixels(pixels: Pixels) -> Tensor:
+    return torch.tensor(pixels).permute(0, 3, 1, 2).float() - 128
+
+
+def load_model(path: Path | None = None, device: str | None = None) -> Model:
+    """The model in a .flcs file, or the starter."""
+    path = path or STARTER
+    data = archive.read_file(path, limit=MAX_MODEL_BYTES, what="model")
+    try:
+        return Model.from_bytes(data, device)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error

@@ -1,0 +1,91 @@
+"""Training the Solver and the Rebuilder on frames that the node's coder has really coded."""
+
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flcs_model.evidence import CHANNELS, Evidence
+from flcs_model.model import Model, from_pixels
+from flcs_model.training.footage import Clip
+from flcs_model.training.muon import Muon
+from flcs_model.training.simulate import draw_quality, simulate
+from flcs_shared.layout import BLOCK
+
+_POOL = 900  # coded frames
+_WARM = 60  # coded before the first step
+_CROP = 48  # half-resolution samples, a whole number of blocks
+_BATCH = {"cpu": 12, "cuda": 64}
+_REUSE = 4  # how often a coded pixel is drawn, on average
+
+
+class DecoderTrainer:
+    """`exact_share` of the clips are shown unquantised, with `exact_rate` or a random share of the rows."""
+
+    def __init__(
+        self,
+        model: Model,
+        clips: Iterator[Clip],
+        rng: np.random.Generator,
+        *,
+        exact_share: float = 0.03,
+        exact_rate: float | None = None,
+    ) -> None:
+        self._model, self._clips, self._rng = model, clips, rng
+        self._exact_share, self._exact_rate = exact_share, exact_rate
+        self._decoder = copy.deepcopy(model.decoder).requires_grad_(True)
+        last = self._decoder.rebuilder.last.weight
+        inner = [p for p in self._decoder.parameters() if p.ndim > 1 and p is not last]
+        self._optimiser = Muon(inner, [p for p in self._decoder.parameters() if p.ndim == 1 or p is last])
+        self._pool: list[Tensor] = []  # [CHANNELS + 12 + 1, height, width]: input, wanted correction, weight
+        self._credit = 0.0
+        self.steps = 0
+
+    def model(self) -> Model:
+        return Model(self._model.sampler, copy.deepcopy(self._decoder), str(self._model.device))
+
+    def step(self, rate: float) -> None:
+        while self._credit <= 0 or len(self._pool) < min(_WARM, 8 + self.steps):
+            self._collect()
+        frames = [self._pool[i] for i in self._rng.integers(len(self._pool), size=_BATCH[self._model.device.type])]
+        side = min(_CROP, *(min(frame.shape[1:]) for frame in frames))
+        crops = []
+        for frame in frames:
+            top, left = (self._corner(whole, side) for whole in frame.shape[1:])
+            crops.append(frame[:, top : top + side, left : left + side])
+        planes, wanted, weight = torch.stack(crops).float().tensor_split([CHANNELS, -1], dim=1)
+        self.steps += 1
+        loss = ((self._decoder(planes) - wanted) * weight).square().mean()
+        self._optimiser.step(loss, rate * min(self.steps / 30, 1))
+        self._credit -= len(frames) * side * side
+
+    def _corner(self, whole: int, side: int) -> int:
+        unit = BLOCK // 2
+        return unit * int(np.clip(self._rng.integers(-1, (whole - side) // unit + 2), 0, (whole - side) // unit))
+
+    @torch.no_grad()
+    def _collect(self) -> None:
+        clip, model = next(self._clips), self._model
+        if self._rng.random() < self._exact_share:
+            for pixels in clip:
+                image = from_pixels(pixels[None]).to(model.device)
+                rate = self._exact_rate or float(np.exp(self._rng.uniform(np.log(0.007), np.log(0.3))))
+                self._add(Evidence.exact(model.phi(image), model.rows_at(rate)), image)
+            return
+        for frame in simulate(model.sampler, clip, draw_quality(self._rng)):
+            self._add(Evidence.of([frame.piece], frame.grid, model.device), from_pixels(frame.pixels[None]))
+
+    def _add(self, evidence: Evidence, image: Tensor) -> None:
+        planes, picture, scale = evidence.planes(self._model.phi)
+        error = functional.pixel_unshuffle(image.to(picture.device), 2) - self._model.phi.squares(picture)
+        # A frame counts by its relative error, as in a mean of PSNRs. The floor keeps bare crops from ruling.
+        weight = scale / (error.square().mean() + 0.1 * scale.square().mean()).sqrt()
+        example = torch.cat([planes, error / scale, weight], 1)[0].half()
+        if len(self._pool) < _POOL:
+            self._pool.append(example)
+        else:
+            self._pool[self._rng.integers(_POOL)] = example
+        self._credit += _REUSE * example[0].numel()

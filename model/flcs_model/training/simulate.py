@@ -1,0 +1,63 @@
+"""Runs the node's own coder over a clip, so that training sees exactly what a server will."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from flcs_model.training.footage import Clip
+from flcs_shared.layout import BLOCK, Grid, Ints, Pixels
+from flcs_shared.motion import Round
+from flcs_shared.predict import Coded, Guess
+from flcs_shared.quantise import Chooser
+from flcs_shared.rate import DEFAULT_QUALITY, quantiser_for
+from flcs_shared.sampler import Sampler
+from flcs_shared.slices import STEPS, walk_slice
+from flcs_shared.transform import Picture
+from flcs_shared.unpack import Piece
+
+
+class Witness(Chooser):
+    """A Chooser that keeps what it was asked and what it chose."""
+
+    def __init__(self, sampler: Sampler, picture: Picture, step: float) -> None:
+        super().__init__(sampler, picture, step)
+        self.bands: list[tuple[Guess, Coded]] = []
+        self.rounds: list[tuple[Round, Ints]] = []
+
+    def vectors(self, lattice: Round) -> Ints:
+        vectors = super().vectors(lattice)
+        self.rounds.append((lattice, vectors))
+        return vectors
+
+    def band(self, guess: Guess) -> Coded:
+        coded = super().band(guess)
+        self.bands.append((guess, coded))
+        return coded
+
+
+@dataclass(frozen=True)
+class Simulated:
+    pixels: Pixels
+    grid: Grid
+    piece: Piece
+    witness: Witness
+    size: int  # bytes
+
+
+def simulate(sampler: Sampler, clip: Clip, quality: int) -> Iterator[Simulated]:
+    """Code a clip as one slice. Its sides are whole blocks."""
+    grid = (clip[0].shape[0] // BLOCK, clip[0].shape[1] // BLOCK)
+    state = None
+    for age, pixels in enumerate(clip):
+        quantiser = quantiser_for(quality, age)
+        witness = Witness(sampler, Picture(pixels), float(STEPS[quantiser.level]))
+        state, predictor = walk_slice(sampler, grid, state, quantiser, witness)
+        piece = Piece.of(state, predictor, alone=age == 0)
+        yield Simulated(pixels, grid, piece, witness, len(witness.writer.finish()))
+
+
+def draw_quality(rng: np.random.Generator) -> int:
+    """Mostly near the default, and sometimes anything."""
+    quality = rng.uniform(1, 100) if rng.random() < 0.15 else rng.normal(DEFAULT_QUALITY - 2, 11)
+    return int(np.clip(quality, 1, 100))

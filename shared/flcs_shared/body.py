@@ -1,0 +1,157 @@
+"""A frame's body: a short header, then slices that each decode without the others.
+
+    byte      version (high four bits); bit 0: the format follows
+    [format]  sampler id (8), width (2), height (2), slices down (1), slices across (1)
+    byte      level;  byte  emphasis
+    slices    varint (index << 2 | alone << 1 | last), [varint length unless last], check (2), coded data
+"""
+
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from flcs_shared.errors import PacketError
+from flcs_shared.fields import Reader, varint
+
+BODY_VERSION = 1
+MIN_SIDE = 64
+MAX_SIDE = 8192
+MAX_PIXELS = 17_000_000
+MAX_BODY_BYTES = 40 << 20
+MAX_KEY_INTERVAL = 4096
+MAX_SLICE_BLOCKS = 2048
+MAX_SLICES = 256
+LEVELS = 160
+
+_BLOCK = 16
+_FORMAT = struct.Struct(">8sHHBB")
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The rectangle of blocks that a slice covers."""
+
+    top: int
+    left: int
+    grid: tuple[int, int]
+
+    @property
+    def pixels(self) -> tuple[slice, slice]:
+        return (
+            slice(self.top * _BLOCK, (self.top + self.grid[0]) * _BLOCK),
+            slice(self.left * _BLOCK, (self.left + self.grid[1]) * _BLOCK),
+        )
+
+
+@dataclass(frozen=True)
+class FrameFormat:
+    """What a key frame states and the frames after it share."""
+
+    sampler_id: str
+    width: int
+    height: int
+    slices: tuple[int, int]  # down, across
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return -(-self.height // _BLOCK), -(-self.width // _BLOCK)
+
+    @cached_property
+    def tiles(self) -> list[Tile]:
+        downs, acrosses = (
+            [blocks * part // parts for part in range(parts + 1)]
+            for blocks, parts in zip(self.grid, self.slices, strict=True)
+        )
+        return [
+            Tile(top, left, (bottom - top, right - left))
+            for top, bottom in pairwise(downs)
+            for left, right in pairwise(acrosses)
+        ]
+
+    def fault(self) -> str | None:
+        """Why no frame may have this format, if so."""
+        if not all(MIN_SIDE <= side <= MAX_SIDE for side in (self.width, self.height)):
+            return f"a {self.width}x{self.height} frame: each side must be {MIN_SIDE} to {MAX_SIDE} pixels"
+        if self.width * self.height > MAX_PIXELS:
+            return f"a {self.width}x{self.height} frame: the limit is {MAX_PIXELS:,} pixels"
+        fits = all(0 < parts <= blocks for parts, blocks in zip(self.slices, self.grid, strict=True))
+        if not fits or self.slices[0] * self.slices[1] > MAX_SLICES:
+            return f"{self.slices[0]} by {self.slices[1]} slices in a {self.width}x{self.height} frame"
+        if max(tile.grid[0] * tile.grid[1] for tile in self.tiles) > MAX_SLICE_BLOCKS:
+            return f"a slice of more than {MAX_SLICE_BLOCKS} blocks"
+        return None
+
+
+@dataclass(frozen=True)
+class Quantiser:
+    level: int  # the step of a busy block: it doubles every 16 levels
+    emphasis: int  # how many levels finer the step of a block is that has stayed still
+
+
+@dataclass(frozen=True)
+class Slice:
+    index: int
+    alone: bool  # coded without earlier frames
+    check: int  # 16 bits of the checksum of the decoded slice
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Body:
+    format: FrameFormat | None
+    quantiser: Quantiser
+    slices: list[Slice]  # in rising order; a lossy link may leave some out
+
+    def to_bytes(self) -> bytes:
+        parts = [bytes([BODY_VERSION << 4 | (self.format is not None)])]
+        if form := self.format:
+            parts.append(_FORMAT.pack(bytes.fromhex(form.sampler_id), form.width, form.height, *form.slices))
+        parts.append(bytes([self.quantiser.level, self.quantiser.emphasis]))
+        for part in self.slices:
+            last = part is self.slices[-1]
+            parts.append(varint(part.index << 2 | part.alone << 1 | last))
+            parts += [b"" if last else varint(len(part.data)), part.check.to_bytes(2), part.data]
+        return b"".join(parts)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Body":
+        cursor = Reader(data)
+        form = _read_header(cursor, len(data))
+        quantiser = Quantiser(*cursor.take(2))
+        if quantiser.level >= LEVELS:
+            raise PacketError("the frame's quantiser is out of range")
+        slices: list[Slice] = []
+        last = False
+        while not last:
+            index, flags = divmod(cursor.varint(), 4)
+            if index >= MAX_SLICES or (slices and index <= slices[-1].index):
+                raise PacketError("the frame's slices are out of order")
+            last = bool(flags & 1)
+            length = None if last else cursor.varint()
+            check = int.from_bytes(cursor.take(2))
+            slices.append(Slice(index, flags > 1, check, cursor.rest() if length is None else cursor.take(length)))
+        return cls(form, quantiser, slices)
+
+
+def read_format(key_body: bytes) -> FrameFormat:
+    """The sampler and size that a key frame names, without decoding it."""
+    form = _read_header(Reader(key_body), len(key_body))
+    if form is None:
+        raise PacketError("a key frame does not name its sampler and size")
+    return form
+
+
+def _read_header(cursor: Reader, length: int) -> FrameFormat | None:
+    if length > MAX_BODY_BYTES:
+        raise PacketError(f"the frame is over the limit of {MAX_BODY_BYTES:,} bytes")
+    version, flags = divmod(cursor.take(1)[0], 16)
+    if version != BODY_VERSION or flags > 1:
+        raise PacketError("the frame is damaged or comes from a newer flcs; upgrade the server")
+    if not flags:
+        return None
+    sampler, width, height, down, across = _FORMAT.unpack(cursor.take(_FORMAT.size))
+    form = FrameFormat(sampler.hex(), width, height, (down, across))
+    if fault := form.fault():
+        raise PacketError(f"the packet claims {fault}")
+    return form

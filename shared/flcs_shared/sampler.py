@@ -1,0 +1,112 @@
+"""The sampler file: Phi, the context network and the entropy tables. It is all that a node needs."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from flcs_shared import archive
+from flcs_shared.context import CLIP, WEIGHT_UNIT, Layer, Stage
+from flcs_shared.entropy import BUCKETS, CLASSES, HAZARD_CAP, SHARE_TOTAL, Tables
+from flcs_shared.errors import ModelError
+from flcs_shared.layout import BANDS, ROWS, WINDOW, Floats, Ints
+from flcs_shared.motion import FLAG_CONTEXTS, VECTOR_CONTEXTS, Shifter
+from flcs_shared.predict import stage_shape
+from flcs_shared.transform import SCALE, Phi, Picture
+
+SAMPLER_VERSION = 1
+MAX_SAMPLER_BYTES = 4_000_000
+MAX_HIDDEN = 256
+STARTER = Path(__file__).with_name("starter.npz")
+
+
+def layer_shapes(hidden: int) -> list[tuple[int, int]]:
+    """(outputs, inputs) of each band's trunk, head and detail layers, in the file's order."""
+    shapes = []
+    for index, band in enumerate(BANDS):
+        features, mixes, details = stage_shape(index)
+        shapes += [(hidden, hidden * (index > 0) + features), (1 + mixes, hidden), (band.size, hidden + details)]
+    return shapes
+
+
+class Sampler:
+    """A checked sampler. `measure` gives y = Phi x."""
+
+    def __init__(self, arrays: archive.Arrays) -> None:
+        self.arrays = arrays
+        if "version" not in arrays and "sampler.version" in arrays:
+            raise ModelError("this is a model, not a sampler; run: flcs-export MODEL --out node.npz")
+        if self._ints("version", (), 1, 1 << 15) != SAMPLER_VERSION:
+            raise ModelError("this sampler comes from a newer flcs; upgrade flcs")
+        self.id = archive.digest(arrays)
+        shapes = {"colour": (3, 3), "luma": (16, WINDOW), "chroma": (8, WINDOW // 2)}
+        self.phi = Phi(*(self._basis(name, shape) for name, shape in shapes.items()))
+        if len(set(self.phi.colour[0])) > 1:
+            raise _invalid("colour")
+        self.order = self._ints("order", (ROWS,), 0, ROWS - 1)  # the rows of Phi, most useful first
+        self.measure: Callable[[Picture], Floats] = self.phi.measure
+        self.tables = Tables(
+            self._ints("hazard", (CLASSES,), 1, HAZARD_CAP),
+            self._ints("shares", (CLASSES, BUCKETS), 1, SHARE_TOTAL),
+        )
+        if (self.tables.shares.sum(axis=1) != SHARE_TOTAL).any():
+            raise _invalid("shares")
+        self.flag_classes = self._ints("flag_classes", (FLAG_CONTEXTS,), 0, CLASSES - 1).astype(np.uint8)
+        self.vector_classes = self._ints("vector_classes", (VECTOR_CONTEXTS,), 0, CLASSES - 1).astype(np.uint8)
+        self.stages = self._stages()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Sampler":
+        return cls(archive.unpack(data, limit=MAX_SAMPLER_BYTES, what="sampler"))
+
+    def to_bytes(self) -> bytes:
+        return archive.pack(self.arrays)
+
+    @cached_property
+    def shifter(self) -> Shifter:
+        return Shifter(self.phi)
+
+    def _ints(self, name: str, shape: tuple[int, ...], low: int, high: int) -> Ints:
+        array = self.arrays.get(name)
+        if array is None or array.dtype != "<i2" or array.shape != shape:
+            raise _invalid(name)
+        if array.min() < low or array.max() > high:
+            raise _invalid(name)
+        return array.astype(np.int64)
+
+    def _basis(self, name: str, shape: tuple[int, int]) -> Floats:
+        basis = self._ints(name, shape, -SCALE, SCALE)
+        if np.abs(basis @ basis.T / SCALE**2 - np.eye(len(basis))).max() > 0.01:
+            raise _invalid(name)
+        return basis.astype(np.float32)
+
+    def _stages(self) -> list[Stage]:
+        shapes = layer_shapes(int(self._ints("hidden", (), 1, MAX_HIDDEN)))
+        sizes = [rows * (columns + 1) for rows, columns in shapes]
+        flat = self._ints("network", (sum(sizes),), -(1 << 15), 1 << 15).astype(np.float32)
+        layers = []
+        for part, (rows, _) in zip(np.split(flat, np.cumsum(sizes)[:-1]), shapes, strict=True):
+            weight, bias = np.split(part.reshape(rows, -1), [-1], axis=1)
+            if np.abs(weight).sum(axis=1).max() * CLIP + (1 << 15) * WEIGHT_UNIT >= 1 << 24:
+                raise _invalid("network")  # its sums would not be exact in float32
+            layers.append(Layer(weight / np.float32(WEIGHT_UNIT), bias.copy()))
+        return [Stage(*layers[at : at + 3]) for at in range(0, len(layers), 3)]
+
+
+def load_sampler(path: Path | None = None) -> Sampler:
+    """The sampler in an .npz or .onnx file, or the starter."""
+    path = path or STARTER
+    data = archive.read_file(path, limit=2 * MAX_SAMPLER_BYTES, what="sampler")
+    try:
+        if path.suffix.lower() == ".onnx":
+            from flcs_shared.onnx_sampler import sampler_from_onnx
+
+            return sampler_from_onnx(data)
+        return Sampler.from_bytes(data)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def _invalid(name: str) -> ModelError:
+    return ModelError(f"not a valid sampler ({name} is missing or out of range); export it again")

@@ -1,0 +1,109 @@
+"""One slice of one frame, from the state that the last frame left to the state that this one leaves.
+
+The node and the server run this same walk. They differ only in the Channel: the node's chooses and writes each
+value, the server's reads it.
+"""
+
+import zlib
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from flcs_shared.body import LEVELS, Quantiser, Tile
+from flcs_shared.context import ONE, size_of
+from flcs_shared.layout import BLOCK, ROWS, Floats, Grid, Ints, Pixels, Shorts
+from flcs_shared.light import relight
+from flcs_shared.motion import Round, walk_vectors
+from flcs_shared.neighbours import around
+from flcs_shared.predict import Coded, Guess, Predictor
+from flcs_shared.sampler import Sampler
+
+STEPS = np.array([(16 + level % 16) * 2 ** (level // 16) / 8 for level in range(LEVELS)], np.float32)
+T = dict(keep=0.75, busy=64, mv=0)
+
+
+@dataclass(frozen=True)
+class SliceState:
+    last: Shorts  # [row, block]: the decoded measurements
+    away: Shorts  # [row, block]: the background, a running mean of all frames so far, less `last`
+    vectors: Shorts  # [2, block]
+    history: Shorts  # [3, block]: the last frame's activity, its running mean, and the last level
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.last.data) & 0xFFFF
+
+
+class Channel(Protocol):
+    def light(self, last: Shorts) -> Ints:
+        """The change of light [3, 4]."""
+
+    def look(self, last: Floats, luma: Floats) -> None:
+        """Receives the last frame in this frame's light, before any vectors are asked for."""
+
+    def vectors(self, lattice: Round) -> Ints:
+        """The vectors [2, n] of a round's blocks."""
+
+    def band(self, guess: Guess) -> Coded:
+        """See `predict.CodeBand`."""
+
+
+def walk_slice(
+    sampler: Sampler, grid: Grid, before: SliceState | None, quantiser: Quantiser, channel: Channel
+) -> tuple[SliceState, Predictor]:
+    """Code a slice. With no `before`, it stands alone."""
+    count = grid[0] * grid[1]
+    if before is None:
+        moved = away = np.zeros((ROWS, count), np.float32)
+        vectors, change = np.zeros((2, count), np.int64), 0
+        history = np.zeros((3, count), np.float32)
+        history[1], history[2] = T["busy"] // 2, quantiser.level
+        levels = np.full(count, quantiser.level)
+    else:
+        history = before.history.astype(np.float32)
+        light = channel.light(before.last)
+        change = int(np.abs(light[:, :3]).sum())
+        moved, away, vectors = _references(sampler, grid, before, light, channel)
+        unrest = history[1] + np.float32(T["mv"]) * vectors.any(axis=0)
+        unrest = (around(unrest, grid) + 7 * unrest).astype(np.int64) // 16
+        calm = np.maximum(T["busy"] - unrest, 0)
+        levels = np.maximum(quantiser.level - quantiser.emphasis * calm // T["busy"], 0)
+
+    shifts = vectors.astype(np.float32)
+    scene = np.empty((8, count), np.float32)
+    scene[0], scene[1], scene[2] = ONE * (before is None), 2 * (levels - 72), 4 * (levels - history[2])
+    scene[3:5] = history[:2]
+    scene[5], scene[6] = np.abs(shifts).sum(axis=0), np.abs(shifts - around(shifts, grid) / 9).sum(axis=0)
+    scene[7] = change
+    scene[5:] = size_of(scene[5:], 32)
+    predictor = Predictor(sampler.stages, moved, away, STEPS[levels], grid)
+    predictor.walk(scene, channel.band)
+
+    relative = STEPS[levels] / STEPS[quantiser.level]
+    history[0], history[2] = size_of(predictor.activity, 32), levels
+    if before is not None:
+        now = size_of(predictor.activity * relative * relative, 32)
+        history[1] = np.floor(history[1] * np.float32(T["keep"]) + now * np.float32(1 - T["keep"]))
+    away16 = np.zeros_like(predictor.away) if before is None else predictor.away
+    return SliceState(predictor.decoded, away16, vectors.astype(np.int16), history.astype(np.int16)), predictor
+
+
+def _references(
+    sampler: Sampler, grid: Grid, before: SliceState, light: Ints, channel: Channel
+) -> tuple[Floats, Floats, Ints]:
+    """The last frame relit and moved, the background's difference from that, and the vectors."""
+    last = relight(before.last, light)
+    luma = sampler.shifter.plane(last, 0, grid)
+    channel.look(last, luma)
+    vectors = walk_vectors(grid, before.history[0], before.vectors.astype(np.int64), channel.vectors)
+    away = last + before.away
+    sampler.shifter.shift(last, luma, vectors, grid)
+    away -= last
+    return last, away, vectors
+
+
+def tile_pixels(image: Pixels, tile: Tile) -> Pixels:
+    """A tile's pixels, with the frame's last row and column repeated to fill whole blocks."""
+    pixels = image[tile.pixels]
+    down, across = (blocks * BLOCK - side for blocks, side in zip(tile.grid, pixels.shape, strict=False))
+    return np.pad(pixels, ((0, down), (0, across), (0, 0)), "edge") if down or across else pixels
