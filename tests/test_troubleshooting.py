@@ -1,0 +1,16 @@
+import ast
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_every_message_in_the_manual_is_one_that_the_code_prints():
+    nodes = (
+        node for file in ROOT.glob("*/flcs_*/**/*.py") for node in ast.walk(ast.parse(file.read_bytes()))
+    )
+    texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE)
+    quoted = [words for cell in cells for words in re.findall("`(.+?)`", cell)]
+    assert len(quoted) > 50
+    assert [words for words in quoted if words not in texts] == []
