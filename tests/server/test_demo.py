@@ -1,0 +1,36 @@
+import os
+import re
+import subprocess
+import sys
+
+from flcs_server import synthetic
+from flcs_shared.images import read_image
+
+
+def demo(folder, *options):
+    home = {name: str(folder / "home") for name in ("HOME", "XDG_STATE_HOME", "XDG_DATA_HOME")}
+    command = [sys.executable, "-m", "flcs_server", "demo", *options]
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | home, capture_output=True, text=True, timeout=240
+    )
+
+
+def test_demo_ends_with_a_table_and_a_picture_and_leaves_nothing_else(tmp_path):
+    result = demo(tmp_path, "--frames", "5", "--size", "160x120")
+    assert result.returncode == 0, result.stderr
+    assert "5 frames of 160x120 (synthetic" in result.stdout
+    rows = re.findall(r"^(\w+) +([\d,]+) +([\d.]+) dB", result.stdout, re.MULTILINE)
+    sizes = {name: int(size.replace(",", "")) for name, size, _ in rows}
+    assert sizes["flcs"] < sizes["AVIF"] < sizes["JPEG"]
+    assert len({psnr for *_, psnr in rows}) == 1
+    assert float(rows[0][2]) > 26
+    assert read_image(tmp_path / "flcs-demo.png").std() > 20
+    assert [path.name for path in tmp_path.iterdir()] == ["flcs-demo.png"]
+
+
+def test_demo_of_a_folder_skips_an_unreadable_image(tmp_path):
+    synthetic.write_frames(tmp_path / "mine", 3, (96, 64))[1].write_bytes(b"")
+    result = demo(tmp_path, "--source", "mine")
+    assert result.returncode == 0, result.stderr
+    assert "is empty" in result.stderr
+    assert "2 frames of 96x64" in result.stdout
