@@ -1,0 +1,139 @@
+"""A server and a node with default settings, in network namespaces of their own with a cable between."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import pytest
+
+from flcs_server.access import Access
+from flcs_shared.enrolment import Enrolment
+from support.brokers import DEPLOYED_CONFIG, mosquitto_program, wait_until
+from support.services import ENVIRONMENT, command
+
+SERVER, NODE = "192.0.2.1", "192.0.2.2"
+
+
+def ip(line):
+    subprocess.run(["ip", *line.split()], check=True)
+
+
+class Host:
+    def __init__(self, name, home):
+        self.name, self.home = f"flcs-{name}-{os.getpid()}", home / name
+        self.home.mkdir()
+        self.log = self.home / "log"
+
+    def _inside(self, arguments, cwd=None):
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+        return {
+            "args": ["ip", "netns", "exec", self.name, *arguments],
+            "env": variables | ENVIRONMENT | {"HOME": str(self.home)},
+            "cwd": cwd or self.home,
+        }
+
+    def run(self, program, *arguments, expect=0):
+        result = subprocess.run(**self._inside(command(program, *arguments)), capture_output=True, text=True)
+        assert result.returncode == expect, result.stderr
+        return result.stdout + result.stderr
+
+    @contextmanager
+    def serving(self, arguments, cwd=None):
+        with self.log.open("ab") as log:
+            process = subprocess.Popen(**self._inside(arguments, cwd), stdout=log, stderr=log)
+        try:
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+
+    def wait_for(self, text, count=1):
+        wait_until(lambda: self.log.read_text().count(text) >= count)
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    if os.geteuid() != 0 or not shutil.which("ip"):
+        pytest.skip("network namespaces need root and iproute2")
+    server, node = Host("server", tmp_path), Host("node", tmp_path)
+    with ExitStack() as made:
+        for host in (server, node):
+            if subprocess.run(["ip", "netns", "add", host.name]).returncode:
+                pytest.skip("this machine does not allow network namespaces")
+            made.callback(ip, f"netns delete {host.name}")
+        ip(f"-n {server.name} link add cable type veth peer name cable netns {node.name}")
+        for host, address in ((server, SERVER), (node, NODE)):
+            ip(f"-n {host.name} address add {address}/24 dev cable")
+            ip(f"-n {host.name} link set cable up")
+            ip(f"-n {host.name} link set lo up")
+        yield server, node
+
+
+@pytest.mark.parametrize("kind", ["amqtt", "mosquitto"])
+def test_an_enrolled_node_connects_and_no_other(hosts, cameras, tmp_path, kind):
+    server, node = hosts
+    access = Access(server.home / ".local/share/flcs/server")
+    cameras.plug(usb=True)
+
+    def received():
+        nodes = json.loads(server.run("server", "status", "--json"))["nodes"]
+        return {name: status["received"] for name, status in nodes.items()}
+
+    def capture(*options, expect):
+        return node.run(
+            "edge", "capture", "--camera", 0, "--size", "64x64", "--once", *options, expect=expect
+        )
+
+    with ExitStack() as running:
+        if kind == "amqtt":
+            running.enter_context(server.serving(command("server", "listen")))
+            server.wait_for("Listening on")
+        server.run("server", "enroll", "north", "--host", SERVER, "--out", node.home / "north")
+        server.run("server", "enroll", "south")
+        if kind == "mosquitto":
+            (tmp_path / "mosquitto.conf").write_text(f"user root\n{DEPLOYED_CONFIG.read_text()}")
+            program = [mosquitto_program(), "-c", tmp_path / "mosquitto.conf"]
+            mosquitto = running.enter_context(server.serving(program, access.folder))
+            running.enter_context(
+                server.serving(command("server", "listen", "--broker", f"mqtts://{SERVER}"))
+            )
+        server.wait_for("TLS on port 8883" if kind == "amqtt" else "Listening on")
+
+        node.run("edge", "join", "north")
+        with node.serving(command("edge", "capture", "--camera", 0)):
+            wait_until(lambda: received() == {"north": 1})
+
+        north = Enrolment.read(node.home / "north")
+        other_ca = Access(tmp_path / "other").enroll("north", tmp_path / "unused", b"", host=SERVER).ca
+        for change, code, words in (
+            ({"password": "guess"}, 5, "refused"),
+            ({"ca": other_ca}, 4, "not trusted"),
+        ):
+            replace(north, broker=replace(north.broker, **change)).write(node.home / "bad")
+            node.run("edge", "join", "bad", "--state", words)
+            assert words in capture("--state", words, expect=code)
+        assert "Cannot reach" in capture("--broker", f"mqtt://{SERVER}", "--state", "plain", expect=4)
+
+        (node.home / "ca.pem").write_text(north.broker.ca)
+        (node.home / "posing.toml").write_text(
+            f'node = "south"\nbroker = "{north.broker}"\nstate = "posing"\n'
+            f'username = "north"\npassword = "{north.broker.password}"\nca_file = "ca.pem"\n'
+        )
+        (node.home / "posing.toml").chmod(0o600)
+        capture("--config", "posing.toml", "--deadline", 5, expect=4)
+
+        capture(expect=0)
+        server.run("server", "revoke", "north")
+        if kind == "mosquitto":
+            mosquitto.send_signal(signal.SIGHUP)
+            server.wait_for("Reloading config")
+        assert "refused the login of north" in capture(expect=5)
+        assert received() == {"north": 2}
+
+    logs = server.log.read_text() + node.log.read_text()
+    assert "Traceback" not in logs
+    assert north.broker.password not in logs
