@@ -1,0 +1,50 @@
+"""Envelope, fragments, health and protocol messages. An input is messages, each after a length byte."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+
+from flcs_shared import protocol
+from flcs_shared.errors import PacketError
+from flcs_shared.fragments import Reassembler, split
+from flcs_shared.health import CameraSettings, Health
+from flcs_shared.packet import Flag, Kind, Packet
+
+_HELD = 2000
+
+
+def seeds() -> Iterator[bytes]:
+    settings = CameraSettings(0.01, 2.0, 1.5, 1.8).to_extensions()
+    frame = Packet(Kind.KEY, 7, 300, 1_800_000_000, bytes(range(120)), Flag.DOUBTFUL_CLOCK, settings)
+    health = Packet(Kind.HEALTH, 0, 0, 0, Health(backlog_frames=3, temperature_c=41.5).to_bytes())
+    messages = (
+        frame,
+        health,
+        protocol.Hello(1, bytes(8), 7, 200, 301, bytes(8)),
+        protocol.Ack(1, 7, 300, bytes(8), partial=(5, 2)),
+        protocol.Pong(1_800_000_000, hardware=bytes(8)),
+        protocol.Refusal(1, protocol.Reason.DISK_FULL),
+    )
+    for run in (*([message.to_bytes()] for message in messages), split(frame.to_bytes(), 51)):
+        yield b"".join(bytes([len(message)]) + message for message in run)
+
+
+def check(data: bytes) -> None:
+    reassembler = Reassembler(max_packets=4, max_bytes=_HELD)
+    while data:
+        message, data = data[1 : 1 + data[0]], data[1 + data[0] :]
+        with suppress(PacketError):
+            if protocol.is_control(message):
+                parsed = protocol.parse(message)
+                assert protocol.parse(parsed.to_bytes()).to_bytes() == parsed.to_bytes()
+            elif (whole := reassembler.add(message)) is not None:
+                _packet(whole)
+        assert 0 <= reassembler.held_bytes <= _HELD
+
+
+def _packet(data: bytes) -> None:
+    packet = Packet.from_bytes(data[:-4] + zlib.crc32(data[:-4]).to_bytes(4))  # with the checksum repaired
+    assert Packet.from_bytes(packet.to_bytes()) == packet
+    CameraSettings.from_extensions(packet.extensions)
+    if packet.kind is Kind.HEALTH:
+        Health.from_bytes(packet.body)
