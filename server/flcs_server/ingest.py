@@ -3,8 +3,8 @@
 import logging
 import sqlite3
 import time
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from flcs_server.access import Access
 from flcs_server.store import Store, space
@@ -24,7 +24,7 @@ _UNFINISHED_PACKETS = 128
 _KEPT_REJECTS = 16
 _REJECT_BYTES = 256 << 10
 _HEALTH_BYTES = 1024
-_TRIAL_BYTES = 2 << 20
+_TRIAL_BYTES = 1 << 20
 _TRIAL_EVERY_S = 1
 
 Replies = list[tuple[str, bytes]]
@@ -35,10 +35,10 @@ class Ingest:
         self._store = store
         self._db = store.db
         self._access = Access(store.data)
-        self._reassemblers: OrderedDict[str, Reassembler] = OrderedDict()
+        self._reassemblers: dict[str, Reassembler] = {}
         self._reassembly_bytes = 0
         self._trouble = Reason.NONE
-        self._tried_at = 0.0
+        self._failed_at: float | None = None
         space.write_trouble(store.data, "")
 
     def handle(self, batch: Mapping[str, Sequence[bytes]]) -> Replies:
@@ -50,6 +50,7 @@ class Ingest:
                 with transaction(self._db):
                     answers = {node: self._isolated(node, messages) for node, messages in batch.items()}
             except sqlite3.Error as error:
+                self._failed_at = time.monotonic()
                 full = error_code(error) == sqlite3.SQLITE_FULL
                 self._stop(
                     Reason.DISK_FULL if full else Reason.STORE_FAILING, str(self._store.explain(error))
@@ -173,25 +174,28 @@ class Ingest:
         return [*answers, Refusal(0, self._trouble)] if any(messages) else answers
 
     def _watch_disk(self) -> None:
-        """After a failure, a trial write decides when to go on, so that nodes do not pay to find out."""
         if space.room_for_packets(self._store.data) <= 0:
             self._stop(Reason.DISK_FULL, f"The disk that holds {self._store.data} is full. Free some space.")
-        elif self._trouble and time.monotonic() - self._tried_at > _TRIAL_EVERY_S:
-            self._tried_at = time.monotonic()
-            try:
+        elif self._trouble and self._can_write():
+            self._trouble = Reason.NONE
+            space.write_trouble(self._store.data, "")
+            log.info("The store can be written again, and frames are being acknowledged.")
+
+    def _can_write(self) -> bool:
+        """After a failed write, a trial decides when to go on, so that nodes do not pay to find out."""
+        if self._failed_at is not None and time.monotonic() - self._failed_at >= _TRIAL_EVERY_S:
+            self._failed_at = time.monotonic()
+            with suppress(sqlite3.Error):
                 self._db.execute(
                     "INSERT OR REPLACE INTO scratch VALUES ('trial', zeroblob(?))", (_TRIAL_BYTES,)
                 )
                 self._db.execute("DELETE FROM scratch WHERE name = 'trial'")
-            except sqlite3.Error:
-                return
-            self._trouble = Reason.NONE
-            space.write_trouble(self._store.data, "")
-            log.info("The store can be written again, and frames are being acknowledged.")
+                self._failed_at = None
+        return self._failed_at is None
 
     def _stop(self, reason: Reason, cause: str) -> None:
         if not self._trouble:
             text = f"Frames are not being acknowledged, and stay on their nodes. {cause}"
             log.error("%s", text)
             space.write_trouble(self._store.data, text)
-        self._trouble, self._tried_at = reason, time.monotonic()
+        self._trouble = reason

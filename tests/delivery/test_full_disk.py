@@ -42,7 +42,6 @@ def full_server(small, large):
         card.deliver(depot)
     assert "is full" in fleet_status(Store(small / "data")).trouble
     (small / "filler").unlink()
-    depot.ingest._tried_at = 0
     card.deliver(depot)
     assert depot.packets() == made
 

@@ -1,0 +1,164 @@
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from flcs_edge.encoder import Encoder
+from flcs_model.model import Model, load_model
+from flcs_server import archive, synthetic
+from flcs_server.reconstruct.chains import Chains
+from flcs_server.reconstruct.gallery import image_path
+from flcs_server.reconstruct.worker import Worker
+from flcs_server.store import State, space
+from flcs_server.store.verify import faults
+from flcs_shared.packet import Packet, frame_kind
+from flcs_shared.protocol import Hello, parse
+from support.other_model import other_model
+from support.wire import NOON, Depot
+
+IMAGES = list(synthetic.frames(10, (64, 64)))
+
+
+@pytest.fixture(scope="module")
+def starter():
+    return load_model(None)
+
+
+@pytest.fixture
+def depot(tmp_path, starter):
+    depot = Depot(tmp_path / "data")
+    depot.store.add_model(starter, chosen=False)
+    return depot
+
+
+def packets(model, count=10, key_interval=5):
+    encoder = Encoder(model.sampler, key_interval=key_interval)
+    coded = [encoder.encode(rgb) for rgb in IMAGES[:count]]
+    return [Packet(frame_kind(c.key), 1, n, NOON + n, c.body).to_bytes() for n, c in enumerate(coded)]
+
+
+def finish(depot, **options):
+    worker = Worker(depot.store, **options)
+    while worker.step():
+        pass
+    return worker
+
+
+def states(depot, node="cam"):
+    return [frame.state for frame in depot.store.frames(node)]
+
+
+def pictures(depot):
+    return np.array([rgb for _, rgb in archive.images(depot.store, depot.store.frames("cam"))], int)
+
+
+def wants_key(depot):
+    ((_, reply),) = depot.ingest.handle({"cam": [Hello(1, bytes(8), 1, 0, 0, bytes(8)).to_bytes()]})
+    return parse(reply).wants_key
+
+
+def test_frames_wait_for_their_model_and_are_taken_up_when_it_comes(depot):
+    depot.ingest.handle({"cam": packets(other_model(), 3)})
+    worker = finish(depot)
+    assert states(depot) == [State.NEEDS_MODEL] * 3
+    assert "add-model" in depot.status().problems[0].text
+    assert not wants_key(depot)
+    depot.store.add_model(other_model())
+    assert worker.step() == 3
+    assert (depot.status().reconstructed, depot.status().problems) == (3, [])
+
+
+def test_a_bad_body_costs_the_rest_of_its_run_and_asks_for_a_key_frame(depot, starter):
+    sent = packets(starter)
+    sent[2] = Packet(frame_kind(False), 1, 2, NOON + 2, b"\x10 not a body").to_bytes()
+    depot.ingest.handle({"cam": sent[:5], "other": packets(starter)})
+    finish(depot)
+    assert wants_key(depot)
+    depot.ingest.handle({"cam": sent[5:]})
+    finish(depot)
+    assert not wants_key(depot)
+    assert states(depot) == [State.RECONSTRUCTED] * 2 + [State.UNDECODABLE] * 3 + [State.RECONSTRUCTED] * 5
+    assert depot.packets() == sent
+    assert depot.status("other").reconstructed == 10
+
+
+def test_two_histories_of_one_stream_both_decode(depot, starter):
+    first = packets(starter, 3)
+    encoder = Encoder(starter.sampler)
+    fork = [encoder.encode(rgb) for rgb in (*IMAGES[:2], IMAGES[9])][-1]
+    rewind = Hello(1, bytes(8), 1, 0, 3, bytes(8), rewind=True).to_bytes()
+    forked = Packet(frame_kind(False), 1, 2, NOON + 9, fork.body).to_bytes()
+    depot.ingest.handle({"cam": [*first, rewind, *first[:2], forked]})
+    finish(depot)
+    assert states(depot) == [State.RECONSTRUCTED] * 4
+    assert list(faults(depot.store, decode=True)) == []
+
+
+def test_a_long_backlog_does_not_hold_up_another_node(depot, starter):
+    body = Packet.from_bytes(packets(starter, 1)[0]).body
+    flood = [Packet(frame_kind(True), 1, n, NOON, body).to_bytes() for n in range(200)]
+    depot.ingest.handle({"flood": flood, "cam": packets(starter, 2)})
+    Worker(depot.store).step()
+    assert depot.status().reconstructed == 2
+    assert depot.status("flood").reconstructed < 20
+
+
+def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, starter):
+    depot.ingest.handle({f"cam{number}": packets(starter, 4) for number in range(5)})
+    frames = depot.store.select("1 ORDER BY f.sequence, f.stream")
+    with closing(Chains(depot.store, warm_pixels=2 * 64 * 64)) as chains:
+        checksums = {(frame.sequence, chains.unpack(frame).measurements.checksum) for frame in frames}
+        assert (chains.unpacked, len(chains._warm), len(checksums)) == (20, 2, 4)
+
+
+def test_a_frame_that_keeps_killing_the_worker_is_left_out(depot, starter, monkeypatch):
+    wide = Encoder(starter.sampler).encode(next(synthetic.frames(1, (96, 64))))
+    depot.ingest.handle({"bad": [Packet(frame_kind(True), 1, 0, NOON, wide.body).to_bytes()]})
+    depot.ingest.handle({"cam": packets(starter, 3)})
+    reconstruct = Model.reconstruct
+
+    def fragile(self, frames, refine=None):
+        if any(frame.width == 96 for frame in frames):
+            raise MemoryError
+        return reconstruct(self, frames, refine)
+
+    monkeypatch.setattr(Model, "reconstruct", fragile)
+    for _ in range(3):
+        with pytest.raises(MemoryError):
+            finish(depot)
+        Worker(depot.store).count_crash()
+    finish(depot)
+    assert (states(depot, "bad"), states(depot)) == ([State.UNDECODABLE], [State.RECONSTRUCTED] * 3)
+
+
+def test_the_oldest_images_go_past_the_cap_and_are_made_again_alike(depot, starter):
+    depot.ingest.handle({"cam": packets(starter)})
+    finish(depot)
+    before, frames = pictures(depot), list(depot.store.frames("cam"))
+    Worker(depot.store, image_cap=sum(frame.image_bytes for frame in frames[-3:])).gallery.trim()
+    assert [image_path(depot.store.data, frame).exists() for frame in frames] == [False] * 7 + [True] * 3
+    image_path(depot.store.data, frames[-1]).write_bytes(b"")
+    assert np.abs(pictures(depot) - before).max() <= 1
+    assert depot.status().reconstructed == 10
+
+
+def test_images_give_way_to_packets_on_a_filling_disk(depot, starter, monkeypatch):
+    sent = packets(starter, 4)
+    depot.ingest.handle({"cam": sent[:2]})
+    finish(depot)
+    usage = shutil.disk_usage(".")._replace(total=10**11, free=5 * 10**8)
+    monkeypatch.setattr(space.shutil, "disk_usage", lambda _: usage)
+    depot.ingest.handle({"cam": sent[2:]})
+    finish(depot)
+    assert list(depot.store.data.rglob("*.png")) == []
+    assert pictures(depot).shape == (4, 64, 64, 3)
+
+
+def test_a_later_starter_does_not_displace_a_chosen_model(depot, starter):
+    depot.store.add_model(starter)
+    depot.store.db.execute(
+        "INSERT INTO models VALUES ('newer', ?, 0, 99, '', x'', x'')", (starter.sampler.id,)
+    )
+    depot.store.add_model(starter, chosen=False)
+    assert depot.store.model_for(starter.sampler.id) == starter.id
