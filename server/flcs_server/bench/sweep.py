@@ -33,8 +33,10 @@ class Sweep:
         self._top = len(codec.settings) - 1
         self._points = {codec.settings.index(p.setting): p for p in known if p.setting in codec.settings}
         self._probes: dict[int, float] = {}
-        stride = max(1, len(frames) // _PROBE_FRAMES) if codec.name in STILLS else 1
-        self._sample = frames[stride // 2 :: stride][:_PROBE_FRAMES]
+        self._sample = frames[:_PROBE_FRAMES]
+        if codec.name in STILLS:  # frames stand alone, so take them from all over, and fewer of a short clip
+            stride = max(len(frames) // _PROBE_FRAMES, min(len(frames), 16))
+            self._sample = frames[stride // 2 :: stride]
 
     @property
     def points(self) -> list[Point]:

@@ -38,7 +38,7 @@ def demo(
     scene = "your time-lapse" if source else "synthetic seedling tray"
     say(f"Sending {len(clip)} frames ({scene}) from a node process, over MQTT, to the server.")
     delivered = loopback.deliver(clip, model, quality)
-    say("Encoding the same frames with AVIF and JPEG.")
+    say("The server has reconstructed them all. Encoding the same frames with AVIF and JPEG.")
     write_png(out, report.picture(clip, delivered, scene))
     table = report.table(clip, delivered)
     height, width = clip[0].shape[:2]
