@@ -93,6 +93,7 @@ class Amqtt(_TestBroker):
         self._embedded = EmbeddedBroker(folder, port=self.port, bind="127.0.0.1")
 
     def start(self):
+        pytest.importorskip("amqtt")
         self._embedded.start()
 
     def kill(self):

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Debian's arm64 Python runs a node under QEMU, and this machine's server must decode what it sends.
+# Needs qemu-user-static and .venv. Nothing is installed outside a temporary folder.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+root=$work/root
+
+mkdir -p "$work"/{lists,cache/archives}/partial "$root"
+touch "$work/status"
+apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
+    -o Dir::State="$work" -o Dir::State::Lists="$work/lists" -o Dir::State::status="$work/status"
+    -o Dir::Cache="$work/cache" -o Acquire::Languages=none)
+"${apt[@]}" update
+"${apt[@]}" install -y --download-only --no-install-recommends python3 libstdc++6
+for package in "$work"/cache/archives/*.deb; do
+    dpkg-deb -x "$package" "$root"
+done
+[ -e "$root/lib" ] || ln -s usr/lib "$root/lib"
+
+python=(qemu-aarch64-static -L "$root" "$root/usr/bin/python3")
+version=$("${python[@]}" -c 'import sysconfig; print(sysconfig.get_python_version())')
+.venv/bin/pip install -q --no-compile --target "$work/site" --only-binary :all: --python-version "$version" \
+    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 .
+
+{
+    echo '#!/usr/bin/env bash'
+    echo "PYTHONPATH=${work@Q}/site exec ${python[*]@Q} \"\$@\""
+} >"$work/python"
+chmod +x "$work/python"
+FLCS_ARM_PYTHON=$work/python OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -q tests/test_arm.py
