@@ -57,6 +57,8 @@ def encode_folder(
             say(f"Skipped: {path}: {error}")
             totals.skipped += 1
             continue
+        finally:
+            del rgb  # so that two large images are never held at once
         messages = split(packet.to_bytes(), max_packet)
         for index, message in enumerate(messages):
             part = f"-{index:05d}" if len(messages) > 1 else ""

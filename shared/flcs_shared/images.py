@@ -27,6 +27,7 @@ SUFFIXES = frozenset(
     f".{name}"
     for name in "jpg jpeg jpe jfif png bmp gif ppm pgm pnm tif tiff webp avif heic heif".split()  # noqa: SIM905
 )
+_COPY_ROWS = 64
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 
 _STAMP = re.compile(
@@ -95,7 +96,12 @@ def default_size(width: int, height: int) -> Size:
 
 def read_image(path: Path) -> Rgb:
     """The image at its own size."""
-    return np.asarray(_load(path))
+    image = _load(path)
+    rgb = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, _COPY_ROWS):  # all at once, Pillow would make two more copies
+        bottom = min(top + _COPY_ROWS, image.height)
+        rgb[top:bottom] = np.asarray(image.crop((0, top, image.width, bottom)))
+    return rgb
 
 
 def read_frame(path: Path, size: Size | None = None) -> Rgb:

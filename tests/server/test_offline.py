@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from flcs_model.metrics import psnr
 from flcs_server import synthetic
 from flcs_shared.errors import InputError
 from flcs_shared.images import capture_time, list_images, read_image
+from flcs_shared.packet import Packet
 from flcs_shared.sampler import load_sampler
 
 COUNT = 6
@@ -132,6 +134,17 @@ def test_a_gap_before_a_key_frame_is_reported(packets, tmp_path):
     result = decode(packets, tmp_path / "f")
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert numbers(tmp_path / "f") == [0, 1, 3, 4, 5]
+
+
+def test_packets_of_another_sampler_name_it_once(packets, tmp_path):
+    for path in packets.iterdir():
+        packet = Packet.from_bytes(path.read_bytes())
+        body = packet.body.replace(bytes.fromhex(load_sampler(None).id), bytes.fromhex("0123456789abcdef"))
+        path.write_bytes(replace(packet, body=body).to_bytes())
+    result = decode(packets, tmp_path / "f")
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert "0123456789abcdef" in result.stderr
+    assert numbers(tmp_path / "f") == []
 
 
 def test_two_streams_in_one_folder_stay_apart(source, packets, tmp_path):

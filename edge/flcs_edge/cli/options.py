@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from flcs_shared.fragments import MIN_MESSAGE_BYTES
+from flcs_shared.rate import DEFAULT_QUALITY
 
 SamplerOption = Annotated[
     Path | None,
@@ -15,7 +16,13 @@ SizeOption = Annotated[
     str | None, typer.Option(metavar="WxH", help="Frame size. Default: 640 wide at the source's aspect.")
 ]
 QualityOption = Annotated[
-    int | None, typer.Option(min=1, max=100, metavar="1..100", help="Higher is finer and costs more bytes.")
+    int | None,
+    typer.Option(
+        min=1,
+        max=100,
+        metavar="1..100",
+        help=f"Higher is finer and costs more bytes. Default: {DEFAULT_QUALITY}.",
+    ),
 ]
 MaxBytesOption = Annotated[
     int | None,

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from flcs_edge.encoder import DEFAULT_QUALITY
 from flcs_server.bench import crops, plots, run, table
 from flcs_server.bench.codec import FLCS
 from flcs_server.bench.compare import frontier
@@ -11,6 +10,7 @@ from flcs_server.bench.ours import Flcs
 from flcs_server.bench.results import Results
 from flcs_shared.images import Rgb, write_png
 from flcs_shared.outputs import claim_folder
+from flcs_shared.rate import DEFAULT_QUALITY
 
 
 def benchmark(
