@@ -29,4 +29,6 @@ version=$("${python[@]}" -c 'import sysconfig; print(sysconfig.get_python_versio
     echo "PYTHONPATH=${work@Q}/site exec ${python[*]@Q} \"\$@\""
 } >"$work/python"
 chmod +x "$work/python"
-FLCS_ARM_PYTHON=$work/python OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -q tests/test_arm.py
+[ "$("$work/python" -c 'import os; print(os.uname().machine)')" = aarch64 ]
+export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+FLCS_NODE_PYTHON=$work/python .venv/bin/pytest -q tests/test_other_node.py

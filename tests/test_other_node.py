@@ -1,4 +1,4 @@
-"""A node on 64-bit ARM against this machine's server. .ci/arm.sh sets up the emulated Python."""
+"""A node in another Python against this one's server. .ci/arm.sh and .ci/oldest.sh each set one up."""
 
 import os
 import subprocess
@@ -12,44 +12,44 @@ from flcs_shared.unpack import Unpacker
 from support.brokers import free_port
 from support.services import Server, command, run
 
-PYTHON = os.environ.get("FLCS_ARM_PYTHON")
-pytestmark = pytest.mark.skipif(not PYTHON, reason="run .ci/arm.sh")
+PYTHON = os.environ.get("FLCS_NODE_PYTHON")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="run .ci/arm.sh or .ci/oldest.sh")
 
 FRAMES = 12
 UNPACK = """
-import platform, sys
+import sys
 from flcs_shared.sampler import load_sampler
 from flcs_shared.unpack import Unpacker
 unpacker = Unpacker(load_sampler())
 bodies = [bytes.fromhex(line) for line in sys.stdin]
-print(platform.machine(), *(unpacker.unpack(body, key=not n).checksum for n, body in enumerate(bodies)))
+print(*(unpacker.unpack(body, key=not n).checksum for n, body in enumerate(bodies)))
 """
 
 
-def on_arm(*arguments, text=None):
+def on_node(*arguments, text=None):
     result = subprocess.run([PYTHON, *arguments], input=text, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
 
-def test_frames_from_an_arm_node_decode_to_the_same_measurements(tmp_path):
-    data, state, file = tmp_path / "data", tmp_path / "state", tmp_path / "arm.flcs-node"
+def test_frames_from_the_other_node_decode_to_the_same_measurements(tmp_path):
+    data, state, file = tmp_path / "data", tmp_path / "state", tmp_path / "far.flcs-node"
     synthetic.write_frames(tmp_path / "frames", FRAMES, (328, 244))
     run(
-        "server", "enroll", "arm", "--host", "127.0.0.1", "--port", free_port(), "--out", file, "--data", data
+        "server", "enroll", "far", "--host", "127.0.0.1", "--port", free_port(), "--out", file, "--data", data
     )
     capture = ["capture", "--source", tmp_path / "frames", "--interval", 0, "--state", state]
     with Server(data, "--bind", "127.0.0.1") as server:
         server.wait_for("Listening on")
-        on_arm(*command("edge", "join", file, "--state", state)[1:])
-        on_arm(*command("edge", *capture, "--once")[1:])  # so that the rest starts from saved state
-        on_arm(*command("edge", *capture)[1:])
-        assert server.wait_until_settled("arm", FRAMES).reconstructed == FRAMES
+        on_node(*command("edge", "join", file, "--state", state)[1:])
+        on_node(*command("edge", *capture, "--once")[1:])  # so that the rest starts from saved state
+        on_node(*command("edge", *capture)[1:])
+        assert server.wait_until_settled("far", FRAMES).reconstructed == FRAMES
 
     with Store(data) as store:
-        packets = [store.packet(frame) for frame in store.frames("arm")]
+        packets = [store.packet(frame) for frame in store.frames("far")]
     assert [packet.key for packet in packets] == [True] + [False] * (FRAMES - 1)
     unpacker = Unpacker(load_sampler())  # which checks each frame against the node's own checksum
     here = [str(unpacker.unpack(packet.body, key=packet.key).checksum) for packet in packets]
-    there = on_arm("-c", UNPACK, text="\n".join(packet.body.hex() for packet in packets))
-    assert there.split() == ["aarch64", *here]
+    there = on_node("-c", UNPACK, text="\n".join(packet.body.hex() for packet in packets))
+    assert there.split() == here
