@@ -22,7 +22,7 @@ from flcs_shared.health import CameraSettings
 from flcs_shared.packet import Flag, Packet
 from flcs_shared.sampler import load_sampler
 from flcs_shared.unpack import Unpacker
-from support.other_model import other_model
+from support.other_model import other_sampler
 from support.wire import NOON
 
 IMAGES = list(synthetic.frames(12, (160, 120)))
@@ -144,7 +144,7 @@ def test_the_deadline_cuts_short_a_camera_that_ignores_its_own(config, outbox, m
 
 
 def test_the_sampler_stays_pinned_until_another_is_given(config, tmp_path):
-    other = other_model().sampler
+    other = other_sampler()
     (tmp_path / "site.npz").write_bytes(other.to_bytes())
     assert pin.node_sampler(config).id == load_sampler(None).id != other.id
     assert pin.node_sampler(replace(config, sampler=tmp_path / "site.npz")).id == other.id

@@ -104,6 +104,17 @@ def test_a_long_backlog_does_not_hold_up_another_node(depot, starter):
     assert depot.status("flood").reconstructed < 20
 
 
+def test_nodes_share_the_worker_by_pixels(depot, starter, monkeypatch):
+    monkeypatch.setattr("flcs_server.reconstruct.worker._BATCH_PIXELS", 64 * 64)
+    for node, side in ("huge", 128), ("cam", 64):
+        body = Encoder(starter.sampler).encode(next(synthetic.frames(1, (side, side)))).body
+        depot.ingest.handle({node: [Packet(frame_kind(True), 1, n, NOON, body).to_bytes() for n in range(9)]})
+    worker = Worker(depot.store)
+    for _ in range(10):
+        worker.step()
+    assert (depot.status("huge").reconstructed, depot.status().reconstructed) == (2, 8)
+
+
 def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, starter):
     depot.ingest.handle({f"cam{number}": packets(starter, 4) for number in range(5)})
     frames = depot.store.select("1 ORDER BY f.sequence, f.stream")

@@ -31,7 +31,7 @@ class Outcome:
 
 
 def run_with_kills(folder, broker, *, frames, kills, size=(64, 64), interval=0.05, seed=0):
-    """The frames come in rounds, each with one kill or two at once, so that every kill finds work under way."""
+    """Frames come in rounds, each with one kill or two at once, so that every kill finds work under way."""
     paths = synthetic.write_frames(folder / "all", frames, size)
     source, chance, done = folder / "source", random.Random(seed), Counter()
     source.mkdir()
@@ -70,6 +70,7 @@ def _compare(store, paths):
     identical = difference = 0
     stored = archive.images(store, store.frames("cam"))
     for sequence, (path, (frame, rgb)) in enumerate(zip(paths, stored, strict=True)):
+        assert rgb is not None, frame
         coded = encoder.encode(read_image(path))
         measurements = unpacker.unpack(coded.body, key=coded.key)
         expected = sequence, coded.body, measurements.checksum

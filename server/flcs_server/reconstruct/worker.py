@@ -3,6 +3,7 @@
 import json
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -39,6 +40,7 @@ class Worker:
         self._refine = refine
         self._models = Models(store)
         self._last_node = 0
+        self._owed: Counter[str] = Counter()
         self._known_models: object = None
         self.chains = Chains(store)
         self.gallery = Gallery(store, image_cap)
@@ -69,6 +71,7 @@ class Worker:
             settled += 1
             if job := self._unpack(frame):
                 jobs.append(job)
+                self._owed[frame.node] += job.pixels
             if frame.crashes or settled == _BATCH_FRAMES or sum(j.pixels for j in jobs) >= _BATCH_PIXELS:
                 break
         for model in {job.model for job in jobs}:
@@ -89,7 +92,10 @@ class Worker:
             self._known_models = models
 
     def _pending(self) -> Iterator[StoredFrame]:
-        """The oldest few of each node, once round the fleet, starting after the node that was served last."""
+        """The oldest few frames of each node, once round the fleet, from after the node that was served last.
+
+        A turn is worth a batch of pixels. A node that took more, with a huge frame, sits out as many turns.
+        """
         next_node = "SELECT min(node) FROM frames INDEXED BY frames_pending WHERE state = 0 AND node > ?"
         served: set[int] = set()
         while True:
@@ -98,14 +104,19 @@ class Worker:
                 (node,) = self._db.execute(next_node, (0,)).fetchone()
             if node is None or node in served:
                 return
-            served.add(node)
-            self._last_node = node
-            yield from self._store.select(
+            frames = self._store.select(
                 "f.id IN (SELECT id FROM frames INDEXED BY frames_pending WHERE state = 0 AND node = ? "
                 "ORDER BY id LIMIT ?) ORDER BY f.id",
                 node,
                 _TURN,
             )
+            self._last_node = node
+            owed = self._owed.pop(frames[0].node, 0) - _BATCH_PIXELS
+            if owed > 0:
+                self._owed[frames[0].node] = owed
+            else:
+                served.add(node)
+                yield from frames
 
     def _unpack(self, frame: StoredFrame) -> _Job | None:
         parent = self._store.parent(frame)
