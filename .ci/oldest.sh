@@ -14,7 +14,7 @@ from importlib.util import find_spec
 heavy = [name for name in ("torch", "cv2", "onnxruntime", "amqtt") if find_spec(name)]
 assert not heavy, f"a node's install pulled in {heavy}"
 END
-"$work/venv/bin/pip" install -q --no-compile pytest pytest-timeout pytest-xdist hypothesis
+"$work/venv/bin/pip" install -q --no-compile pytest pytest-timeout pytest-xdist hypothesis cryptography
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 "$work/venv/bin/pytest" -q -n 2 tests/shared tests/edge tests/delivery --ignore tests/delivery/test_end_to_end.py
 FLCS_NODE_PYTHON=$work/venv/bin/python .venv/bin/pytest -q tests/test_other_node.py

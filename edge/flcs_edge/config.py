@@ -14,6 +14,7 @@ from platformdirs import user_state_path
 
 from flcs_edge import join, values
 from flcs_edge.hardware import default_node
+from flcs_shared.body import MAX_KEY_INTERVAL
 from flcs_shared.connection import Broker
 from flcs_shared.errors import InputError
 from flcs_shared.files import check_private
@@ -62,7 +63,7 @@ class Config:
     size: tuple[int, int] | None = field(default=None, metadata=_key(_size))
     sampler: Path | None = field(default=None, metadata=_key(_path))
     quality: int | None = field(default=None, metadata=_key(values.whole(1, 100)))
-    key_interval: int = field(default=256, metadata=_key(values.whole(1, 256)))
+    key_interval: int = field(default=256, metadata=_key(values.whole(1, MAX_KEY_INTERVAL)))
     max_bytes: int | None = field(default=None, metadata=_key(values.byte_count(1)))
 
     interval: float = field(default=900, metadata=_key(values.number(0, _YEAR, "seconds")))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from flcs_shared.enrolment import Enrolment
-from flcs_shared.files import write_private
+from flcs_shared.files import make_private_folder, write_private
 from flcs_shared.topics import check_node_name
 
 ENROLMENT_FILE = "enrolment.json"
@@ -17,7 +17,7 @@ def install(file: Path, state: Path) -> Enrolment:
     enrolment = Enrolment.read(file)
     check_node_name(enrolment.node)
     Sampler.from_bytes(enrolment.sampler)
-    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_folder(state)
     write_private(state / SAMPLER_FILE, enrolment.sampler)
     enrolment.write(state / ENROLMENT_FILE)
     return enrolment

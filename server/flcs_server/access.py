@@ -21,7 +21,7 @@ from flcs_shared import topics
 from flcs_shared.connection import TLS_PORT, Broker
 from flcs_shared.enrolment import Enrolment
 from flcs_shared.errors import InputError
-from flcs_shared.files import read_text, write_private
+from flcs_shared.files import make_private_folder, read_text, write_private
 from flcs_shared.settings import LOGIN_KEYS, read_settings, with_login
 from flcs_shared.topics import SERVER_LOGIN
 
@@ -130,7 +130,8 @@ class Access:
 
     @contextmanager
     def _locked(self) -> Iterator[Roster]:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(self.folder.parent)
+        make_private_folder(self.folder)
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)

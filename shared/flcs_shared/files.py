@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from flcs_shared.errors import InputError
@@ -12,6 +13,7 @@ def write_private(path: Path, data: bytes) -> None:
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
+            _give_to_owner(descriptor, path.parent)
             file.write(data)
             file.flush()
             os.fsync(descriptor)
@@ -23,6 +25,20 @@ def write_private(path: Path, data: bytes) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def make_private_folder(path: Path) -> None:
+    if not path.is_dir():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _give_to_owner(path, path.parent)
+
+
+def _give_to_owner(new: int | Path, folder: Path) -> None:
+    """What root makes goes to the folder's owner, or `sudo` would lock the service out of its own files."""
+    owner = folder.stat()
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        with suppress(PermissionError):  # a file system without owners, such as a USB stick's
+            os.chown(new, owner.st_uid, owner.st_gid, follow_symlinks=isinstance(new, int))
 
 
 def read_text(path: Path, limit: int) -> str:

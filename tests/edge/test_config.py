@@ -34,8 +34,8 @@ def joined(tmp_path):
 
 
 def test_options_beat_the_file_which_beats_the_defaults(load):
-    config = load("interval = 60\nquality = 40\none_way = true\n", interval=0, quality=None)
-    assert (config.interval, config.quality, config.one_way, config.send_every) == (0, 40, True, 1)
+    config = load("interval = 60\nquality = 40\nonce = true\n", interval=0, quality=None)
+    assert (config.interval, config.quality, config.once, config.send_every) == (0, 40, True, 1)
     assert config.broker == Broker("127.0.0.1", 1883)
 
 

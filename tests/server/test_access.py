@@ -1,3 +1,4 @@
+import os
 import ssl
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -122,3 +123,10 @@ def test_an_unreadable_record_is_never_overwritten(access, enrol, text, message)
     with pytest.raises(InputError, match=message):
         enrol("south")
     assert (access.folder / "nodes.json").read_text() == text
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_enrolling_with_sudo_leaves_the_files_to_the_services_user(access, enrol, tmp_path):
+    os.chown(tmp_path, 4321, 4321)
+    enrol("north")
+    assert {path.stat().st_uid for path in tmp_path.rglob("*")} == {4321}
