@@ -2,9 +2,15 @@
 
 import importlib
 import random
+import tracemalloc
 from pathlib import Path
 
 import pytest
+
+from flcs_shared.body import Body, FrameFormat, Quantiser, Slice
+from flcs_shared.errors import PacketError
+from flcs_shared.sampler import load_sampler
+from flcs_shared.unpack import Unpacker
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -20,3 +26,17 @@ def test_only_documented_errors_escape(name, mutations, monkeypatch):
             mutant = bytearray(seed)
             mutant[chance.randrange(len(seed))] = chance.randrange(256)
             target.check(bytes(mutant))
+
+
+@pytest.mark.parametrize("side", [8192, 65_535])
+def test_a_packet_that_claims_a_huge_frame_is_refused_before_memory_is_taken(side):
+    sampler = load_sampler()
+    claim = Body(FrameFormat(sampler.id, side, side, (16, 16)), Quantiser(80, 0), [Slice(0, True, 0, b"")])
+    unpacker = Unpacker(sampler)
+    tracemalloc.start()
+    try:
+        with pytest.raises(PacketError, match=f"claims a {side}x{side} frame"):
+            unpacker.unpack(claim.to_bytes(), key=True)
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
