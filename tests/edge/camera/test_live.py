@@ -4,11 +4,11 @@ import sys
 import time
 
 import pytest
-from support.brokers import is_running, wait_until
 
 from flcs_edge.camera import CameraError, open_camera
 from flcs_edge.camera.live import BALANCE_FILE
 from flcs_edge.config import load_config
+from support.brokers import is_running, wait_until
 
 RED_STRIP, GREEN_FIELD = [200, 40, 20], [60, 160, 100]
 RIBBON, USB = {"ribbon": ["imx219"]}, {"ribbon": [], "usb": True}

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.rtsp import rtsp_camera
 
 from flcs_edge.camera import CameraError, open_camera
 from flcs_edge.config import load_config
+from support.rtsp import rtsp_camera
 
 cv2 = pytest.importorskip("cv2")
 
