@@ -5,11 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flcs_shared.quantise import Chooser
 from flcs_edge.snapshot import Snapshot
-from flcs_shared.body import LEVELS, MAX_BODY_BYTES, MAX_KEY_INTERVAL, Body, FrameFormat, Quantiser, Slice
+from flcs_shared.body import (
+    LEVELS,
+    MAX_BODY_BYTES,
+    MAX_KEY_INTERVAL,
+    SLICE_SIDE,
+    Body,
+    FrameFormat,
+    Quantiser,
+    Slice,
+)
 from flcs_shared.errors import FrameTooLargeError, InputError
-from flcs_shared.layout import BLOCK, Pixels
+from flcs_shared.layout import Pixels
+from flcs_shared.quantise import Chooser
 from flcs_shared.rate import DEFAULT_QUALITY, quantiser_for
 from flcs_shared.sampler import Sampler
 from flcs_shared.slices import STEPS, SliceState, tile_pixels, walk_slice
@@ -17,7 +26,7 @@ from flcs_shared.transform import Picture
 
 __all__ = ["DEFAULT_QUALITY", "CodedFrame", "Encoder"]
 
-SLICE_SIDE = 44  # blocks: small enough for the caches, whatever the frame's size
+_GUESSES = 3  # trials before the search for a byte limit turns to bisection
 _SPARE_STATES = 4  # up to this many slices, a trial's states are kept beside the old ones
 
 
@@ -46,6 +55,9 @@ class Encoder:
         self._sampler, self._quality = sampler, quality
         self._key_interval, self._slice_side = key_interval, slice_side
         self._past = Snapshot.from_bytes(state, sampler.id) if state else None
+        # Once it has freed a block this large, glibc keeps freed memory (mallopt(3), M_MMAP_THRESHOLD).
+        # Otherwise it faults a slice's arrays in again for every frame, which costs a tenth of the time.
+        bytes(12 << 20)
 
     def state(self) -> bytes:
         """All that a new Encoder needs to carry on as this one would."""
@@ -72,19 +84,18 @@ class Encoder:
     def _format(self, image: Pixels) -> FrameFormat:
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
             raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
-        height, width = image.shape[:2]
-        down, across = (math.ceil(side / BLOCK / self._slice_side) for side in (height, width))
-        form = FrameFormat(self._sampler.id, width, height, (down, across))
-        if fault := form.fault():
-            raise InputError(f"cannot encode {fault}; choose another --size")
-        return form
+        return FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
 
     def _fit(
         self, image: Pixels, form: FrameFormat, past: Snapshot | None, wanted: Quantiser, limit: int
     ) -> tuple[Quantiser, bytes, list[SliceState] | None]:
-        """The finest quantiser, no finer than the wanted one, whose body is within the limit."""
-        low, high, level = wanted.level, LEVELS, wanted.level  # below low fails, and high fits or is past the end
-        best = None
+        """The wanted quantiser if its body is within the limit, else one that nearly fills it."""
+        low, high, level = (
+            wanted.level,
+            LEVELS,
+            wanted.level,
+        )  # below low fails, and high fits or is past the end
+        best, trials = None, 0
         while low < high:
             quantiser = Quantiser(level, wanted.emphasis)
             states: list[SliceState] | None = [] if len(form.tiles) <= _SPARE_STATES else None
@@ -93,8 +104,13 @@ class Encoder:
                 best, high = (quantiser, body, states), level
             else:
                 low = level + 1
-            # Bytes halve about every 13 levels.
-            level = min(max(level + round(13 * math.log2(len(body) / max(limit, 1))), low), high - 1)
+            if 0.96 * limit <= len(body) <= limit:
+                break
+            trials += 1
+            guess = level + round(
+                13 * math.log2(len(body) / max(limit, 1))
+            )  # bytes halve about every 13 levels
+            level = min(max(guess, low), high - 1) if trials <= _GUESSES else (low + high) // 2
         if best is None:
             raise FrameTooLargeError(
                 f"the frame needs {len(body)} bytes even at its coarsest, and only {max(limit, 0)} are "

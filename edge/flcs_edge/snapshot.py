@@ -26,7 +26,9 @@ class Snapshot:
         form = self.format
         out = io.BytesIO()
         packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-        header = _HEADER.pack(_VERSION, bytes.fromhex(form.sampler_id), form.width, form.height, *form.slices, self.age)
+        header = _HEADER.pack(
+            _VERSION, bytes.fromhex(form.sampler_id), form.width, form.height, *form.slices, self.age
+        )
         out.write(packer.compress(header))
         for state in self.states:
             rows = np.vstack([state.last, state.away, state.vectors, state.history])
@@ -42,7 +44,9 @@ class Snapshot:
             return reader.decompress(reader.unconsumed_tail, count)
 
         try:
-            version, sampler, width, height, down, across, age = _HEADER.unpack(reader.decompress(data, _HEADER.size))
+            version, sampler, width, height, down, across, age = _HEADER.unpack(
+                reader.decompress(data, _HEADER.size)
+            )
             form = FrameFormat(sampler.hex(), width, height, (down, across))
             if version != _VERSION or form.sampler_id != sampler_id or form.fault():
                 raise ValueError("it belongs to another sampler or version")
@@ -54,7 +58,9 @@ class Snapshot:
             if take(1) or not reader.eof:
                 raise ValueError("it has the wrong length")
         except (zlib.error, struct.error, ValueError) as error:
-            raise ChainError(f"the encoder's saved state is unusable ({error}); a key frame restarts it") from error
+            raise ChainError(
+                f"the encoder's saved state is unusable ({error}); a key frame restarts it"
+            ) from error
         return cls(form, age, states)
 
 

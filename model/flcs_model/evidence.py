@@ -61,4 +61,8 @@ class Evidence:
         notes = torch.cat([self.notes, (self.step / 56).log2() / 2], 1)
         notes = functional.interpolate(notes, scale_factor=BLOCK // 2)
         # Squashed, since a change of scene or a fine step would otherwise give huge inputs.
-        return torch.cat([changes * (1 + changes.square() / 36).rsqrt(), smooth / 128, notes], 1), linear, scale
+        return (
+            torch.cat([changes * (1 + changes.square() / 36).rsqrt(), smooth / 128, notes], 1),
+            linear,
+            scale,
+        )

@@ -49,7 +49,10 @@ class Model:
             "model.version": np.array(MODEL_VERSION, np.int16),
             "model.shape": np.array([config.widths, config.depths], np.int16),
             **{f"sampler.{name}": array for name, array in self.sampler.arrays.items()},
-            **{f"decoder.{name}": value.half().cpu().numpy() for name, value in self.decoder.state_dict().items()},
+            **{
+                f"decoder.{name}": value.half().cpu().numpy()
+                for name, value in self.decoder.state_dict().items()
+            },
         }
 
     @classmethod
@@ -77,11 +80,13 @@ class Model:
         """The rows of Phi that make at most `rate` measurements for each value of an image."""
         count = min(int(rate * 3 * BLOCK * BLOCK + 1e-9), ROWS)
         if count < 1:
-            raise InputError(f"--rate must be at least {1 / (3 * BLOCK * BLOCK):.4f}, one measurement a block")
+            raise InputError(
+                f"--rate must be at least {1 / (3 * BLOCK * BLOCK):.4f}, one measurement a block"
+            )
         return torch.from_numpy(self.sampler.order[:count]).to(self.device)
 
     def reconstruct(self, frames: Sequence[Measurements], refine: int | None = None) -> list[Pixels]:
-        """RGB images. `refine` is the number of refinement steps; by default each slice gets what helps it."""
+        """RGB images, after `refine` steps of refinement. By default, a slice is refined if that helps."""
         if refine is not None and refine < 0:
             raise InputError(f"--refine must be 0 or more, not {refine}")
         images = [np.empty((frame.height, frame.width, 3), np.uint8) for frame in frames]
@@ -96,9 +101,10 @@ class Model:
             for start in range(0, len(jobs), count):
                 batch = jobs[start : start + count]
                 evidence = Evidence.of([piece for piece, _, _ in batch], grid, self.device)
-                for pixels, (_, tile, image) in zip(to_pixels(self.solve(evidence, refine)), batch, strict=True):
-                    place = image[tile.pixels]
-                    place[:] = pixels[: place.shape[0], : place.shape[1]]
+                for pixels, (_, tile, image) in zip(
+                    to_pixels(self.solve(evidence, refine)), batch, strict=True
+                ):
+                    tile.paste(pixels, image)
         return images
 
     @torch.no_grad()

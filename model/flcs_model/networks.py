@@ -38,7 +38,10 @@ class Solver(nn.Module):
             for width, depth in zip(config.widths, config.depths, strict=True)
         )
         self.to_quarter, self.to_eighth = nn.Conv2d(half, quarter, 2, 2), nn.Conv2d(quarter, eighth, 2, 2)
-        self.from_eighth, self.from_quarter = nn.Conv2d(eighth, 4 * quarter, 1), nn.Conv2d(quarter, 4 * half, 1)
+        self.from_eighth, self.from_quarter = (
+            nn.Conv2d(eighth, 4 * quarter, 1),
+            nn.Conv2d(quarter, 4 * half, 1),
+        )
 
     def forward(self, planes: Tensor) -> Tensor:
         half: Tensor = self.half_blocks(self.enter(planes))

@@ -27,16 +27,18 @@ def excess(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
 
 def default_steps(sampler: TorchSampler, evidence: Evidence, image: Tensor, correction: Tensor) -> Tensor:
     """For each image: DEFAULT_STEPS if it contradicts its measurements enough for refinement to pay."""
-    return DEFAULT_STEPS * (excess(sampler, evidence, image) > _WORTHWHILE * correction.square().sum((1, 2, 3)))
+    return DEFAULT_STEPS * (
+        excess(sampler, evidence, image) > _WORTHWHILE * correction.square().sum((1, 2, 3))
+    )
 
 
 def refine(
     sampler: TorchSampler, evidence: Evidence, rebuild: Callable[[Tensor], Tensor], z: Tensor, steps: Tensor
 ) -> Tensor:
-    """Gradient descent for steps[i] steps on image i. A step that would raise an image's loss is not taken."""
+    """Descend for steps[i] steps on image i. A step that would raise an image's loss is not taken."""
 
     def slope(z: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             loss = excess(sampler, evidence, rebuild(z.requires_grad_()))
             return loss.detach(), torch.autograd.grad(loss.sum(), z)[0]
 

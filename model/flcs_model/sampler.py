@@ -21,7 +21,9 @@ class TorchSampler(nn.Module):
 
     def __init__(self, phi: Phi) -> None:
         super().__init__()
-        square = np.vstack([np.kron(phi.colour[:1], np.eye(4)), np.kron(phi.colour[1:], np.full((1, 4), 0.5))])
+        square = np.vstack(
+            [np.kron(phi.colour[:1], np.eye(4)), np.kron(phi.colour[1:], np.full((1, 4), 0.5))]
+        )
         for name, array in (("square", square), ("luma", phi.luma), ("chroma", phi.chroma)):
             self.register_buffer(name, torch.from_numpy(array / SCALE).float(), persistent=False)
         rows = np.concatenate([rows.ravel() for rows in ROW_OF])

@@ -17,27 +17,35 @@ _BITS = 53
 _PADDING = 24  # zero bytes that a reader may take past the end
 
 
-def write_symbols(starts: Ints, sizes: Ints, totals: Ints) -> bytes:
-    shares = sizes / totals * _SHADE
-    # Powers of two keep the product in range and change none of its bits.
-    lifts = np.cumsum(-np.log2(shares)).astype(np.int32)
-    widths = np.cumprod(np.concatenate([[_SHADE], np.ldexp(shares, np.diff(lifts, prepend=np.int32(0)))]))
-    fractions, exponents = np.frexp(widths)
-    depths = np.concatenate([[0], lifts]) - exponents  # each width is its fraction / 2**depth
-    offsets = (fractions[:-1] * 2.0**_BITS).astype(np.int64) // totals * starts
+class SymbolWriter:
+    def __init__(self) -> None:
+        self._width, self._depth = _SHADE, 0  # the interval is _width / 2**_depth wide
+        self._low, self._places = 0, 0  # and starts at _low / 2**_places
 
-    # An offset's last bit lies depth + _BITS places after the point. Add them up in 16-bit words.
-    last = depths[:-1] + _BITS
-    word, lift = (last + 15) >> 4, -last & 15
-    ends = np.flatnonzero(np.diff(word, append=word[-1] + 1))
-    words = np.zeros(int(depths[-1]) // 16 + 6, np.int64)
-    for place, part in ((0, offsets & 0xFFFFFFFF), (2, offsets >> 32)):
-        words[word[ends] - place] += np.diff(np.cumsum(part << lift)[ends], prepend=0)
-    low = sum(int.from_bytes((words >> bit).astype(">u2").tobytes()) << bit for bit in (0, 16, 32, 48))
+    def write(self, starts: Ints, sizes: Ints, totals: Ints) -> None:
+        shares = sizes / totals * _SHADE
+        # Powers of two keep the product in range and change none of its bits.
+        lifts = np.concatenate([[0], np.cumsum(-np.log2(shares))]).astype(np.int32)
+        widths = np.cumprod(np.concatenate([[self._width], np.ldexp(shares, np.diff(lifts))]))
+        fractions, exponents = np.frexp(widths)
+        depths = lifts.astype(np.int64) - exponents + self._depth
+        offsets = (fractions[:-1] * 2.0**_BITS).astype(np.int64) // totals * starts
 
-    length = int(depths[-1]) // 8 + 1  # a unit of the last byte is no more than the final width
-    spare = 16 * (len(words) - 1) - 8 * length
-    return (-(-low >> spare)).to_bytes(length)
+        # An offset's last bit lies depth + _BITS places after the point. Add them up in 16-bit words.
+        last, first = depths[:-1] + _BITS, self._depth // 16
+        word, lift = ((last + 15) >> 4) - first, -last & 15
+        ends = np.flatnonzero(np.diff(word, append=word[-1] + 1) != 0)
+        words = np.zeros(int(depths[-1]) // 16 - first + 6, np.int64)
+        for place, part in ((0, offsets & 0xFFFFFFFF), (2, offsets >> 32)):
+            words[word[ends] - place] += np.diff(np.cumsum(part << lift)[ends], prepend=0)
+        added = sum(int.from_bytes((words >> bit).astype(">u2").tobytes()) << bit for bit in (0, 16, 32, 48))
+        places = 16 * (first + len(words) - 1)
+        self._low, self._places = (self._low << places - self._places) + added, places
+        self._width, self._depth = float(fractions[-1]), int(depths[-1])
+
+    def finish(self) -> bytes:
+        length = self._depth // 8 + 1  # a unit of the last byte is no more than the final width
+        return (-(-self._low >> self._places - 8 * length)).to_bytes(length)
 
 
 class SymbolReader:

@@ -1,18 +1,23 @@
 """A frame's body: a short header, then slices that each decode without the others.
 
-    byte      version (high four bits); bit 0: the format follows
-    [format]  sampler id (8), width (2), height (2), slices down (1), slices across (1)
-    byte      level;  byte  emphasis
-    slices    varint (index << 2 | alone << 1 | last), [varint length unless last], check (2), coded data
+byte      version (high four bits); bit 0: the format follows
+[format]  sampler id (8), width (2), height (2), slices down (1), slices across (1)
+byte      level;  byte  emphasis
+slices    varint (index << 2 | alone << 1 | last), [varint length unless last], check (2), coded data
 """
 
+import math
 import struct
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-from flcs_shared.errors import PacketError
+from flcs_shared.errors import InputError, PacketError
 from flcs_shared.fields import Reader, varint
+
+if TYPE_CHECKING:
+    from flcs_shared.layout import Pixels
 
 BODY_VERSION = 1
 MIN_SIDE = 64
@@ -22,6 +27,7 @@ MAX_BODY_BYTES = 40 << 20
 MAX_KEY_INTERVAL = 4096
 MAX_SLICE_BLOCKS = 2048
 MAX_SLICES = 256
+SLICE_SIDE = 44  # blocks: near the size of the caches, whatever the size of the frame
 LEVELS = 160
 
 _BLOCK = 16
@@ -43,6 +49,11 @@ class Tile:
             slice(self.left * _BLOCK, (self.left + self.grid[1]) * _BLOCK),
         )
 
+    def paste(self, pixels: "Pixels", image: "Pixels") -> None:
+        """Put the tile's pixels into the frame, less any padding."""
+        place = image[self.pixels]
+        place[:] = pixels[: place.shape[0], : place.shape[1]]
+
 
 @dataclass(frozen=True)
 class FrameFormat:
@@ -52,6 +63,15 @@ class FrameFormat:
     width: int
     height: int
     slices: tuple[int, int]  # down, across
+
+    @classmethod
+    def of(cls, sampler_id: str, width: int, height: int, slice_side: int = SLICE_SIDE) -> "FrameFormat":
+        """The format with the fewest slices of at most `slice_side` blocks each way."""
+        down, across = (math.ceil(side / _BLOCK / slice_side) for side in (height, width))
+        form = cls(sampler_id, width, height, (down, across))
+        if fault := form.fault():
+            raise InputError(f"Cannot code {fault}. Choose another --size.")
+        return form
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -130,7 +150,9 @@ class Body:
             last = bool(flags & 1)
             length = None if last else cursor.varint()
             check = int.from_bytes(cursor.take(2))
-            slices.append(Slice(index, flags > 1, check, cursor.rest() if length is None else cursor.take(length)))
+            slices.append(
+                Slice(index, flags > 1, check, cursor.rest() if length is None else cursor.take(length))
+            )
         return cls(form, quantiser, slices)
 
 

@@ -1,8 +1,8 @@
 """The small integer network that predicts a band and gives its values their classes.
 
-It runs once a band on every block, and its hidden values carry over to the next band. Inputs and activations are whole
-numbers within +-CLIP, and weights are whole numbers over WEIGHT_UNIT, so that float32 matrix products are
-exact whatever order a BLAS adds them in.
+It runs once a band on every block, and its hidden values carry over to the next band. Inputs and hidden
+values are whole numbers within +-CLIP, and weights are whole numbers over WEIGHT_UNIT, so that float32 matrix
+products are exact whatever order a BLAS adds them in.
 """
 
 from dataclasses import dataclass

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flcs_shared.arithmetic import SymbolReader, SymbolWriter
 from flcs_shared.layout import Classes, Floats, Ints, Shorts
-from flcs_shared.arithmetic import SymbolReader, write_symbols
 
 CLASSES = 64
 HAZARD_UNIT = 1024  # a nat
@@ -30,8 +30,12 @@ BUCKETS = len(BUCKET_SIZE)
 BUCKET_OF = np.repeat(np.arange(-1, BUCKETS), [1, *BUCKET_SIZE])  # -1 for zero
 
 _BUCKETS: list[tuple[int, int]] = list(zip(BUCKET_START.tolist(), BUCKET_SIZE.tolist(), strict=True))
+_BATCH = 30_000  # values coded together, which bounds the memory that it takes
 _MARK = CLASSES
-_FILLED, _SET = 32766, 32767  # stand in a Writer's lists for the mark of a filled line, and other marks or flags
+_FILLED, _SET = (
+    32766,
+    32767,
+)  # stand in a Writer's lists for the mark of a filled line, and other marks or flags
 _PLAIN = 1 << 16  # slots for plainly written positions, so the longest line
 _SIGNED = 2 * SHARE_TOTAL
 _SURVIVAL = accumulate(range(HAZARD_CAP), lambda s, _: s * 1023 >> 10, initial=1 << 30)
@@ -54,7 +58,7 @@ class Tables:
         """[class, bucket + 1]: what a value costs, zero first. It guides choices and need not be exact."""
         nats = self.hazard[:, None] / HAZARD_UNIT
         chance = -np.expm1(-nats) * self.shares / (_SIGNED * BUCKET_SIZE)
-        return -np.log2(np.hstack([np.exp(-nats), chance])).astype(np.float32)
+        return np.asarray(-np.log2(np.hstack([np.exp(-nats), chance])), np.float32)
 
     @cached_property
     def flag_bits(self) -> Floats:
@@ -75,12 +79,13 @@ def _marked(lines: NDArray[Any], mark: int, dtype: type[np.integer[Any]]) -> NDA
 
 
 class Writer:
-    """Collects arrays, and codes them all in one pass at the end."""
+    """Collects arrays, and codes them a batch at a time."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._values: list[Shorts] = []
         self._classes: list[Classes] = []
+        self._coder = SymbolWriter()
 
     def flags(self, flags: NDArray[np.bool_], classes: Classes) -> None:
         """Write which of a list of things are set."""
@@ -88,12 +93,21 @@ class Writer:
 
     def values(self, values: Ints | Shorts, classes: Classes, *, filled: bool = False) -> None:
         """Write values [line, position]. `filled` promises that no line is all zero."""
-        if values.size:
-            self._values.append(_marked(values, _FILLED if filled else _SET, np.int16))
-            self._classes.append(_marked(classes, _MARK, np.uint8))
+        count = max(_BATCH // (values.shape[1] + 1), 1)
+        for top in range(0, len(values) if values.size else 0, count):
+            if sum(map(len, self._values)) + values[top : top + count].size > _BATCH and self._values:
+                self._flush()
+            self._values.append(_marked(values[top : top + count], _FILLED if filled else _SET, np.int16))
+            self._classes.append(_marked(classes[top : top + count], _MARK, np.uint8))
 
     def finish(self) -> bytes:
+        """Call it once, after writing something."""
+        self._flush()
+        return self._coder.finish()
+
+    def _flush(self) -> None:
         values, classes = np.concatenate(self._values), np.concatenate(self._classes)
+        self._values, self._classes = [], []
         at = np.flatnonzero(values != 0)
         origin = np.concatenate([[0], at[:-1] + 1])
         value, kind = values[at].astype(np.int64), classes[at]
@@ -103,7 +117,11 @@ class Writer:
         base = running[origin]
         start = _EDGE_ARRAY.take(running[at] - base, mode="clip")
         size = _EDGE_ARRAY.take(running[at + 1] - base, mode="clip") - start
-        starts[:, 0], sizes[:, 0], totals[:, 0] = np.where(size, start, at - origin), np.maximum(size, 1), _EDGES[-1]
+        starts[:, 0], sizes[:, 0], totals[:, 0] = (
+            np.where(size, start, at - origin),
+            np.maximum(size, 1),
+            _EDGES[-1],
+        )
         marks = np.flatnonzero(kind == _MARK)
         filled = value[marks] == _FILLED
         first = np.concatenate([[0], marks[:-1] + 1])[filled]
@@ -117,7 +135,7 @@ class Writer:
         starts[real, 2] = np.abs(value) - BUCKET_START[bucket]
         sizes[real, 2], totals[real, 2] = 1, BUCKET_SIZE[bucket]
         used = np.flatnonzero(totals > 1)
-        return write_symbols(starts.take(used), sizes.take(used), totals.take(used))
+        self._coder.write(starts.take(used), sizes.take(used), totals.take(used))
 
 
 class Reader:
@@ -129,7 +147,7 @@ class Reader:
         self._coder = SymbolReader(data)
 
     def flags(self, classes: Classes) -> Ints:
-        return self._scan(classes[None], filled=False, signed=False)[0]
+        return self._scan(classes[None], filled=False, signed=False).ravel()
 
     def values(self, classes: Classes, *, filled: bool = False) -> Ints:
         return self._scan(classes, filled=filled, signed=True) if classes.size else classes.astype(np.int64)

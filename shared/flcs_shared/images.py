@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from flcs_shared.area import area_resize
+from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError
 
 Rgb: TypeAlias = NDArray[np.uint8]  # (height, width, 3)
@@ -107,6 +108,15 @@ def read_image(path: Path) -> Rgb:
 def read_frame(path: Path, size: Size | None = None) -> Rgb:
     """The image scaled to `size`, or to the default size."""
     return resize(read_image(path), size)
+
+
+def read_frames(paths: Sequence[Path], size: Size | None, label: str) -> Iterator[Rgb]:
+    """Each readable image, with progress under `label` and a message for each of the others."""
+    for path in progress(paths, label):
+        try:
+            yield read_frame(path, size)
+        except InputError as error:
+            say(f"Skipped: {error}")
 
 
 def resize(rgb: Rgb, size: Size | None = None) -> Rgb:

@@ -5,6 +5,7 @@ measurements are [row, block] with the rows in coding order, so that a band is o
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -34,7 +35,7 @@ class Band:
     guide: Ints | None = None  # for chroma, the luma rows of the same frequencies
     slopes: bool = False  # whether the block means around a block hint at these rows
 
-    @property
+    @cached_property
     def size(self) -> int:
         return int(self.rows.stop - self.rows.start)
 

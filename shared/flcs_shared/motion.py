@@ -16,6 +16,7 @@ from flcs_shared.transform import SCALE, Phi
 
 MAX_SHIFT = 111
 MARGIN = 40  # pixels: the longest shift, the overlap and the taps
+_CHUNK = 128  # blocks whose patches fit in the cache together
 FLAG_CONTEXTS = 3 * 5 * 4
 VECTOR_CONTEXTS = 3 * 5
 
@@ -65,9 +66,12 @@ class Shifter:
             whole, eighths = np.divmod(vectors[:, moved] * side // 8, 8)
             top, left = corner * side + whole + (MARGIN - OVERLAP) * side // BLOCK - 2
             patches = sliding_window_view(self.plane(y, plane, grid) if plane else luma, (width, width))
-            half = bases[eighths[0]] @ patches[top, left]
-            blocks = np.rint(half, out=half) @ bases.swapaxes(1, 2).copy()[eighths[1]]
-            out[rows.ravel()] = blocks.reshape(len(moved), -1).T
+            transposed = bases.swapaxes(1, 2).copy()
+            for start in range(0, len(moved), _CHUNK):
+                part = slice(start, start + _CHUNK)
+                half = bases[eighths[0, part]] @ patches[top[part], left[part]]
+                blocks = np.rint(half, out=half) @ transposed[eighths[1, part]]
+                out[rows.ravel(), part] = blocks.reshape(len(blocks), -1).T
         np.rint(out, out=out)
         for band in BANDS:  # a band at a time stays in the cache
             y[band.rows, moved] = out[band.rows]

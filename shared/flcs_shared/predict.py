@@ -16,7 +16,8 @@ from flcs_shared.layout import BANDS, LIMIT, ROW_OF, Band, Classes, Floats, Grid
 from flcs_shared.neighbours import around, lattices
 
 SCENE_FEATURES = 8
-MEMORY = np.float32(0.75)  # the share of the background that outlives a frame
+AWAY_UNIT = 2  # the background is kept this coarsely, so that it packs small
+_MEMORY = 0.75  # the share of the background that outlives a frame
 _EXACT = np.float32(1 << 23)  # a sum of squares below this was added without rounding
 _SHARED = 3  # the first features of an outcome, which a block's neighbours also see
 _TINTED = next(band for band in BANDS if band.guide is not None)
@@ -81,7 +82,9 @@ CodeBand = Callable[[Guess], Coded]  # writes or reads a band; its blocks count 
 class Predictor:
     """One slice of one frame. `walk` fills in its decoded measurements and its next background."""
 
-    def __init__(self, stages: Sequence[Stage], moved: Floats, away: Floats, step: Floats, grid: Grid) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], moved: Floats, away: Floats, step: Floats, grid: Grid
+    ) -> None:
         self._stages, self._moved, self._away, self._step, self._grid = stages, moved, away, step, grid
         self._per_step = np.float32(1) / step
         self._sizes = np.zeros(moved.shape, np.uint8)
@@ -125,18 +128,33 @@ class Predictor:
             near, step = around(known, self._grid).take(blocks, axis=1), self._step[blocks]
             mean = near[1:] / np.maximum(near[0], 1)
             sizes = root_of(mean[:6] * (np.float32(ONE * ONE) / step))
-            parts = [near[:1] * 16, (near[:1] == 0) * np.float32(ONE), sizes, _ratio(mean[6:7], mean[7:], step)]
+            parts = [
+                near[:1] * 16,
+                (near[:1] == 0) * np.float32(ONE),
+                sizes,
+                _ratio(mean[6:7], mean[7:], step),
+            ]
             inputs = np.concatenate([fixed.take(blocks, axis=1), *parts]).clip(-CLIP, CLIP)
             hint = np.rint(mean[:3, None])
-            hidden[:, blocks], outcome[:, blocks] = self._band(0, blocks, inputs, energy[:, blocks], hint, code)
+            hidden[:, blocks], outcome[:, blocks] = self._band(
+                0, blocks, inputs, energy[:, blocks], hint, code
+            )
             change, away = self.decoded[:3, blocks] - means[:, blocks], self._away[:1, blocks]
-            known[:, blocks] = np.concatenate([away * 0 + 1, change, np.abs(change), change[:1] * away, away**2])
+            known[:, blocks] = np.concatenate(
+                [away * 0 + 1, change, np.abs(change), change[:1] * away, away**2]
+            )
         signed = np.copysign(root_of(known[1:4] * (ONE * ONE // 2 * self._per_step)), known[1:4])
         gain = np.rint(known[1:2] * 512 / np.maximum(means[:1] + 3800, 256))
         return hidden, np.concatenate([outcome, signed, gain])
 
     def _band(
-        self, index: int, blocks: Ints | slice, inputs: Floats, energy: Floats, hint: Floats | None, code: CodeBand
+        self,
+        index: int,
+        blocks: Ints | slice,
+        inputs: Floats,
+        energy: Floats,
+        hint: Floats | None,
+        code: CodeBand,
     ) -> tuple[Floats, Floats]:
         """Code one band. Returns the hidden values, and features of how the prediction fared."""
         band, stage, step = BANDS[index], self._stages[index], self._step[blocks]
@@ -152,15 +170,17 @@ class Predictor:
         parents = self._sizes[band.parents][:, blocks].astype(np.float32)
 
         rows, at, values = code(
-            Guess(index, blocks, decoded, step, flag_classes, inputs, moved, away, hint, hidden, parents, stage)
+            Guess(
+                index, blocks, decoded, step, flag_classes, inputs, moved, away, hint, hidden, parents, stage
+            )
         )
         flat = rows * count + at
         decoded.ravel()[flat] += values * step[at]
         self.decoded[band.rows, blocks] = np.rint(decoded, out=decoded).clip(-LIMIT, LIMIT, out=decoded)
         np.subtract(moved, decoded, out=decoded)
         decoded += away
-        decoded *= MEMORY
-        self.away[band.rows, blocks] = decoded.clip(-LIMIT, LIMIT, out=decoded)
+        decoded *= np.float32(_MEMORY / AWAY_UNIT)
+        self.away[band.rows, blocks] = decoded.clip(-LIMIT // 2, LIMIT // 2, out=decoded)
 
         coded = Coded(rows + band.rows.start, at if isinstance(blocks, slice) else blocks[at], values)
         self.coded.append(coded)

@@ -2,16 +2,22 @@
 
 import numpy as np
 
-from flcs_shared.search import Bowls, fit_light, search_motion
 from flcs_shared.entropy import BUCKET_OF, Writer
 from flcs_shared.layout import BANDS, Floats, Ints, Shorts
 from flcs_shared.light import LIGHT_CLASSES
 from flcs_shared.motion import Round
 from flcs_shared.predict import Coded, Guess
 from flcs_shared.sampler import Sampler
+from flcs_shared.search import Bowls, fit_light, search_motion
 from flcs_shared.transform import Picture
 
-T = dict(lam=0.15, gain=100, c=23, rnd=0.35, cand=0.6, hope=3, dc=1.0, low=1.0)
+_BIT = np.float32(0.12)  # the squared error, in steps, that a bit must remove
+_LEAST = np.float32(0.6)  # steps; a smaller residual never pays
+_ROUNDING = np.float32(0.38)
+_LEAST_BITS = 3  # that a block's values cost beyond its flag
+# A block's squared error E costs about _MOTION_BITS * log2(1 + E / (_MOTION_NOISE * step^2)) bits to mend.
+_MOTION_BITS, _MOTION_NOISE = 100, 23
+_PULLS = np.array([0, 0.001, 0.003, 0.01, 0.03, 1e3])[:, None]
 
 
 class Chooser:
@@ -41,14 +47,15 @@ class Chooser:
         # The best vector, pulled ever harder towards the expected one along the bowl's flat direction.
         a, b, c = self._bowls.curve[:, blocks]
         down, across = self._bowls.best[:, blocks] - expected
-        noise = self._bowls.floor[blocks] + T["c"] * self._step**2
-        pull = np.array([0, 0.001, 0.003, 0.01, 0.03, 1e3])[:, None] * noise
+        noise = self._bowls.floor[blocks] + _MOTION_NOISE * self._step**2
+        pull = _PULLS * noise
         scale = pull / ((a + pull) * (c + pull) - b * b + 1e-6)
         back = np.stack([(c + pull) * down - b * across, (a + pull) * across - b * down], axis=1)
         offsets = np.rint([down, across] - back * scale[:, None]).astype(np.int64)
 
         def worth(error: Floats) -> Floats:
-            return T["gain"] * np.log2(1 + error / np.float32(T["c"] * self._step**2))
+            bits: Floats = _MOTION_BITS * np.log2(1 + error / np.float32(_MOTION_NOISE * self._step**2))
+            return bits
 
         cost = worth(self._bowls.error(expected + offsets, blocks))
         cost += self._bits[classes, BUCKET_OF[np.abs(offsets)] + 1].sum(axis=1)
@@ -58,34 +65,33 @@ class Chooser:
 
         vectors = np.zeros_like(lattice.expected)
         vectors[:, some[pays]] = chosen[:, pays]
-        self.writer.flags(vectors.any(axis=0), flag_classes)
+        self.writer.flags((vectors[0] | vectors[1]) != 0, flag_classes)
         self.writer.values((chosen - expected)[:, pays], classes[:, pays])
         return vectors
 
     def band(self, guess: Guess) -> Coded:
-        lam = np.float32(T["lam"] * (T["dc"] if guess.index == 0 else T["low"] if guess.index in (1, 6) else 1))
         residual = self.y[BANDS[guess.index].rows, guess.blocks] - guess.prediction
         count = len(guess.step)
 
         # Only values past half a step can be nonzero, and they are few. Most blocks need no closer look.
-        at = np.flatnonzero(np.abs(residual) > np.float32(T["cand"]) * guess.step)
+        at = np.flatnonzero(np.abs(residual) > _LEAST * guess.step)
         rows, blocks = np.divmod(at, count)
         value = residual.take(at) / guess.step[blocks]
         size = np.abs(value)
-        rounded = np.maximum(np.floor(size + np.float32(T["rnd"])), 1)
+        rounded = np.maximum(np.floor(size + _ROUNDING), 1)
         gain = rounded * (2 * size - rounded)  # the squared error removed
-        flag_cost = lam * self._flag_bits[guess.flag_classes]
-        hopeful = np.bincount(blocks, gain, count) > np.maximum(flag_cost + lam * T["hope"], 0)
+        flag_cost = _BIT * self._flag_bits[guess.flag_classes]
+        hopeful = np.bincount(blocks, gain, count) > np.maximum(flag_cost + _BIT * _LEAST_BITS, 0)
         kept = np.flatnonzero(hopeful[blocks])
         rows, blocks, value, rounded, gain = (part[kept] for part in (rows, blocks, value, rounded, gain))
         some, lines = np.flatnonzero(hopeful), (np.cumsum(hopeful) - 1)[blocks]
 
         classes = guess.classes(some)
         kind = classes[lines, rows]
-        gain -= lam * (self._bits[kind, BUCKET_OF[rounded.astype(np.int64)] + 1] - self._bits[kind, 0])
+        gain -= _BIT * (self._bits[kind, BUCKET_OF[rounded.astype(np.int64)] + 1] - self._bits[kind, 0])
         # A flagged block also pays for its zeros, given that not all its values are zero.
         zeros = self._bits[:, 0].take(classes) @ np.ones(len(residual), np.float32)
-        cost = flag_cost[some] + lam * (zeros + np.log2(1 - np.exp2(-zeros)))
+        cost = flag_cost[some] + _BIT * (zeros + np.log2(1 - np.exp2(-zeros)))
         pays = np.bincount(lines, np.maximum(gain, 0), len(some)) > np.maximum(cost, 0)
 
         kept = np.flatnonzero((gain > 0) & pays[lines])

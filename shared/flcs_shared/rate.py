@@ -1,15 +1,17 @@
-"""The quantiser that a quality asks for. Frames state their own, so this can change without harm to old ones."""
+"""The quantiser that a quality asks for. Each frame states its own, so a change here harms no old frame."""
 
 from flcs_shared.body import Quantiser
 
 DEFAULT_QUALITY = 50
-T = dict(key=-15, cyc=[(-2,16),(5,8),(3,8),(5,8)])
+_LEVEL_AT_ZERO = 123
+_KEY_OFFSET = -14
+_CYCLE = ((-4, 10), (4, 4), (2, 5), (4, 4))  # for four frames in turn: the level's offset, and the emphasis
 
 
 def quantiser_for(quality: int, age: int) -> Quantiser:
     """`age` counts frames since the key frame. Bits go where later frames will reuse them."""
-    level = 119 - quality
+    level = _LEVEL_AT_ZERO - quality
     if age == 0:
-        return Quantiser(level + T["key"], 0)
-    offset, emphasis = T["cyc"][age % len(T["cyc"])]
+        return Quantiser(level + _KEY_OFFSET, 0)
+    offset, emphasis = _CYCLE[age % len(_CYCLE)]
     return Quantiser(level + offset, emphasis)

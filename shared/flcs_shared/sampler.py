@@ -26,7 +26,11 @@ def layer_shapes(hidden: int) -> list[tuple[int, int]]:
     shapes = []
     for index, band in enumerate(BANDS):
         features, mixes, details = stage_shape(index)
-        shapes += [(hidden, hidden * (index > 0) + features), (1 + mixes, hidden), (band.size, hidden + details)]
+        shapes += [
+            (hidden, hidden * (index > 0) + features),
+            (1 + mixes, hidden),
+            (band.size, hidden + details),
+        ]
     return shapes
 
 
@@ -53,7 +57,9 @@ class Sampler:
         if (self.tables.shares.sum(axis=1) != SHARE_TOTAL).any():
             raise _invalid("shares")
         self.flag_classes = self._ints("flag_classes", (FLAG_CONTEXTS,), 0, CLASSES - 1).astype(np.uint8)
-        self.vector_classes = self._ints("vector_classes", (VECTOR_CONTEXTS,), 0, CLASSES - 1).astype(np.uint8)
+        self.vector_classes = self._ints("vector_classes", (VECTOR_CONTEXTS,), 0, CLASSES - 1).astype(
+            np.uint8
+        )
         self.stages = self._stages()
 
     @classmethod

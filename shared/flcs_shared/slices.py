@@ -1,7 +1,7 @@
 """One slice of one frame, from the state that the last frame left to the state that this one leaves.
 
-The node and the server run this same walk. They differ only in the Channel: the node's chooses and writes each
-value, the server's reads it.
+The node and the server run this same walk. They differ only in the Channel: the node's chooses and writes
+each value, the server's reads it.
 """
 
 import zlib
@@ -16,19 +16,19 @@ from flcs_shared.layout import BLOCK, ROWS, Floats, Grid, Ints, Pixels, Shorts
 from flcs_shared.light import relight
 from flcs_shared.motion import Round, walk_vectors
 from flcs_shared.neighbours import around
-from flcs_shared.predict import Coded, Guess, Predictor
+from flcs_shared.predict import AWAY_UNIT, SCENE_FEATURES, Coded, Guess, Predictor
 from flcs_shared.sampler import Sampler
 
 STEPS = np.array([(16 + level % 16) * 2 ** (level // 16) / 8 for level in range(LEVELS)], np.float32)
-T = dict(keep=0.75, busy=64, mv=0)
+BUSY = 128  # the unrest from which a block gets no emphasis
 
 
 @dataclass(frozen=True)
 class SliceState:
     last: Shorts  # [row, block]: the decoded measurements
-    away: Shorts  # [row, block]: the background, a running mean of all frames so far, less `last`
+    away: Shorts  # [row, block]: a running mean of the frames so far, less `last`, in AWAY_UNITs
     vectors: Shorts  # [2, block]
-    history: Shorts  # [3, block]: the last frame's activity, its running mean, and the last level
+    history: Shorts  # [3, block]: the last frame's activity, its running mean (unrest), and the last level
 
     def checksum(self) -> int:
         return zlib.crc32(self.last.data) & 0xFFFF
@@ -57,20 +57,18 @@ def walk_slice(
         moved = away = np.zeros((ROWS, count), np.float32)
         vectors, change = np.zeros((2, count), np.int64), 0
         history = np.zeros((3, count), np.float32)
-        history[1], history[2] = T["busy"] // 2, quantiser.level
+        history[1], history[2] = BUSY // 2, quantiser.level
         levels = np.full(count, quantiser.level)
     else:
         history = before.history.astype(np.float32)
         light = channel.light(before.last)
         change = int(np.abs(light[:, :3]).sum())
         moved, away, vectors = _references(sampler, grid, before, light, channel)
-        unrest = history[1] + np.float32(T["mv"]) * vectors.any(axis=0)
-        unrest = (around(unrest, grid) + 7 * unrest).astype(np.int64) // 16
-        calm = np.maximum(T["busy"] - unrest, 0)
-        levels = np.maximum(quantiser.level - quantiser.emphasis * calm // T["busy"], 0)
+        unrest = (around(history[1], grid) + 7 * history[1]).astype(np.int64) // 16
+        levels = np.maximum(quantiser.level - quantiser.emphasis * np.maximum(BUSY - unrest, 0) // BUSY, 0)
 
     shifts = vectors.astype(np.float32)
-    scene = np.empty((8, count), np.float32)
+    scene = np.empty((SCENE_FEATURES, count), np.float32)
     scene[0], scene[1], scene[2] = ONE * (before is None), 2 * (levels - 72), 4 * (levels - history[2])
     scene[3:5] = history[:2]
     scene[5], scene[6] = np.abs(shifts).sum(axis=0), np.abs(shifts - around(shifts, grid) / 9).sum(axis=0)
@@ -83,9 +81,11 @@ def walk_slice(
     history[0], history[2] = size_of(predictor.activity, 32), levels
     if before is not None:
         now = size_of(predictor.activity * relative * relative, 32)
-        history[1] = np.floor(history[1] * np.float32(T["keep"]) + now * np.float32(1 - T["keep"]))
+        history[1] = (3 * history[1] + now) // 4
     away16 = np.zeros_like(predictor.away) if before is None else predictor.away
-    return SliceState(predictor.decoded, away16, vectors.astype(np.int16), history.astype(np.int16)), predictor
+    return SliceState(
+        predictor.decoded, away16, vectors.astype(np.int16), history.astype(np.int16)
+    ), predictor
 
 
 def _references(
@@ -96,7 +96,8 @@ def _references(
     luma = sampler.shifter.plane(last, 0, grid)
     channel.look(last, luma)
     vectors = walk_vectors(grid, before.history[0], before.vectors.astype(np.int64), channel.vectors)
-    away = last + before.away
+    away = before.away * np.float32(AWAY_UNIT)
+    away += last
     sampler.shifter.shift(last, luma, vectors, grid)
     away -= last
     return last, away, vectors

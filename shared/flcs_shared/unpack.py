@@ -11,7 +11,7 @@ from flcs_shared.errors import ChainError, ModelError, PacketError
 from flcs_shared.layout import LIMIT, ROWS, Floats, Ints, Shorts
 from flcs_shared.light import LIGHT_CLASSES, MAX_LIGHT
 from flcs_shared.motion import Round
-from flcs_shared.predict import Coded, Guess, Predictor
+from flcs_shared.predict import AWAY_UNIT, Coded, Guess, Predictor
 from flcs_shared.sampler import Sampler
 from flcs_shared.slices import STEPS, SliceState, walk_slice
 
@@ -34,7 +34,7 @@ class Piece:
         step = STEPS[state.history[2]]
         for part in predictor.coded:
             coded[part.rows, part.blocks] = (part.values * step[part.blocks]).clip(-LIMIT, LIMIT)
-        return cls(state.last, coded, state.away, step, state.history[1], alone)
+        return cls(state.last, coded, state.away * np.int16(AWAY_UNIT), step, state.history[1], alone)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Unpacker:
     def unpack(self, body: bytes, *, key: bool) -> Measurements:
         """A slice that the body leaves out keeps its last picture until it is next coded alone."""
         parsed = Body.from_bytes(body)
-        form = read_format(body) if key else parsed.format or (self._last and self._last.format)
+        form = read_format(body) if key else parsed.format or (self._last.format if self._last else None)
         if form is None:
             raise ChainError("a predicted frame came without its key frame; frames resume at the next one")
         if form.sampler_id != self._sampler.id:

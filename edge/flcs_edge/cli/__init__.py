@@ -1,5 +1,6 @@
 """The `flcs-edge` command. Each subcommand is a module here that imports heavy libraries only when run."""
 
+import os
 from importlib import import_module
 
 import typer
@@ -36,4 +37,5 @@ for _entry in COMMANDS:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on matrices this small, more threads only spin
     console.run(app)

@@ -28,6 +28,7 @@ from flcs_shared.sampler import Sampler, layer_shapes
 HIDDEN = 32
 _TOP = CLIP / ONE
 _STEP_UNIT = 8
+_PRIOR_COUNTS = 50
 _MAX_ROW_SUM = 200  # of a layer's absolute weights, which keeps its integer sums exact
 _KNEE, _SLOPE = 0.67, 2.2  # a residual of r steps costs about _SLOPE * log2(1 + (r / _KNEE)^2) bits
 
@@ -96,6 +97,11 @@ class ContextNet(nn.Module):
                     twin.weight.copy_(torch.from_numpy(layer.weight))
                     twin.bias.copy_(torch.from_numpy(layer.bias[:, 0] / ONE))
             net.logits.copy_(torch.from_numpy(np.log(sampler.tables.shares)))
+        # Motion's classes start from a few counts that agree with them.
+        chances = np.exp2(-sampler.tables.bits) * np.append(1, 2 * BUCKET_SIZE)
+        still = chances[sampler.flag_classes, 0]
+        net.flag_counts = _PRIOR_COUNTS * np.column_stack([still, 1 - still])
+        net.vector_counts = _PRIOR_COUNTS * chances[sampler.vector_classes]
         return net
 
     def _stages(self) -> list[tuple[nn.Linear, ...]]:

@@ -15,10 +15,10 @@ from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
 from flcs_shared.layout import BLOCK
 
-_POOL = 900  # coded frames
+_POOL = 1500  # coded frames
 _WARM = 60  # coded before the first step
 _CROP = 48  # half-resolution samples, a whole number of blocks
-_BATCH = {"cpu": 12, "cuda": 64}
+_BATCH = {"cpu": 14, "cuda": 64}
 _REUSE = 4  # how often a coded pixel is drawn, on average
 
 
@@ -39,7 +39,9 @@ class DecoderTrainer:
         self._decoder = copy.deepcopy(model.decoder).requires_grad_(True)
         last = self._decoder.rebuilder.last.weight
         inner = [p for p in self._decoder.parameters() if p.ndim > 1 and p is not last]
-        self._optimiser = Muon(inner, [p for p in self._decoder.parameters() if p.ndim == 1 or p is last])
+        self._optimiser = Muon(
+            inner, [p for p in self._decoder.parameters() if p.ndim == 1 or p is last], 0.1
+        )
         self._pool: list[Tensor] = []  # [CHANNELS + 12 + 1, height, width]: input, wanted correction, weight
         self._credit = 0.0
         self.steps = 0
@@ -50,7 +52,9 @@ class DecoderTrainer:
     def step(self, rate: float) -> None:
         while self._credit <= 0 or len(self._pool) < min(_WARM, 8 + self.steps):
             self._collect()
-        frames = [self._pool[i] for i in self._rng.integers(len(self._pool), size=_BATCH[self._model.device.type])]
+        frames = [
+            self._pool[i] for i in self._rng.integers(len(self._pool), size=_BATCH[self._model.device.type])
+        ]
         side = min(_CROP, *(min(frame.shape[1:]) for frame in frames))
         crops = []
         for frame in frames:
@@ -64,7 +68,9 @@ class DecoderTrainer:
 
     def _corner(self, whole: int, side: int) -> int:
         unit = BLOCK // 2
-        return unit * int(np.clip(self._rng.integers(-1, (whole - side) // unit + 2), 0, (whole - side) // unit))
+        return unit * int(
+            np.clip(self._rng.integers(-1, (whole - side) // unit + 2), 0, (whole - side) // unit)
+        )
 
     @torch.no_grad()
     def _collect(self) -> None:

@@ -9,9 +9,8 @@ import cv2
 import numpy as np
 
 from flcs_shared.body import MIN_SIDE
-from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError
-from flcs_shared.images import Size, list_images, read_frame
+from flcs_shared.images import Size, list_images, read_frames
 from flcs_shared.layout import BLOCK, Pixels
 
 Clip = list[Pixels]
@@ -50,12 +49,7 @@ def _read(folder: Path, size: Size | None, most: int) -> Clip:
         run = min(RUN, most)
         starts = np.linspace(len(paths) - run, 0, most // run).astype(int)[::-1]
         paths = [path for start in starts for path in paths[start : start + run]]
-    frames = []
-    for path in progress(paths, f"Reading {folder}"):
-        try:
-            frames.append(read_frame(path, size))
-        except InputError as error:
-            say(f"Skipped: {error}")
+    frames = list(read_frames(paths, size, f"Reading {folder}"))
     if frames and min(frames[0].shape[:2]) < MIN_SIDE:
         raise InputError(f"Frames must be at least {MIN_SIDE} pixels each way; choose another --size.")
     return frames
@@ -72,7 +66,9 @@ def draw_clip(clips: Sequence[Clip], rng: np.random.Generator, variety: float) -
     zoom = float(np.exp(rng.uniform(-0.5, 0.35))) if varied and rng.random() < 0.6 else 1.0
     shape = frames[0].shape[:2]
     zoom = max(zoom, MIN_SIDE / min(shape))
-    crop = [min(want, int(side * zoom + 1e-6) // BLOCK * BLOCK) for want, side in zip(CROP, shape, strict=True)]
+    crop = [
+        min(want, int(side * zoom + 1e-6) // BLOCK * BLOCK) for want, side in zip(CROP, shape, strict=True)
+    ]
     taken = [min(round(side / zoom), whole) for side, whole in zip(crop, shape, strict=True)]
     # Corners are drawn past the borders and pulled in, or the borders would seldom be seen.
     top, left = (
@@ -84,7 +80,10 @@ def draw_clip(clips: Sequence[Clip], rng: np.random.Generator, variety: float) -
     frames = [frame[top : top + taken[0], left : left + taken[1]] for frame in frames]
     if taken != crop:
         method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
-        frames = [np.asarray(cv2.resize(frame, (crop[1], crop[0]), interpolation=method)) for frame in frames]
+        frames = [
+            np.asarray(cv2.resize(frame, (crop[1], crop[0]), interpolation=method), np.uint8)
+            for frame in frames
+        ]
     return _vary(frames, rng) if varied else frames
 
 

@@ -18,7 +18,9 @@ _STEP = 24.0  # about where a measurement starts to cost bits at the default qua
 def _cosines(size: int, shift: float = 0.0) -> Tensor:
     """The orthonormal DCT-II, or with a shift of a half the DCT-IV."""
     index = torch.arange(size, dtype=torch.float32)
-    return nn.functional.normalize(torch.cos(math.pi * (index[:, None] + shift) * (index + 0.5) / size), dim=1)
+    return nn.functional.normalize(
+        torch.cos(math.pi * (index[:, None] + shift) * (index + 0.5) / size), dim=1
+    )
 
 
 def _rotation(angles: Tensor) -> Tensor:
@@ -26,7 +28,7 @@ def _rotation(angles: Tensor) -> Tensor:
 
 
 class LappedBasis(nn.Module):
-    """A symmetric lapped orthonormal basis, for any value of its parameters. A flat input gives one row only."""
+    """A symmetric lapped orthonormal basis, whatever its parameters. Only its first row sees a flat input."""
 
     def __init__(self, side: int) -> None:
         super().__init__()
@@ -47,7 +49,8 @@ class LappedBasis(nn.Module):
         cosines = _cosines(side)
         even = torch.block_diag(torch.ones(1, 1), _rotation(self.even)) @ cosines[::2]
         odd = _rotation(self.odd) @ cosines[1::2]
-        return torch.stack([even, odd], 1).reshape(side, side) @ window
+        basis: Tensor = torch.stack([even, odd], 1).reshape(side, side) @ window
+        return basis
 
 
 def learn_phi(clips: Iterator[Clip], steps: int) -> Arrays:
@@ -69,9 +72,11 @@ def learn_phi(clips: Iterator[Clip], steps: int) -> Arrays:
         if step < steps:
             optimiser.param_groups[0]["lr"] = 0.01 * (1 - step / steps)
             optimiser.zero_grad()
-            torch.stack([torch.log1p((y / _STEP).square()).sum() for y in ys]).sum().log().backward()  # type: ignore[no-untyped-call]
+            torch.stack([torch.log1p((y / _STEP).square()).sum() for y in ys]).sum().log().backward()
             optimiser.step()
     factors = {"colour": colour, "luma": bases[0], "chroma": bases[1]}
-    arrays: Arrays = {name: (factor.detach() * SCALE).round().short().numpy() for name, factor in factors.items()}
+    arrays: Arrays = {
+        name: (factor.detach() * SCALE).round().short().numpy() for name, factor in factors.items()
+    }
     arrays["order"] = np.argsort(-energy.numpy()[PLANE, DOWN, ACROSS], kind="stable").astype(np.int16)
     return arrays

@@ -13,10 +13,9 @@ from flcs_model.training.simulate import draw_quality, simulate
 from flcs_shared.archive import Arrays
 from flcs_shared.sampler import SAMPLER_VERSION, Sampler
 
-_POOL = 60_000  # blocks
+_POOL = 120_000  # blocks
 _BATCH = 1024
 _REUSE = 4  # how often a block is drawn, on average
-_WORTH_OF_MIX = 1.0
 
 
 def untrained_sampler(phi: Arrays) -> Sampler:
@@ -29,7 +28,7 @@ class SamplerTrainer:
         self._net = ContextNet.of(sampler)
         weights = [p for name, p in self._net.named_parameters() if name.endswith("weight")]
         others = [p for name, p in self._net.named_parameters() if not name.endswith("weight")]
-        self._optimiser = Muon(weights, others)
+        self._optimiser = Muon(weights, others, decay=0.03)
         self._pool: Tensor | None = None
         self._filled = 0
 
@@ -40,15 +39,15 @@ class SamplerTrainer:
         for _ in range(-(-fresh * _REUSE // _BATCH)):
             drawn = torch.from_numpy(self._rng.integers(0, min(self._filled, _POOL), _BATCH))
             bits, waste = self._net(self._pool.index_select(0, drawn))
-            self._optimiser.step((bits + _WORTH_OF_MIX * waste) / 50, rate)
+            self._optimiser.step((bits + waste) / 50, rate)
         self.sampler = Sampler({**self.sampler.arrays, **self._net.arrays()})
 
     def _collect(self) -> int:
         before = self._filled
         frames = list(simulate(self.sampler, next(self._clips), draw_quality(self._rng)))
         usual = np.median([frame.size for frame in frames])
-        self._net.flag_counts *= 0.98
-        self._net.vector_counts *= 0.98
+        self._net.flag_counts *= 0.995
+        self._net.vector_counts *= 0.995
         for frame in frames:
             # Key frames and cuts are rarer in use than in short clips, and would swamp the rest.
             share = min(1.3 * (usual + 1) / (frame.size + 1), 1)

@@ -20,6 +20,8 @@ COMMANDS: list[str] = [
     "demo:demo",
     "decode:decode",
     "benchmark:benchmark",
+    "train:train",
+    "evaluate:evaluate",
 ]
 
 app = typer.Typer(

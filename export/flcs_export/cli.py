@@ -1,0 +1,30 @@
+"""The `flcs-export` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flcs_shared import console
+from flcs_shared.extras import require
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="node.npz for numpy, node.onnx for onnxruntime.")],
+    model: Annotated[Path | None, typer.Argument(metavar="[M.flcs]", help="Default: the starter.")] = None,
+) -> None:
+    """Write the part of a model that a node needs."""
+    require("server", "torch")
+    from flcs_export.export import export
+
+    sampler = export(model, out)
+    print(
+        f"Wrote sampler {sampler.id} to {out} ({out.stat().st_size:,} bytes). Nodes take it with --sampler."
+    )
+
+
+def main() -> None:
+    console.run(app)

@@ -1,0 +1,28 @@
+"""Writes a model's sampler as the file that a node runs."""
+
+from pathlib import Path
+
+from flcs_model.model import load_model
+from flcs_shared.errors import InputError
+from flcs_shared.extras import require
+from flcs_shared.files import write_private
+from flcs_shared.sampler import Sampler
+
+
+def export(model: Path | None, out: Path) -> Sampler:
+    """The suffix of `out` chooses the format. With no `model`, the starter."""
+    suffix = out.suffix.lower()
+    if suffix not in (".npz", ".onnx"):
+        raise InputError(f"Cannot tell the format from {out.name}. End --out with .npz or .onnx.")
+    if not out.parent.is_dir():
+        raise InputError(f"The folder {out.parent} does not exist. Make it, or choose another --out.")
+    sampler = load_model(model, "cpu").sampler
+    if suffix == ".onnx":
+        require("server", "onnx")
+        from flcs_export.onnx_graph import to_onnx
+
+        write_private(out, to_onnx(sampler))
+    else:
+        write_private(out, sampler.to_bytes())
+    out.chmod(0o644)
+    return sampler

@@ -1,0 +1,58 @@
+"""y = Phi x as an ONNX graph: uint8 [height, width, 3], in whole blocks, to float [row, down, across]."""
+
+import base64
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from flcs_shared.layout import BLOCK, OVERLAP, ROW_OF, ROWS, WINDOW
+from flcs_shared.onnx_sampler import INPUT, METADATA_KEY, OUTPUT
+from flcs_shared.sampler import Sampler
+from flcs_shared.transform import SCALE
+
+_OPSET, _IR_VERSION = 17, 8
+
+
+def to_onnx(sampler: Sampler) -> bytes:
+    nodes: list[onnx.NodeProto] = []
+    constants: list[TensorProto] = []
+
+    def node(operator: str, *inputs: object, **attributes: object) -> str:
+        """Add a node. An input is an earlier node's name, or a constant."""
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(constants)}"))
+            names.append(value if isinstance(value, str) else constants[-1].name)
+        nodes.append(
+            helper.make_node(operator, names, [f"n{len(nodes)}"], None, None, None, None, **attributes)
+        )
+        return f"n{len(nodes) - 1}"
+
+    image = node(
+        "Cast", node("Unsqueeze", node("Transpose", INPUT, perm=[2, 0, 1]), [0]), to=TensorProto.FLOAT
+    )
+    image = node("Sub", image, np.float32(128))
+    for axis in (2, 3):  # ONNX's Pad has no mirror that repeats the edge
+        first = node("Gather", image, np.arange(OVERLAP - 1, -1, -1), axis=axis)
+        last = node("Gather", image, np.arange(-1, -OVERLAP - 1, -1), axis=axis)
+        image = node("Concat", first, image, last, axis=axis)
+    planes = []
+    for plane in range(3):
+        basis, colour = sampler.phi.pixel_basis(plane), sampler.phi.colour[plane] / np.float32(SCALE)
+        down = np.einsum("ui,c->uci", basis, colour)[..., None]
+        across = np.tile(basis, (len(basis), 1)).reshape(-1, 1, 1, WINDOW)
+        tall = node("Conv", image, down, strides=[BLOCK, 1])
+        planes.append(node("Conv", tall, across, strides=[1, BLOCK], group=len(basis)))
+    order = np.concatenate([rows.ravel() for rows in ROW_OF]).argsort()
+    node("Gather", node("Squeeze", node("Concat", *planes, axis=1), [0]), order, axis=0)
+    nodes[-1].output[0] = OUTPUT
+
+    pixels = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["height", "width", 3])
+    y = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [ROWS, "down", "across"])
+    graph = helper.make_graph(nodes, "flcs sampler", [pixels], [y], constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    helper.set_model_props(model, {METADATA_KEY: base64.b64encode(sampler.to_bytes()).decode()})
+    onnx.checker.check_model(model, full_check=True)
+    return bytes(model.SerializeToString())

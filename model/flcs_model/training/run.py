@@ -1,0 +1,191 @@
+"""One training run against the clock: the sampler first, then the decoder for what that sampler sends."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from flcs_model.model import Model, load_model
+from flcs_model.networks import Config, Decoder
+from flcs_model.training.checkpoint import Checkpoint
+from flcs_model.training.decoder import DecoderTrainer
+from flcs_model.training.footage import MAX_FRAMES, Clip, draw_clip, load_footage
+from flcs_model.training.phi import learn_phi
+from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
+from flcs_model.training.validate import Validator
+from flcs_shared.console import say
+from flcs_shared.errors import InputError
+from flcs_shared.images import Size
+
+_SAMPLER_SHARE = 0.25  # of the time
+_FRAMES_A_MINUTE = 200  # more than this would spend a short run on reading
+_CHECK_COST = 0.04  # the share of the time that validation may take
+
+
+@dataclass(frozen=True)
+class Recipe:
+    variety: float  # the share of clips that are made to look like another camera's
+    sampler_rate: float
+    decoder_rate: float
+
+
+FROM_SCRATCH = Recipe(variety=0.8, sampler_rate=0.004, decoder_rate=0.008)
+FROM_A_MODEL = Recipe(variety=0.2, sampler_rate=0.0015, decoder_rate=0.0025)
+
+
+@dataclass(frozen=True)
+class Options:
+    minutes: float = 10
+    size: Size | None = None
+    start: Path | None = None  # the model to improve; the starter by default
+    scratch: bool = False
+    keep_sampler: bool = False
+    rate: float | None = None  # also train for unquantised measurements at this rate
+    seed: int = 0
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """On the validation frames at the default quality, before and after."""
+
+    bytes: tuple[float, float]
+    psnr: tuple[float, float]
+    new_sampler: bool
+    interrupted: bool
+
+
+def train(folders: Sequence[Path], out: Path, options: Options, started: float | None = None) -> Result:
+    """Write the best model to `out` within `options.minutes` of `started`, a time.monotonic() reading."""
+    if not (math.isfinite(options.minutes) and options.minutes > 0):
+        raise InputError(f"--minutes must be more than 0, not {options.minutes:g}.")
+    if options.scratch and (options.start or options.keep_sampler):
+        raise InputError("--scratch starts from nothing, so it cannot go with --from or --keep-sampler.")
+    return _Run(folders, Checkpoint(out), options, started or time.monotonic()).finish()
+
+
+class _Run:
+    def __init__(self, folders: Sequence[Path], files: Checkpoint, options: Options, started: float) -> None:
+        self._files, self._options = files, options
+        model, self._done, self._scratch, self._new_sampler = _starting_point(files, options)
+        self._end = started + 60 * options.minutes * (1 - self._done)
+        most = min(max(round(_FRAMES_A_MINUTE * options.minutes), 16), MAX_FRAMES * len(folders))
+        footage = load_footage(folders, options.size, most=most)
+        self._recipe = FROM_SCRATCH if self._scratch else FROM_A_MODEL
+        self._rng = np.random.default_rng([options.seed, round(self._done * 1e6)])
+        torch.manual_seed(options.seed)
+        self._clips: Iterator[Clip] = (
+            draw_clip(footage.training, self._rng, self._recipe.variety) for _ in itertools.count()
+        )
+        if model is None:
+            phi = learn_phi(self._clips, min(round(40 * options.minutes), 300))
+            model = Model(untrained_sampler(phi), Decoder(Config()), options.device)
+        if options.rate is not None:
+            model.rows_at(options.rate)
+        self._model, self._validator = model, Validator(footage.validation)
+        self._best_score, self._check_seconds = -math.inf, 0.0
+        self._check(load_model(files.out, options.device) if files.out.exists() else model)
+        self._first = self._best
+
+    def finish(self) -> Result:
+        interrupted = False
+        try:
+            if self._new_sampler and self._done < _SAMPLER_SHARE:
+                self._train_sampler()
+            self._train_decoder()
+            self._files.path.unlink(missing_ok=True)
+        except KeyboardInterrupt:
+            interrupted = True
+        (before, old, first_id), (after, new, last_id) = self._first, self._best
+        return Result((before, after), (old, new), first_id != last_id, interrupted)
+
+    def _train_sampler(self) -> None:
+        start = self._model
+        trainer = SamplerTrainer(start.sampler, self._clips, self._rng)
+
+        def current() -> Model:
+            return Model(trainer.sampler, start.decoder, self._options.device)
+
+        self._phase("sampler", (0, _SAMPLER_SHARE), trainer.step, self._recipe.sampler_rate, current)
+        if trainer.sampler.id == self._best[2]:
+            self._model = current()
+
+    def _train_decoder(self) -> None:
+        rate = self._options.rate
+        share = 0.03 if rate is None else 0.5
+        trainer = DecoderTrainer(self._model, self._clips, self._rng, exact_share=share, exact_rate=rate)
+        span = (_SAMPLER_SHARE if self._new_sampler else 0, 1)
+        self._phase("decoder", span, trainer.step, self._recipe.decoder_rate, trainer.model)
+
+    def _phase(
+        self,
+        name: str,
+        span: tuple[float, float],
+        step: Callable[[float], None],
+        rate: float,
+        current: Callable[[], Model],
+    ) -> None:
+        """Step through this span of the run, with a learning rate that falls to zero at its end."""
+        begun, done = time.monotonic(), self._done
+        seconds = max(self._end - begun - 1.5 * self._check_seconds - 2, 1e-9) / (1 - done)  # for a whole run
+        checked = said = begun
+        try:
+            while self._done < span[1] and seconds > 1e-6:
+                left = min((span[1] - self._done) / (span[1] - span[0]), 1)
+                step(rate * min(1.25 * left + 0.01, 1))
+                now = time.monotonic()
+                self._done = min(done + (now - begun) / seconds, span[1])
+                if now - checked > max(self._check_seconds / _CHECK_COST, 30) and left > 0.1:
+                    self._check(current())
+                    self._save(current())
+                    checked = now
+                if now - said > 10:
+                    size, psnr, _ = self._best
+                    say(
+                        f"Training the {name}: {self._done:.0%}, {max(self._end - now, 0):.0f} s left. "
+                        f"Best on later frames: {size:,.0f} B a frame at {psnr:.2f} dB"
+                    )
+                    said = now
+            self._check(current())
+        finally:
+            if self._done < 1:
+                self._save(current())
+
+    def _save(self, model: Model) -> None:
+        self._files.save(model, self._done, scratch=self._scratch, new_sampler=self._new_sampler)
+
+    def _check(self, model: Model) -> None:
+        """Keep the model if it is the best so far."""
+        begun = time.monotonic()
+        score = self._validator.score(model)
+        if score > self._best_score or (self._options.rate is not None and self._done >= 1):
+            self._files.save_best(model)
+            self._best_score, self._best = (
+                score,
+                (self._validator.bytes, self._validator.psnr, model.sampler.id),
+            )
+        self._check_seconds = max(self._check_seconds * 0.9, time.monotonic() - begun)
+
+
+def _starting_point(files: Checkpoint, options: Options) -> tuple[Model | None, float, bool, bool]:
+    """As `Checkpoint.load`, with no model for a new run from scratch."""
+    if not files.out.parent.is_dir():
+        raise InputError(f"The folder {files.out.parent} does not exist. Make it, or choose another --out.")
+    if files.path.exists():
+        resumed = files.load(options.device)
+        say(f"Resuming the interrupted run from {resumed[1]:.0%}.")
+        return resumed
+    if files.out.exists():
+        if options.scratch or options.start:
+            raise InputError(f"{files.out} exists, and packets may need it. Choose another --out.")
+        model = load_model(files.out, options.device)
+        say(f"Improving {files.out}. Its sampler stays, so its nodes and packets keep working.")
+        return model, 0, False, False
+    if options.scratch:
+        return None, 0, True, True
+    return load_model(options.start, options.device), 0, False, not options.keep_sampler

@@ -1,0 +1,49 @@
+"""Scores samplers and decoders on the frames that training never sees."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from flcs_model.evidence import Evidence
+from flcs_model.metrics import psnr
+from flcs_model.model import Model, to_pixels
+from flcs_model.training.footage import Clip
+from flcs_model.training.simulate import simulate
+from flcs_shared.layout import BLOCK, Pixels
+from flcs_shared.rate import DEFAULT_QUALITY
+
+_SIDES = (480, 640)  # larger frames are cropped about their centre
+_MAX_CLIPS = 4
+_NATS_PER_DB = 0.28  # bytes grow by about a third for each decibel
+
+
+class Validator:
+    def __init__(self, clips: Sequence[Clip]) -> None:
+        self._clips = [[_centre(frame) for frame in clip] for clip in clips[:_MAX_CLIPS]]
+        self._sampler_id = ""
+        self._frames: list[tuple[Evidence, Pixels]] = []
+        self.bytes = 0.0  # a frame, under the sampler last scored
+        self.psnr = 0.0
+
+    def score(self, model: Model) -> float:
+        """PSNR, less what the bytes would have bought: higher is better."""
+        if model.sampler.id != self._sampler_id:
+            self._sampler_id, self._frames, sizes = model.sampler.id, [], []
+            for clip in self._clips:
+                coded = list(simulate(model.sampler, clip, DEFAULT_QUALITY))
+                sizes.append(np.mean([frame.size for frame in coded[1:] or coded]))
+                # The last four, since the quantiser has a cycle of four frames.
+                self._frames += [(Evidence.of([f.piece], f.grid, model.device), f.pixels) for f in coded[-4:]]
+            self.bytes = float(np.exp(np.mean(np.log(sizes))))
+        scores = [psnr(pixels, to_pixels(model.solve(evidence, 0))[0]) for evidence, pixels in self._frames]
+        self.psnr = float(np.mean(scores))
+        return self.psnr - math.log(self.bytes) / _NATS_PER_DB
+
+
+def _centre(frame: Pixels) -> Pixels:
+    height, width = (
+        min(want, side // BLOCK * BLOCK) for want, side in zip(_SIDES, frame.shape, strict=False)
+    )
+    top, left = (frame.shape[0] - height) // 2, (frame.shape[1] - width) // 2
+    return frame[top : top + height, left : left + width]

@@ -1,0 +1,105 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from flcs_model.model import Model, load_model
+from flcs_model.networks import Config, Decoder
+from flcs_model.training import run
+from flcs_model.training.context import ContextNet, examples
+from flcs_model.training.decoder import DecoderTrainer
+from flcs_model.training.footage import draw_clip, load_footage
+from flcs_model.training.phi import learn_phi
+from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
+from flcs_model.training.simulate import simulate
+from flcs_model.training.validate import Validator
+from flcs_server import synthetic
+from flcs_shared.errors import InputError
+from flcs_shared.sampler import load_sampler
+
+CLIP = list(synthetic.frames(6, (96, 80)))
+
+
+def clips():
+    rng = np.random.default_rng(0)
+    while True:
+        yield draw_clip([CLIP], rng, 0.5)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    synthetic.write_frames(tmp_path / "frames", 10, (96, 80))
+    return tmp_path / "frames"
+
+
+def test_the_torch_twin_counts_the_bits_that_the_node_writes():
+    sampler = load_sampler()
+    key = next(simulate(sampler, CLIP, 70))
+    twin = ContextNet.of(sampler)
+    assert twin(examples(key.witness))[0].item() * 30 / 8 == pytest.approx(key.size, rel=0.02)
+    assert np.array_equal(twin.arrays()["network"], sampler.arrays["network"])
+
+
+def test_each_part_learns_from_nothing():
+    torch.manual_seed(0)
+    validator, rng = Validator([list(synthetic.frames(3, (96, 80), seed=1))]), np.random.default_rng(0)
+    untrained = Model(untrained_sampler(learn_phi(clips(), 3)), Decoder(Config((8, 8, 8), (1, 1, 1))))
+    first = validator.score(untrained)
+    sampler = SamplerTrainer(untrained.sampler, clips(), rng)
+    for _ in range(12):
+        sampler.step(0.006)
+    second = validator.score(halfway := Model(sampler.sampler, untrained.decoder))
+    decoder = DecoderTrainer(halfway, clips(), rng)
+    for _ in range(50):
+        decoder.step(0.01)
+    assert first + 0.2 < second < validator.score(decoder.model()) - 0.02
+
+
+def test_the_last_frames_are_kept_back_and_bad_files_skipped(folder, capsys):
+    (folder / "0.jpg").write_bytes(b"not a picture")
+    footage = load_footage([folder], (96, 80))
+    assert [len(footage.training[0]), len(footage.validation[0])] == [8, 2]
+    assert np.array_equal(footage.validation[0][-1], list(synthetic.frames(10, (96, 80)))[-1])
+    assert "0.jpg" in capsys.readouterr().err
+
+
+def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, capsys):
+    out = tmp_path / "site.flcs"
+    command = [sys.executable, "-m", "flcs_server", "train", folder, "--out", out, "--size", "96x80"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert "Training the sampler" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert load_model(out).sampler.id
+
+    result = run.train([folder], out, run.Options(minutes=0.1, size=(96, 80)))
+    assert "Resuming" in capsys.readouterr().err
+    assert not result.interrupted
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["frames", "site.flcs"]
+
+
+def test_a_finished_model_keeps_its_sampler_and_is_never_replaced_by_a_new_start(folder, tmp_path):
+    out = tmp_path / "site.flcs"
+    out.write_bytes(load_model().to_bytes())
+    result = run.train([folder], out, run.Options(minutes=0.08, size=(96, 80)))
+    assert result.psnr[1] >= result.psnr[0]
+    assert load_model(out).sampler.id == load_sampler().id
+    with pytest.raises(InputError, match="exists"):
+        run.train([folder], out, run.Options(scratch=True))
+
+
+def test_bad_requests_are_refused_before_any_work(folder, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for source, out, options in (
+        (tmp_path / "empty", "m.flcs", run.Options()),
+        (folder, "nowhere/m.flcs", run.Options()),
+        (folder, "m.flcs", run.Options(minutes=0)),
+        (folder, "m.flcs", run.Options(rate=0, size=(96, 80))),
+    ):
+        with pytest.raises(InputError):
+            run.train([source], tmp_path / out, options)
+    assert not (tmp_path / "m.flcs").exists()

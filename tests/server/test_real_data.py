@@ -1,0 +1,24 @@
+"""The starter on real time-lapses. These run when FLCS_TEST_DATA holds timelapse/SITE/test folders."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from flcs_model.model import load_model
+from flcs_server.bench.clip import load_clip
+from flcs_server.bench.measure import measure
+from flcs_server.bench.ours import Flcs
+from flcs_server.bench.run import PEERS
+from flcs_shared.rate import DEFAULT_QUALITY
+
+DATA = os.environ.get("FLCS_TEST_DATA")
+CLIPS = sorted(Path(DATA).glob("timelapse/*/test")) if DATA else []
+
+
+@pytest.mark.parametrize("folder", CLIPS, ids=lambda folder: folder.parent.name)
+def test_the_default_is_sharp_and_far_smaller_than_a_worse_jpeg(folder):
+    frames = load_clip(folder, (640, 480), 8)
+    ours, jpeg = measure(Flcs(load_model()), frames, DEFAULT_QUALITY), measure(PEERS["jpeg"], frames, 15)
+    assert ours.psnr > max(30.5, jpeg.psnr)
+    assert ours.bytes < jpeg.bytes * 0.6
