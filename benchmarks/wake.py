@@ -6,6 +6,7 @@ The images are taken in turn. Without any, it uses synthetic 640x480 frames.
 """
 
 import argparse
+import compileall
 import resource
 import statistics
 import sys
@@ -16,6 +17,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import flcs_edge
+import flcs_shared
 from flcs_server import synthetic
 from support.services import Server, run
 
@@ -30,6 +33,8 @@ def main() -> None:
     parser.add_argument("images", nargs="*", type=Path)
     parser.add_argument("--runs", type=int, default=20)
     options = parser.parse_args()
+    for package in (flcs_edge, flcs_shared):  # As pip does when it installs them.
+        compileall.compile_dir(package.__path__[0], quiet=1)
     walls, cpus = [], []
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "data")) as server:
         images = cycle(options.images or synthetic.write_frames(Path(folder, "source"), options.runs + 1))

@@ -21,7 +21,7 @@ from flcs_edge.reporter import Reporter
 from flcs_edge.sender import Sender
 from flcs_edge.uplink import Uplink
 from flcs_shared.database import StorageError, sole_use
-from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
+from flcs_shared.errors import FlcsError, FrameTooLargeError
 from flcs_shared.health import Activity
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,6 @@ _SKIPPED = {
 
 def capture(config: Config) -> None:
     """Run until a replay has been acknowledged in full, for one frame with `once`, or else for ever."""
-    if config.one_way:
-        raise InputError("`capture` needs the server's acknowledgements. Remove one_way from the settings.")
     if config.once:
         config = replace(config, camera_timeout=min(config.camera_timeout, config.deadline * 2 / 3))
     with (

@@ -79,7 +79,6 @@ class Config:
     send_every: int = field(default=1, metadata=_key(values.whole(1, 100_000)))
     max_packet: int | None = field(default=None, metadata=_key(values.byte_count(MIN_MESSAGE_BYTES)))
     daily_budget: int | None = field(default=None, metadata=_key(values.byte_count(1)))
-    one_way: bool = field(default=False, metadata=_key(values.flag))
 
 
 _READERS = {key.name: key.metadata["read"] for key in fields(Config)}

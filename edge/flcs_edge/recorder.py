@@ -1,6 +1,7 @@
 """Encodes a frame within its byte limits and commits it to the outbox."""
 
 import logging
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,7 +76,7 @@ class Recorder:
     def _commit(self, packet: Packet, encoder: Encoder, frame: Frame) -> Stored:
         config = self._config
         cost = sum(map(len, split(packet.to_bytes(), config.max_packet)))
-        notes: dict[str, Any] = {"frame_time": frame.time, "gains_changed": False}
+        notes: dict[str, Any] = {"frame_time": frame.time, "stored": time.time(), "gains_changed": False}
         notes |= {"node": config.node, "broker": str(config.broker), "budget": config.daily_budget}
         if frame.position is not None:
             notes["position"] = frame.position
@@ -124,6 +125,11 @@ class Recorder:
                     extensions=settings.to_extensions() if settings else None,
                 ), encoder
             except FrameTooLargeError:
+                if self._pace and limit is not None and limit >= self._pace.ceiling:
+                    raise FrameTooLargeError(
+                        f"One frame needs more than the daily budget of {self._pace.limit:,} bytes even at "
+                        "the lowest quality. Raise --daily-budget, or give a smaller --size."
+                    ) from None
                 if limit is None or most is None or limit >= most:
                     raise
                 limit = min(2 * limit, most)

@@ -38,7 +38,7 @@ def node_status(config: Config) -> NodeStatus:
         return NodeStatus(
             node=outbox.note("node", config.node),
             broker=outbox.note("broker", str(config.broker)),
-            last_frame=outbox.note("frame_time"),
+            last_frame=outbox.note("stored"),
             last_acknowledged=outbox.note("acknowledged"),
             backlog_frames=totals.frames,
             backlog_bytes=totals.bytes,

@@ -5,13 +5,19 @@ import resource
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from flcs_server import synthetic
+from flcs_server.store import Store
+from flcs_shared import topics
+from flcs_shared.connection import Broker
+from flcs_shared.health import CameraSettings
 from flcs_shared.images import read_image, write_png
+from flcs_shared.link import Link
 from support.brokers import Mosquitto, free_port, wait_until
 from support.chaos import run_with_kills
 from support.services import BadLink, Server, Service, run, run_json
@@ -80,6 +86,37 @@ def test_a_slow_link_that_breaks_sooner_than_a_frame_can_cross_it(tmp_path, sour
     status = server.wait_until_settled("far", FRAMES)
     assert (status.reconstructed, status.missing) == (FRAMES, 0)
     assert link.cuts >= 3
+
+
+def test_a_live_camera_is_retried_after_a_failure_and_its_frames_arrive(tmp_path, server, cameras):
+    cameras.plug()
+    where = "--state", tmp_path / "state", "--broker", server.url, "--node", "live"
+    with Service(tmp_path / "log", "edge", "capture", "--camera", 0, *where, "--interval", 1) as node:
+        wait_until(lambda: (status := server.status("live")) and status.health)
+        assert server.status("live").health["activity"] == "camera failed"
+        cameras.plug(ribbon=["imx219"])
+        wait_until(lambda: server.status("live").reconstructed, 120)
+        assert node.output.count("No frame from camera") == 1
+    with Store(server.data) as store:
+        frame = next(store.frames("live"))
+        assert (frame.width, frame.flags) == (640, 0)
+        assert CameraSettings.from_extensions(store.packet(frame).extensions).exposure_s > 0
+
+
+def test_the_broker_sees_no_more_than_the_budget_or_the_packet_limit(tmp_path, source, server):
+    seen = []
+    limits = "--once", "--daily-budget", 3000, "--max-packet", 51, "--interval", 43_200, "--quality", 90
+    tap = Link(
+        Broker.parse(server.url), topics.up("thin"), lambda _, data: seen.append(len(data)), lambda: None
+    )
+    with closing(tap):
+        codes = [
+            run(*replay(source, tmp_path / "state", server.url, "thin", *limits)).returncode for _ in range(4)
+        ]
+        node = run_json("edge", "status", "--state", tmp_path / "state")
+        wait_until(lambda: sum(seen) == 3000 - node["budget_left"])
+    assert (codes[0], codes[-1], max(seen)) == (0, 4, 51)
+    assert server.status("thin").received + node["backlog_frames"] == 4
 
 
 def test_once_has_an_exit_code_for_each_outcome(tmp_path, source, server):

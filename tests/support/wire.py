@@ -66,6 +66,7 @@ class Card:
         state.mkdir(exist_ok=True)
         self.node = node
         self.outbox = Outbox(state, hardware, cap=cap)
+        self.outbox._db.execute("PRAGMA synchronous = OFF")  # No power is cut here, and flushes are slow.
         self.clock = Clock(self.outbox, **clock)
         self.budget = limit and Budget(limit, self.outbox, self.clock)
         self.sender = Sender(self.outbox, self.clock, node=node, hardware=hardware, budget=self.budget)

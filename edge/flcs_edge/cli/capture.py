@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -58,7 +59,11 @@ def capture(
     """
     options = dict(locals(), once=once or None)
     del options["config"]
+    # Start-up is most of a wake, and what it makes lives to the end, so the collector need never walk it.
+    gc.disable()
     from flcs_edge import capture as loop
     from flcs_edge.config import load_config
 
+    gc.freeze()
+    gc.enable()
     loop.capture(load_config(config, **options))

@@ -38,7 +38,7 @@ def listen(
     if broker is not None and port is not None:
         raise InputError("--port is for the embedded broker. With --broker, put the port in its address.")
     try:
-        image_cap = 0 if keep_images == "0" else byte_count(1)(keep_images)
+        image_cap = byte_count(0)(keep_images)
     except ValueError as expected:
         raise InputError(f"--keep-images must be {expected}.") from None
     stop = threading.Event()

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from flcs_server.store import Store
 from flcs_server.store.space import read_trouble
@@ -67,7 +68,12 @@ def fleet_status(store: Store) -> FleetStatus:
         "(SELECT coalesce(sum(end - first), 0) FROM gaps WHERE node = nodes.id), "
         "bytes, last_seen, last_stored FROM nodes ORDER BY name"
     ).fetchall():
-        values = [*counts, _health(health, health_time), _gaps(store, node), problems.get(node, [])]
+        values: list[Any] = [
+            *counts,
+            _health(health, health_time),
+            _gaps(store, node),
+            problems.get(node, []),
+        ]
         nodes[name] = NodeStatus(*values)
     return FleetStatus(nodes, read_trouble(store.data))
 
