@@ -8,7 +8,9 @@ from typing import Any
 
 from amqtt.adapters import BufferReader, ReaderAdapter, StreamReaderAdapter, WriterAdapter
 from amqtt.errors import AMQTTError, MQTTError, NoDataError
-from amqtt.mqtt.packet import DISCONNECT, PUBLISH, SUBSCRIBE, MQTTFixedHeader
+from amqtt.mqtt import packet_class
+from amqtt.mqtt.packet import DISCONNECT, PUBLISH, MQTTFixedHeader
+from amqtt.mqtt.publish import PublishPacket
 from amqtt.mqtt.subscribe import SubscribePacket
 
 from flcs_shared import topics
@@ -17,6 +19,7 @@ from flcs_shared.connection import MAX_MESSAGE_BYTES
 MAX_CONTROL_BYTES = 4096  # any packet but PUBLISH
 MAX_WAITING = 16  # messages read from a client and not yet routed
 MAX_UNREAD_BYTES = 32 * MAX_MESSAGE_BYTES  # for a client that has stopped reading
+_END = b"\0"
 
 BROKEN = (OSError, EOFError, AMQTTError, MQTTError, NoDataError)
 """What a dropped, silent or garbled connection raises."""
@@ -92,13 +95,20 @@ class Client(ReaderAdapter, WriterAdapter):
     async def _check(self, header: MQTTFixedHeader, body: bytes) -> None:
         if self.node is None:
             return
-        if header.packet_type == PUBLISH:
-            topic = body[2 : 2 + int.from_bytes(body[:2])].decode(errors="replace")
-            if topic != topics.up(self.node):
+        # amqtt reads what a packet's type calls for, whatever its length, and takes what follows for the next
+        # packet, which nothing would have checked. So it must stop exactly at the end of this one.
+        stream = BufferReader(body + _END)
+        kind: Any = packet_class(header)
+        packet = await kind.from_stream(stream, header)
+        if await stream.read() != _END:
+            raise RefusedError("sent a malformed packet")
+        if isinstance(packet, PublishPacket):
+            if packet.topic_name != topics.up(self.node):
                 raise RefusedError("published outside its own topics")
-        elif header.packet_type == SUBSCRIBE:
-            request = await SubscribePacket.from_stream(BufferReader(body), header)
-            filters = [name for name, _ in request.payload.topics] if request.payload else []
+            if packet.qos not in (0, 1):  # amqtt would hold any number of them until they are released
+                raise RefusedError("published at QoS 2")
+        elif isinstance(packet, SubscribePacket):
+            filters = [name for name, _ in packet.payload.topics] if packet.payload else []
             if any(name != topics.down(self.node) for name in filters):
                 raise RefusedError("subscribed outside its own topics")
 

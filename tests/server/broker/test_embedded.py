@@ -112,6 +112,14 @@ def test_an_oversized_message_ends_only_its_own_connection(shared):
         assert server.next() == ("big", b"small")
 
 
+def test_a_node_cannot_make_the_broker_hold_messages_with_qos_2(tmp_path):
+    login = enrol(tmp_path, "a", free_port())
+    with EmbeddedBroker(tmp_path, port=0, bind="127.0.0.1"), Client(login) as node:
+        sent = node.paho.publish("flcs/a/up", b"held until it is released", qos=2)
+        wait_until(lambda: node.dropped.is_set() or sent.is_published())
+        assert node.dropped.is_set()
+
+
 def test_nothing_is_retained(shared):
     with Client(shared.address).subscribe("kept") as first:
         first.publish("kept", b"old", retain=True)

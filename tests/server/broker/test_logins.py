@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 from flcs_server.access import Access
 from flcs_server.broker import open_broker
 from flcs_shared import topics
-from flcs_shared.connection import BrokerError, LoginError
+from flcs_shared.connection import BrokerError, LoginError, connect, new_client
 from support.brokers import BROKERS, free_port, wait_until
 from support.clients import PATIENCE, Client
 
@@ -80,6 +81,22 @@ def test_a_node_cannot_publish_as_another_or_as_the_server(site, server, topic):
         south.publish(topics.up("south"), b"real")
         server.publish(topics.down("south"), b"real")
         assert server.next()[1] == south.next()[1] == b"real"
+
+
+@pytest.mark.parametrize("outer", [b"\xc0", b"\x40"], ids=["ping", "puback"])
+def test_a_message_inside_another_packet_cannot_reach_another_nodes_topic(site, server, outer):
+    body = b"\0\1" * (outer == b"\x40") + b"\x30\x15\x00\x0dflcs/south/upforged"
+    north = new_client(site.north)
+    connect(north, site.north, timeout=PATIENCE)
+    with north.socket() as link, link.makefile("rb") as answers:
+        link.settimeout(PATIENCE)
+        assert answers.read(4) == b"\x20\x02\x00\x00"
+        link.sendall(outer + bytes([len(body)]) + body + b"\xe0\x00")  # and then DISCONNECT
+        with suppress(OSError):
+            answers.read()
+    with Client(site.south) as south:
+        south.publish(topics.up("south"), b"real")
+    assert server.next()[1] == b"real"
 
 
 def test_a_will_cannot_carry_a_message_to_another_nodes_topic(site, server):
