@@ -1,5 +1,6 @@
 """USB cameras and RTSP streams, through OpenCV: open, settle, take, close."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,11 @@ def shoot(request: Request) -> Shot:
         device = cv2.VideoCapture(request.camera, cv2.CAP_FFMPEG, waits)
         remedy = "check its address, path and password, for example in VLC."
     else:
-        device = cv2.VideoCapture(int(request.camera) if request.camera.isdigit() else request.camera)
+        # Debian's OpenCV would choose GStreamer, which cannot pick the nearest size or hold the balance.
+        back_end = cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY
+        device = cv2.VideoCapture(
+            int(request.camera) if request.camera.isdigit() else request.camera, back_end
+        )
         remedy = "check the cable, `v4l2-ctl --list-devices`, and that this user is in the group video."
     try:
         if not device.isOpened():
@@ -47,6 +52,10 @@ def _take(cv2: Any, device: Any, request: Request) -> Shot:
             if good:
                 bgr = pixels
                 return [float(level) + 16 for level in bgr[::8, ::8].mean(axis=(0, 1))]  # 16: night's noise
+        if request.is_stream:
+            raise CameraError(
+                "The stream stopped: check the network, and give the address of a live video, not a snapshot."
+            )
         raise CameraError(
             "OpenCV opens it and gets no frames: a ribbon camera needs picamera2, and any other may be in "
             "use by another program or short of power."

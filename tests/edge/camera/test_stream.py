@@ -1,7 +1,10 @@
-"""The real OpenCV against an RTSP camera on loopback."""
+"""The real OpenCV against network cameras on loopback."""
 
 import logging
 import os
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +46,15 @@ def test_a_stream_gives_rgb_and_its_password_is_in_no_process_argument(tmp_path,
     assert frame.rgb[32, 48].tolist() == pytest.approx([200, 90, 30], abs=8)
     assert any(b"camera.shoot" in text for text in seen)
     assert not any(b"hunter2" in text for text in seen)
+
+
+def test_a_snapshot_address_is_not_blamed_on_picamera2(tmp_path):
+    cv2.imwrite(str(tmp_path / "snapshot.jpg"), np.zeros((64, 96, 3), np.uint8))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        with pytest.raises(CameraError, match="address of a live video"):
+            take(tmp_path, f"http://127.0.0.1:{server.server_port}/snapshot.jpg")
+        server.shutdown()
 
 
 def test_a_wrong_password_is_in_no_message_even_when_debugging(tmp_path, video, caplog, capfd):

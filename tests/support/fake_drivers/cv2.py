@@ -1,7 +1,8 @@
 """A stand-in for OpenCV's V4L2 capture, so that no test opens a real device.
 
 It gives B, G, R, starts at a cropped 640x480 and with badly exposed frames, and opens a ribbon camera's
-device without ever getting a frame from it.
+device without ever getting a frame from it. Like Debian's build, it prefers GStreamer unless it is told
+otherwise, and that back end has no white balance controls and stops at a size that the camera lacks.
 """
 
 from fake_setup import SETUP, exposure, misbehave, note, picture
@@ -9,6 +10,7 @@ from fake_setup import SETUP, exposure, misbehave, note, picture
 if SETUP.get("no_opencv"):
     raise ModuleNotFoundError("No module named 'cv2'", name="cv2")
 
+CAP_ANY, CAP_V4L2 = 0, 200
 CAP_PROP_FRAME_WIDTH, CAP_PROP_FRAME_HEIGHT, CAP_PROP_FOURCC = 3, 4, 6
 CAP_PROP_AUTO_WB, CAP_PROP_WB_TEMPERATURE = 44, 45
 
@@ -18,7 +20,8 @@ def VideoWriter_fourcc(*letters):
 
 
 class VideoCapture:
-    def __init__(self, index):
+    def __init__(self, index, back_end=CAP_ANY):
+        self._gstreamer = back_end != CAP_V4L2
         self._settings = {CAP_PROP_FRAME_WIDTH: 640, CAP_PROP_AUTO_WB: 1}
         self._frame = 0
         note("open")
@@ -27,7 +30,9 @@ class VideoCapture:
         return bool(SETUP.get("usb") or SETUP.get("ribbon") or SETUP.get("ribbon_device"))
 
     def set(self, name, value):
-        if name in (CAP_PROP_AUTO_WB, CAP_PROP_WB_TEMPERATURE) and SETUP.get("kelvin") == -1:
+        if name in (CAP_PROP_AUTO_WB, CAP_PROP_WB_TEMPERATURE) and (
+            self._gstreamer or SETUP.get("kelvin") == -1
+        ):
             return False
         if name == CAP_PROP_WB_TEMPERATURE and self._settings[CAP_PROP_AUTO_WB]:
             return False
@@ -39,7 +44,7 @@ class VideoCapture:
         return SETUP.get("kelvin", 5000) if self._settings[CAP_PROP_AUTO_WB] else self._settings[name]
 
     def read(self):
-        if not SETUP.get("usb"):
+        if not SETUP.get("usb") or (self._gstreamer and self._settings[CAP_PROP_FRAME_WIDTH] > 1280):
             return False, None
         misbehave()
         self._frame += 1
