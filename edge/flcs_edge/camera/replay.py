@@ -81,8 +81,10 @@ def _video(path: Path, size: Size | None, done: int) -> Iterator[Frame]:
 
     start = images.capture_time(path)
     count = 0
-    with path.open("rb"):  # names the cause if it is the permissions
-        video = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG)
+    with path.open("rb") as file:  # names the cause if it is the permissions
+        # OpenCV crashes on a name that is not UTF-8, and such a name is never printable.
+        name = str(path) if str(path).isprintable() else f"/dev/fd/{file.fileno()}"
+        video = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
     try:
         while video.grab():  # seeking is not exact in every container, so resuming decodes from the start
             count += 1

@@ -87,6 +87,14 @@ def test_a_video_is_rgb_timed_from_its_name_and_resumes(tmp_path):
         replay(tmp_path / "notes.mp4")
 
 
+def test_a_video_whose_name_is_not_utf8_is_read(tmp_path):
+    cv2 = pytest.importorskip("cv2")
+    writer = cv2.VideoWriter(str(tmp_path / "a.avi"), cv2.VideoWriter_fourcc(*"FFV1"), 2, (96, 64))
+    writer.write(np.full((64, 96, 3), (10, 50, 100), np.uint8))
+    writer.release()
+    assert reds(replay((tmp_path / "a.avi").rename(tmp_path / os.fsdecode(b"caf\xe9.avi")))) == [100]
+
+
 def test_sources_with_no_frame_are_refused(tmp_path):
     with pytest.raises(InputError, match="--camera 0"):
         open_camera(Config())
