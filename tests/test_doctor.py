@@ -62,6 +62,17 @@ def test_a_broker_without_a_server_is_told_from_no_broker(examine, tmp_path):
     assert found["server"].startswith("failed: The broker is up, but no server answers")
 
 
+def test_a_bad_ca_file_is_the_brokers_fault_and_a_bad_picture_path_stops_nothing(cameras, tmp_path):
+    cameras.plug(usb=True)
+    (tmp_path / "ca.pem").write_text("not a certificate")
+    (tmp_path / "node.toml").write_text('ca_file = "ca.pem"\nstate = "state"\nsize = "64x64"\n')
+    config = load_config(tmp_path / "node.toml", broker=f"mqtts://127.0.0.1:{free_port()}")
+    found = {finding.part: finding for finding in doctor.examine(config, picture=tmp_path / "no" / "a.png")}
+    assert (found["broker"].verdict, found["server"].verdict) == ("failed", "untested")
+    assert "ca_file" in found["broker"].detail
+    assert "--picture" in found["camera"].detail
+
+
 @pytest.mark.parametrize(
     ("now", "words"), [(lambda: 86_400, "never set"), (lambda: time.time() + 3600, "60 min")]
 )

@@ -18,7 +18,7 @@ from flcs_edge.pin import node_sampler
 from flcs_edge.probe import probe
 from flcs_edge.schedule import is_dark
 from flcs_shared.connection import BrokerError
-from flcs_shared.errors import FlcsError
+from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.images import write_png
 from flcs_shared.units import amount
 
@@ -47,7 +47,7 @@ def examine(config: Config, *, picture: Path | None = None, timeout: float = 10)
     reached = Finding("broker", "ok", f"{config.broker} accepts {config.node}.")
     try:
         server_time = probe(config.broker, config.node, timeout).time
-    except BrokerError as error:
+    except (BrokerError, InputError) as error:
         yield Finding("broker", "failed", str(error))
         yield Finding("server", "untested", "Mend the connection to the broker first.")
     except FlcsError as error:
@@ -74,10 +74,16 @@ def _camera(config: Config, picture: Path | None) -> _Result:
         config = replace(config, camera=config.camera or "0", state=Path(scratch))
         frame = open_camera(config).take()
     assert frame is not None and config.camera is not None  # a source with no frame raises
-    if picture is not None:
-        write_png(picture, frame.rgb)
     height, width, _ = frame.rgb.shape
     found = f"A {width}x{height} frame from {config.source or f'camera {camera_label(config.camera)}'}."
+    try:
+        if picture is not None:
+            write_png(picture, frame.rgb)
+    except OSError as error:
+        return "warning", (
+            f"{found} It cannot be saved as {picture} ({error.strerror}). "
+            "Give --picture a folder that this user can write in."
+        )
     if is_dark(frame.rgb, config.dark_below):
         return "warning", f"{found} It is so dark that `capture` would skip it. By day, uncover the lens."
     return "ok", found
