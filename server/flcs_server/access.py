@@ -161,7 +161,11 @@ class Access:
         is_new = host not in roster.hosts
         roster.hosts = [*(known for known in roster.hosts if known != host), host]
         if is_new:
-            issued = certificates.broker_certificate(ca_key.read_bytes(), self.key.read_bytes(), roster.hosts)
+            keys = ca_key.read_bytes(), self.key.read_bytes()
+            try:
+                issued = certificates.broker_certificate(*keys, roster.hosts)
+            except ValueError:
+                raise InputError(f"A key in {self.folder} is damaged. Restore it from a backup.") from None
             write_private(self.certificate, issued)
 
     def _add_server_login(self, roster: Roster) -> None:

@@ -125,6 +125,15 @@ def test_an_unreadable_record_is_never_overwritten(access, enrol, text, message)
     assert (access.folder / "nodes.json").read_text() == text
 
 
+@pytest.mark.parametrize("name", ["ca.key", "broker.key"])
+def test_a_damaged_key_is_named_and_enrols_nobody(access, enrol, name):
+    enrol("north")
+    (access.folder / name).write_text("")
+    with pytest.raises(InputError, match="damaged"):
+        enrol("south", "shed.example")
+    assert access.roster().nodes == ["north"]
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_enrolling_with_sudo_leaves_the_files_to_the_services_user(access, enrol, tmp_path):
     os.chown(tmp_path, 4321, 4321)
