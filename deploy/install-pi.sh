@@ -55,7 +55,9 @@ usermod --append --groups video flcs
 install -d -o flcs -g flcs -m 700 /var/lib/flcs
 install -d /etc/flcs
 [ -e /etc/flcs/node.toml ] || install -o flcs -g flcs -m 600 "$checkout/deploy/node.toml" /etc/flcs/node.toml
-install -m 644 "$checkout"/deploy/systemd/flcs-edge* /etc/systemd/system/
+# Not in /etc, where an upgrade would overwrite what `systemctl edit --full` has saved.
+install -d /usr/local/lib/systemd/system
+install -m 644 "$checkout"/deploy/systemd/flcs-edge* /usr/local/lib/systemd/system/
 
 if [ -n "$enrolment" ]; then
     copy=$(mktemp)

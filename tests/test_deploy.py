@@ -30,6 +30,15 @@ def test_systemd_has_nothing_to_say_about_the_units(tmp_path):
     assert "flcs" not in result.stdout + result.stderr
 
 
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_an_upgrade_leaves_the_units_that_the_user_has_edited():
+    (folder,) = re.findall(
+        r"systemd/flcs-edge\* (\S+)/$", (DEPLOY / "install-pi.sh").read_text(), re.MULTILINE
+    )
+    searched = subprocess.check_output(["systemd-analyze", "unit-paths"], text=True).split()
+    assert searched.index(folder) > searched.index("/etc/systemd/system")  # where `systemctl edit` writes
+
+
 def test_the_units_use_commands_and_options_that_exist():
     lines = re.findall(r"^ExecStart=(\S*/flcs-.*)", "".join(map(installed_here, UNITS)), re.MULTILINE)
     assert len(lines) == 3
