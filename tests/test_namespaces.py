@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 from flcs_server.access import Access
 from flcs_shared.enrolment import Enrolment
@@ -124,7 +125,9 @@ def test_an_enrolled_node_connects_and_no_other(hosts, cameras, tmp_path, kind):
             f'username = "north"\npassword = "{north.broker.password}"\nca_file = "ca.pem"\n'
         )
         (node.home / "posing.toml").chmod(0o600)
-        capture("--config", "posing.toml", "--deadline", 5, expect=4)
+        Image.new("RGB", (64, 64), "white").save(node.home / "view.png")  # a camera could miss the deadline
+        posing = ["--config", "posing.toml", "--source", "view.png", "--once", "--deadline", 5]
+        node.run("edge", "capture", *posing, expect=4)
 
         capture(expect=0)
         server.run("server", "revoke", "north")
