@@ -4,7 +4,9 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint
+WHEELS := build/wheel
+
+.PHONY: demo test lint wheel test-arm test-oldest
 
 demo: .venv/server.done
 	$(BIN)/flcs-server demo
@@ -17,6 +19,14 @@ lint: .venv/dev.done
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Built once, since two builds at a time would share setuptools' build folder.
+wheel: .venv/dev.done
+	rm -rf build/lib $(WHEELS)
+	$(BIN)/pip wheel -q --no-deps -w $(WHEELS) .
+
+test-arm test-oldest: test-%: wheel
+	bash .ci/$*.sh $(WHEELS)/*.whl
 
 .venv/torch.done:
 	$(PYTHON) -m venv .venv

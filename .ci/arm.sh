@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Debian's arm64 Python runs a node under QEMU, and this machine's server must decode what it sends.
-# Needs qemu-user-static and .venv. Nothing is installed outside a temporary folder.
+# `make test-arm` runs this with a wheel of flcs. It needs qemu-user-static, and installs in a temporary folder.
 set -euo pipefail
+wheel=$(realpath "$1")
+unset PYTHONDONTWRITEBYTECODE # compiling the imports is most of an emulated process's work
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -22,7 +24,7 @@ done
 python=(qemu-aarch64-static -L "$root" "$root/usr/bin/python3")
 version=$("${python[@]}" -c 'import sysconfig; print(sysconfig.get_python_version())')
 .venv/bin/pip install -q --no-compile --target "$work/site" --only-binary :all: --python-version "$version" \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 .
+    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 "$wheel"
 
 {
     echo '#!/usr/bin/env bash'

@@ -13,7 +13,7 @@ from support.brokers import free_port
 from support.services import Server, command, run
 
 PYTHON = os.environ.get("FLCS_NODE_PYTHON")
-pytestmark = pytest.mark.skipif(not PYTHON, reason="run .ci/arm.sh or .ci/oldest.sh")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="run `make test-arm` or `make test-oldest`")
 
 FRAMES = 12
 UNPACK = """
