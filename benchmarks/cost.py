@@ -4,7 +4,7 @@ The frames are the first of the first site's clip at --size. Larger ones are til
 that every size has the same detail per pixel.
 
 encoder  CPU time on one thread, key frame included, for flcs at default quality and for x264 medium at the qp
-         that gives the same PSNR. x264's conversion from RGB is not counted. The best of --repeats runs.
+         just short of its PSNR. x264's conversion from RGB is not counted. The best of --repeats runs.
 server   Frames a second by the clock, unpacking and reconstructing, with the model already loaded.
 memory   Peak resident memory of real processes: `flcs-edge encode` and `capture` on JPEG files of that size,
          and `flcs-server decode`.
@@ -65,7 +65,8 @@ def encoder_time(codec: Codec, frames: Sequence[Rgb], setting: int, repeats: int
 def matching_qp(ours: Flcs, frames: Sequence[Rgb]) -> int:
     decoded = ours.decode(ours.encode(frames, DEFAULT_QUALITY).packets, size_of(frames[0]))
     target, x264 = fmean(psnr(*pair) for pair in zip(frames, decoded, strict=True)), PEERS["x264"]
-    return x264.settings[bisect_left(x264.settings[:-1], target, key=lambda qp: mean_psnr(x264, frames, qp))]
+    above = bisect_left(x264.settings[:-1], target, lo=1, key=lambda qp: mean_psnr(x264, frames, qp))
+    return x264.settings[above - 1]
 
 
 def server_speed(ours: Flcs, frames: Sequence[Rgb]) -> float:
@@ -107,7 +108,7 @@ def main() -> None:
     site, folder = next(iter(sites.site_folders(options).items()))
     ours = Flcs(load_model(options.model))
     clip = load_clip(folder / "test", options.size, options.frames)
-    qp = matching_qp(ours, clip[:MIN_FRAMES])
+    qp = matching_qp(ours, clip)
     report: dict[str, Any] = {}
     for size in options.sizes:
         console.say(name := "{}x{}".format(*size))

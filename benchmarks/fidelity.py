@@ -111,7 +111,7 @@ def traits_and_spots(model: Model, frames: Sequence[Rgb], quality: int, count: i
             "count": len(spots),
             "least_kept": min((spot["kept"] for spot in spots), default=None),
             "mean_kept": fmean(spot["kept"] for spot in spots) if spots else None,
-            "most_left": max((spot["left"] for spot in spots), default=None),
+            "most_left": max((abs(spot["left"]) for spot in spots), default=None),
             "places": spots,
         },
     }

@@ -31,7 +31,7 @@ def test_only_documented_errors_escape(name, mutations, monkeypatch):
 @pytest.mark.parametrize("side", [8192, 65_535])
 def test_a_packet_that_claims_a_huge_frame_is_refused_before_memory_is_taken(side):
     sampler = load_sampler()
-    claim = Body(FrameFormat(sampler.id, side, side, (16, 16)), Quantiser(80, 0), [Slice(0, True, 0, b"")])
+    claim = Body(FrameFormat(sampler.id, side, side, (16, 16)), [Slice(0, True, Quantiser(80, 0), 0, b"")])
     unpacker = Unpacker(sampler)
     tracemalloc.start()
     try:

@@ -26,6 +26,7 @@ from flcs_shared.transform import Picture
 
 __all__ = ["DEFAULT_QUALITY", "CodedFrame", "Encoder"]
 
+_MOST_BYTES_A_PIXEL = 4  # noise at the finest quantiser takes under half of this
 _GUESSES = 3  # trials before the search for a byte limit turns to bisection
 _SPARE_STATES = 4  # up to this many slices, a trial's states are kept beside the old ones
 
@@ -71,7 +72,7 @@ class Encoder:
         age = past.age if past else 0
         quantiser = quantiser_for(self._quality, age)
         body = states = None
-        if max_bytes is not None:
+        if max_bytes is not None and max_bytes < _MOST_BYTES_A_PIXEL * form.width * form.height:
             quantiser, body, states = self._fit(image, form, past, quantiser, min(max_bytes, MAX_BODY_BYTES))
         if body is None or states is None:
             # Old states are replaced one by one, so a large frame never holds two sets.
@@ -132,7 +133,7 @@ class Encoder:
             chooser = Chooser(self._sampler, Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level]))
             before = past.states[index] if past else None
             state = walk_slice(self._sampler, tile.grid, before, quantiser, chooser)[0]
-            slices.append(Slice(index, past is None, state.checksum(), chooser.writer.finish()))
+            slices.append(Slice(index, past is None, quantiser, state.checksum(), chooser.writer.finish()))
             if states is not None:
                 states[index : index + 1] = [state]
-        return Body(None if past else form, quantiser, slices).to_bytes()
+        return Body(None if past else form, slices).to_bytes()

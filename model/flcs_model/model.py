@@ -33,7 +33,7 @@ class Model:
         """With no `device`, it runs on CUDA when there is one."""
         self.sampler = sampler
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self.decoder = decoder.to(self.device)
+        self.decoder: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.phi = TorchSampler(sampler.phi).to(self.device)
 
     @cached_property
@@ -70,10 +70,18 @@ class Model:
             widths, depths = parts["model"]["shape"].tolist()
             if not (0 < min(widths) <= max(widths) <= MAX_WIDTH and max(depths) <= MAX_DEPTH):
                 raise ValueError("its size is out of range")
-            decoder = Decoder(Config(tuple(widths), tuple(depths)))
-            decoder.load_state_dict({name: torch.tensor(array) for name, array in parts["decoder"].items()})
+            with torch.device("meta"):  # allocate nothing until the file's own weights prove the shape
+                decoder = Decoder(Config(tuple(widths), tuple(depths)))
+            weights = {
+                name: torch.tensor(array, dtype=torch.float32) for name, array in parts["decoder"].items()
+            }
+            if not all(weight.isfinite().all() for weight in weights.values()):
+                raise ValueError("a weight is not finite")
+            decoder.load_state_dict(weights, assign=True)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise ModelError("the model's decoder does not match its stated shape; train it again") from error
+            raise ModelError(
+                "the model's decoder is damaged or does not match its stated shape; train it again"
+            ) from error
         return cls(Sampler(parts["sampler"]), decoder.requires_grad_(False), device)
 
     def rows_at(self, rate: float) -> Tensor:

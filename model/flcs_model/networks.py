@@ -73,7 +73,6 @@ class Decoder(nn.Module):
         super().__init__()
         self.config = config
         self.solver, self.rebuilder = Solver(config), Rebuilder(config)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, planes: Tensor) -> Tensor:
         correction: Tensor = self.rebuilder(self.solver(planes.contiguous(memory_format=torch.channels_last)))

@@ -1,9 +1,9 @@
 """A frame's body: a short header, then slices that each decode without the others.
 
-byte      version (high four bits); bit 0: the format follows
+byte      version (high four bits); bit 0: the format follows; bit 1: no frame is predicted from this one
 [format]  sampler id (8), width (2), height (2), slices down (1), slices across (1)
-byte      level;  byte  emphasis
-slices    varint (index << 2 | alone << 1 | last), [varint length unless last], check (2), coded data
+slices    varint (index << 3 | new quantiser << 2 | alone << 1 | last), [level, emphasis],
+          [varint length unless last], check (2), coded data
 """
 
 import math
@@ -113,6 +113,7 @@ class Quantiser:
 class Slice:
     index: int
     alone: bool  # coded without earlier frames
+    quantiser: Quantiser
     check: int  # 16 bits of the checksum of the decoded slice
     data: bytes
 
@@ -120,60 +121,59 @@ class Slice:
 @dataclass(frozen=True)
 class Body:
     format: FrameFormat | None
-    quantiser: Quantiser
     slices: list[Slice]  # in rising order; a lossy link may leave some out
+    aside: bool = False  # later frames do not depend on this one, so its loss harms no other
 
     def to_bytes(self) -> bytes:
-        parts = [bytes([BODY_VERSION << 4 | (self.format is not None)])]
+        parts = [bytes([BODY_VERSION << 4 | self.aside << 1 | (self.format is not None)])]
         if form := self.format:
             parts.append(_FORMAT.pack(bytes.fromhex(form.sampler_id), form.width, form.height, *form.slices))
-        parts.append(bytes([self.quantiser.level, self.quantiser.emphasis]))
+        quantiser = None
         for part in self.slices:
-            last = part is self.slices[-1]
-            parts.append(varint(part.index << 2 | part.alone << 1 | last))
+            new, last, quantiser = part.quantiser != quantiser, part is self.slices[-1], part.quantiser
+            parts.append(varint(part.index << 3 | new << 2 | part.alone << 1 | last))
+            parts.append(bytes([quantiser.level, quantiser.emphasis]) if new else b"")
             parts += [b"" if last else varint(len(part.data)), part.check.to_bytes(2), part.data]
         return b"".join(parts)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Body":
         cursor = Reader(data)
-        form = _read_header(cursor, len(data))
-        quantiser = Quantiser(*cursor.take(2))
-        if quantiser.level >= LEVELS:
-            raise PacketError("the frame's quantiser is out of range")
+        form, aside = _read_header(cursor)
         slices: list[Slice] = []
-        last = False
+        quantiser, last = None, False
         while not last:
-            index, flags = divmod(cursor.varint(), 4)
+            index, flags = divmod(cursor.varint(), 8)
             if index >= MAX_SLICES or (slices and index <= slices[-1].index):
                 raise PacketError("the frame's slices are out of order")
+            quantiser = Quantiser(*cursor.take(2)) if flags & 4 else quantiser
+            if quantiser is None or quantiser.level >= LEVELS:
+                raise PacketError("the frame's quantiser is missing or out of range")
             last = bool(flags & 1)
             length = None if last else cursor.varint()
-            check = int.from_bytes(cursor.take(2))
-            slices.append(
-                Slice(index, flags > 1, check, cursor.rest() if length is None else cursor.take(length))
-            )
-        return cls(form, quantiser, slices)
+            check, coded = cursor.uint(2), cursor.take(cursor.left if length is None else length)
+            slices.append(Slice(index, bool(flags & 2), quantiser, check, coded))
+        return cls(form, slices, aside)
 
 
 def read_format(key_body: bytes) -> FrameFormat:
     """The sampler and size that a key frame names, without decoding it."""
-    form = _read_header(Reader(key_body), len(key_body))
-    if form is None:
-        raise PacketError("a key frame does not name its sampler and size")
+    form, aside = _read_header(Reader(key_body))
+    if form is None or aside:
+        raise PacketError("the key frame's header is damaged")
     return form
 
 
-def _read_header(cursor: Reader, length: int) -> FrameFormat | None:
-    if length > MAX_BODY_BYTES:
+def _read_header(cursor: Reader) -> tuple[FrameFormat | None, bool]:
+    if cursor.left > MAX_BODY_BYTES:
         raise PacketError(f"the frame is over the limit of {MAX_BODY_BYTES:,} bytes")
-    version, flags = divmod(cursor.take(1)[0], 16)
-    if version != BODY_VERSION or flags > 1:
+    version, flags = divmod(cursor.uint(1), 16)
+    if version != BODY_VERSION or flags > 3:
         raise PacketError("the frame is damaged or comes from a newer flcs; upgrade the server")
-    if not flags:
-        return None
-    sampler, width, height, down, across = _FORMAT.unpack(cursor.take(_FORMAT.size))
-    form = FrameFormat(sampler.hex(), width, height, (down, across))
-    if fault := form.fault():
-        raise PacketError(f"the packet claims {fault}")
-    return form
+    form = None
+    if flags & 1:
+        sampler, width, height, down, across = _FORMAT.unpack(cursor.take(_FORMAT.size))
+        form = FrameFormat(sampler.hex(), width, height, (down, across))
+        if fault := form.fault():
+            raise PacketError(f"the packet claims {fault}")
+    return form, flags > 1

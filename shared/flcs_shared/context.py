@@ -56,7 +56,8 @@ def to_class(activation: Floats) -> Classes:
 
 def root_of(values: Floats) -> Floats:
     """The square root of magnitudes, in place, as a feature."""
-    np.sqrt(np.abs(values, out=values), out=values)
+    # A whole number's root is never near a half, so 32-bit ARM's approximate root rounds the same way.
+    np.sqrt(np.rint(np.abs(values, out=values), out=values), out=values)
     return np.minimum(np.rint(values, out=values), np.float32(CLIP), out=values)
 
 

@@ -72,6 +72,11 @@ class Tables:
         return running
 
 
+def _slots(hazard: Ints) -> Ints:
+    slots: Ints = _EDGE_ARRAY[np.minimum(hazard, HAZARD_CAP)]
+    return slots
+
+
 def _marked(lines: NDArray[Any], mark: int, dtype: type[np.integer[Any]]) -> NDArray[Any]:
     out = np.empty((len(lines), lines.shape[1] + 1), dtype)
     out[:, :-1], out[:, -1] = lines, mark
@@ -115,8 +120,8 @@ class Writer:
 
         running = self._tables.running_hazard(classes)
         base = running[origin]
-        start = _EDGE_ARRAY.take(running[at] - base, mode="clip")
-        size = _EDGE_ARRAY.take(running[at + 1] - base, mode="clip") - start
+        start = _slots(running[at] - base)
+        size = _slots(running[at + 1] - base) - start
         starts[:, 0], sizes[:, 0], totals[:, 0] = (
             np.where(size, start, at - origin),
             np.maximum(size, 1),
@@ -125,7 +130,7 @@ class Writer:
         marks = np.flatnonzero(kind == _MARK)
         filled = value[marks] == _FILLED
         first = np.concatenate([[0], marks[:-1] + 1])[filled]
-        totals[first, 0] = _EDGE_ARRAY.take(running[at[marks[filled]]] - base[first], mode="clip")
+        totals[first, 0] = _slots(running[at[marks[filled]]] - base[first])
 
         real = np.flatnonzero(value < _FILLED)
         value, kind = value[real], kind[real]

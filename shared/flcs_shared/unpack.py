@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flcs_shared.body import Body, FrameFormat, Quantiser, Slice, Tile, read_format
+from flcs_shared.body import Body, FrameFormat, Slice, Tile, read_format
 from flcs_shared.entropy import Reader
 from flcs_shared.errors import ChainError, ModelError, PacketError
 from flcs_shared.layout import LIMIT, ROWS, Floats, Ints, Shorts
@@ -88,20 +88,20 @@ class Unpacker:
             before = self._states[part.index] if earlier and not part.alone else None
             if part.alone or before is not None:
                 tile = form.tiles[part.index]
-                states[part.index], pieces[part.index] = self._slice(part, tile, before, parsed.quantiser)
+                states[part.index], pieces[part.index] = self._slice(part, tile, before)
         held = [
             pieces.get(index) or (replace(earlier[index], lost=True) if earlier else _blank(tile))
             for index, tile in enumerate(form.tiles)
         ]
-        self._last, self._states = Measurements(form, held), states
-        return self._last
+        measurements = Measurements(form, held)
+        if not parsed.aside:
+            self._last, self._states = measurements, states
+        return measurements
 
-    def _slice(
-        self, part: Slice, tile: Tile, before: SliceState | None, quantiser: Quantiser
-    ) -> tuple[SliceState, Piece]:
+    def _slice(self, part: Slice, tile: Tile, before: SliceState | None) -> tuple[SliceState, Piece]:
         try:
             channel = _Reading(self._sampler, part.data)
-            state, predictor = walk_slice(self._sampler, tile.grid, before, quantiser, channel)
+            state, predictor = walk_slice(self._sampler, tile.grid, before, part.quantiser, channel)
             if state.checksum() != part.check:
                 raise PacketError("the frame decodes to the wrong checksum")
         except PacketError as error:

@@ -101,6 +101,27 @@ def test_a_lost_slice_spoils_only_itself_until_the_next_key_frame():
     assert unpacker.unpack(coded[3].body, key=True).checksum == whole[3].checksum
 
 
+def test_slices_keep_their_own_quantisers():
+    frame = drifting(1)
+    (coarse, fine), whole = zip(*(code(frame, slice_side=3, quality=q) for q in (20, 80)), strict=True)
+    coarse, fine = (Body.from_bytes(coded[0].body) for coded in (coarse, fine))
+    mixed = replace(coarse, slices=[*coarse.slices[:2], fine.slices[2], coarse.slices[3]])
+    pieces = Unpacker(SAMPLER).unpack(mixed.to_bytes(), key=True).pieces
+    for index, source in enumerate((0, 0, 1, 0)):
+        assert np.array_equal(pieces[index].y, whole[source][0].pieces[index].y)
+
+
+def test_a_frame_set_aside_is_shown_but_not_predicted_from():
+    key, second, third = drifting(3)
+    (first, detour), seen = code([key, second])
+    (_, onward), whole = code([key, third])
+    unpacker = Unpacker(SAMPLER)
+    unpacker.unpack(first.body, key=True)
+    aside = replace(Body.from_bytes(detour.body), aside=True).to_bytes()
+    assert unpacker.unpack(aside, key=False).checksum == seen[1].checksum
+    assert unpacker.unpack(onward.body, key=False).checksum == whole[1].checksum
+
+
 def test_a_missing_frame_or_another_sampler_is_noticed():
     coded, whole = code(drifting(3))
     unpacker = Unpacker(SAMPLER)

@@ -76,7 +76,9 @@ def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, ca
     assert process.returncode == 130
     assert load_model(out).sampler.id
 
-    result = run.train([folder], out, run.Options(minutes=0.1, size=(96, 80)))
+    with pytest.raises(InputError, match="default start"):
+        run.train([folder], out, run.Options(keep_sampler=True))
+    result = run.train([folder], out, run.Options(minutes=0.15, size=(96, 80)))
     assert "Resuming" in capsys.readouterr().err
     assert not result.interrupted
     assert sorted(path.name for path in tmp_path.iterdir()) == ["frames", "site.flcs"]
@@ -85,11 +87,22 @@ def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, ca
 def test_a_finished_model_keeps_its_sampler_and_is_never_replaced_by_a_new_start(folder, tmp_path):
     out = tmp_path / "site.flcs"
     out.write_bytes(load_model().to_bytes())
-    result = run.train([folder], out, run.Options(minutes=0.08, size=(96, 80)))
+    result = run.train([folder], out, run.Options(minutes=0.12, size=(96, 80)))
     assert result.psnr[1] >= result.psnr[0]
     assert load_model(out).sampler.id == load_sampler().id
     with pytest.raises(InputError, match="exists"):
         run.train([folder], out, run.Options(scratch=True))
+
+
+def test_the_decoder_learns_for_the_trained_sampler_even_if_an_earlier_one_scored_best(
+    folder, tmp_path, monkeypatch
+):
+    scored = []
+    monkeypatch.setattr(
+        Validator, "score", lambda self, model: -len(scored.append(model.sampler.id) or scored)
+    )
+    run.train([folder], tmp_path / "m.flcs", run.Options(minutes=0.12, size=(96, 80), scratch=True))
+    assert scored[-1] == scored[-2] != scored[0]
 
 
 def test_bad_requests_are_refused_before_any_work(folder, tmp_path):

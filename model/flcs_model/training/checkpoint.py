@@ -1,17 +1,31 @@
 """Where a run's results go: the best model so far, and beside it what an interrupted run resumes from."""
 
+import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from flcs_model.model import MAX_MODEL_BYTES, Model
 from flcs_shared import archive
-from flcs_shared.errors import ModelError
+from flcs_shared.errors import InputError, ModelError
 from flcs_shared.files import write_private
+
+
+@dataclass
+class Progress:
+    request: str  # the options that say where the run starts, which a resumed run must repeat
+    first_sampler: str  # the id that the run started with
+    train_sampler: bool
+    done: float = 0  # the share of the run
 
 
 class Checkpoint:
     def __init__(self, out: Path) -> None:
+        if out.is_dir() or not out.parent.is_dir():
+            raise InputError(
+                f"Cannot write the model to {out}. Give --out a file name in a folder that exists."
+            )
         self.out = out
         self.path = out.with_name(f"{out.name}.resume")
 
@@ -19,22 +33,19 @@ class Checkpoint:
         write_private(self.out, model.to_bytes())
         self.out.chmod(0o644)
 
-    def save(self, model: Model, done: float, *, scratch: bool, new_sampler: bool) -> None:
-        arrays = {
-            "model": np.frombuffer(model.to_bytes(), np.uint8),
-            "run": np.array([done, scratch, new_sampler]),
-        }
-        write_private(self.path, archive.pack(arrays))
+    def save(self, model: Model, progress: Progress) -> None:
+        parts = {"model": model.to_bytes(), "progress": json.dumps(asdict(progress)).encode()}
+        write_private(
+            self.path, archive.pack({name: np.frombuffer(part, "u1") for name, part in parts.items()})
+        )
 
-    def load(self, device: str | None) -> tuple[Model, float, bool, bool]:
-        """The latest weights, the share of the run that is done, and `save`'s two flags."""
-        what = "training checkpoint"
+    def load(self, device: str | None) -> tuple[Model, Progress]:
         try:
-            data = archive.read_file(self.path, limit=MAX_MODEL_BYTES, what=what)
-            arrays = archive.unpack(data, limit=MAX_MODEL_BYTES, what=what)
-            done, scratch, new_sampler = arrays["run"].tolist()
-            return Model.from_bytes(arrays["model"].tobytes(), device), done, bool(scratch), bool(new_sampler)
-        except (ModelError, KeyError, ValueError) as error:
+            data = archive.read_file(self.path, limit=MAX_MODEL_BYTES, what="checkpoint")
+            arrays = archive.unpack(data, limit=MAX_MODEL_BYTES, what="checkpoint")
+            progress = Progress(**json.loads(arrays["progress"].tobytes()))
+            return Model.from_bytes(arrays["model"].tobytes(), device), progress
+        except (ModelError, KeyError, TypeError, ValueError) as error:
             raise ModelError(
                 f"{self.path} is damaged. Delete it to carry on from {self.out.name}."
             ) from error

@@ -29,7 +29,7 @@ HIDDEN = 32
 _TOP = CLIP / ONE
 _STEP_UNIT = 8
 _PRIOR_COUNTS = 50
-_MAX_ROW_SUM = 200  # of a layer's absolute weights, which keeps its integer sums exact
+_MAX_ROW_SUM = 188  # of a layer's absolute weights, which keeps its integer sums exact
 _KNEE, _SLOPE = 0.67, 2.2  # a residual of r steps costs about _SLOPE * log2(1 + (r / _KNEE)^2) bits
 
 

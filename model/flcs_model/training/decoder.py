@@ -15,7 +15,7 @@ from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
 from flcs_shared.layout import BLOCK
 
-_POOL = 1500  # coded frames
+_POOL = 1500  # coded crops, of up to 1.5 MB each, kept in main memory
 _WARM = 60  # coded before the first step
 _CROP = 48  # half-resolution samples, a whole number of blocks
 _BATCH = {"cpu": 14, "cuda": 64}
@@ -60,7 +60,9 @@ class DecoderTrainer:
         for frame in frames:
             top, left = (self._corner(whole, side) for whole in frame.shape[1:])
             crops.append(frame[:, top : top + side, left : left + side])
-        planes, wanted, weight = torch.stack(crops).float().tensor_split([CHANNELS, -1], dim=1)
+        planes, wanted, weight = (
+            torch.stack(crops).to(self._model.device).float().tensor_split([CHANNELS, -1], dim=1)
+        )
         self.steps += 1
         loss = ((self._decoder(planes) - wanted) * weight).square().mean()
         self._optimiser.step(loss, rate * min(self.steps / 30, 1))
@@ -89,7 +91,7 @@ class DecoderTrainer:
         error = functional.pixel_unshuffle(image.to(picture.device), 2) - self._model.phi.squares(picture)
         # A frame counts by its relative error, as in a mean of PSNRs. The floor keeps bare crops from ruling.
         weight = scale / (error.square().mean() + 0.1 * scale.square().mean()).sqrt()
-        example = torch.cat([planes, error / scale, weight], 1)[0].half()
+        example = torch.cat([planes, error / scale, weight], 1)[0].half().cpu()
         if len(self._pool) < _POOL:
             self._pool.append(example)
         else:

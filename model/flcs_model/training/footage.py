@@ -1,5 +1,7 @@
 """A user's frames in memory, split by time, and the short varied clips that training draws from them."""
 
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,6 +11,7 @@ import cv2
 import numpy as np
 
 from flcs_shared.body import MIN_SIDE
+from flcs_shared.console import say
 from flcs_shared.errors import InputError
 from flcs_shared.images import Size, list_images, read_frames
 from flcs_shared.layout import BLOCK, Pixels
@@ -18,6 +21,7 @@ Clip = list[Pixels]
 MAX_FRAMES = 600  # of a longer time-lapse, runs of RUN frames are spread over its length
 MAX_BYTES = 2_000_000_000
 RUN = 24
+_LEAST_FRAMES = 10
 HELD_BACK = 8  # at most this many of each folder's last frames are kept for validation
 CROP = (240, 320)
 
@@ -30,29 +34,38 @@ class Footage:
     validation: list[Clip]
 
 
-def load_footage(folders: Sequence[Path], size: Size | None, *, most: int = MAX_FRAMES) -> Footage:
+def load_footage(folders: Sequence[Path], size: Size | None, *, seconds: float = math.inf) -> Footage:
+    """Read for about `seconds` at most, and stay within MAX_BYTES."""
     footage = Footage([], [])
     for folder in folders:
-        frames = _read(folder, size, max(most // len(folders), 2))
+        frames = _read(folder, size, time.monotonic() + seconds / len(folders), MAX_BYTES // len(folders))
         if len(frames) < 2:
-            raise InputError(f"{folder} has fewer than two readable images; training needs a time-lapse.")
+            raise InputError(f"{folder} has fewer than two usable images; training needs a time-lapse.")
         held = min(HELD_BACK, -(-len(frames) // 5))
         for part, clips in ((frames[:-held], footage.training), (frames[-held:], footage.validation)):
             clips += [list(clip) for _, clip in groupby(part, key=lambda frame: frame.shape)]
     return footage
 
 
-def _read(folder: Path, size: Size | None, most: int) -> Clip:
+def _read(folder: Path, size: Size | None, deadline: float, room: int) -> Clip:
+    """Runs of consecutive frames spread over the folder, the latest first if not all can be read."""
     paths = list_images(folder)
-    most = min(most, max(MAX_BYTES // (3 * size[0] * size[1]), 2)) if size else most
-    if len(paths) > most:
-        run = min(RUN, most)
-        starts = np.linspace(len(paths) - run, 0, most // run).astype(int)[::-1]
-        paths = [path for start in starts for path in paths[start : start + run]]
-    frames = list(read_frames(paths, size, f"Reading {folder}"))
-    if frames and min(frames[0].shape[:2]) < MIN_SIDE:
-        raise InputError(f"Frames must be at least {MIN_SIDE} pixels each way; choose another --size.")
-    return frames
+    if len(paths) > MAX_FRAMES:
+        starts = np.linspace(0, len(paths) - RUN, MAX_FRAMES // RUN).astype(int)
+        paths = [path for start in starts for path in paths[start : start + RUN]]
+    frames, small = [], 0
+    for frame in read_frames(paths[::-1], size, f"Reading {folder}"):
+        if min(frame.shape[:2]) < MIN_SIDE:
+            small += 1
+            continue
+        frames.append(frame)
+        room -= frame.nbytes
+        if _LEAST_FRAMES <= len(frames) < len(paths) and (room < frame.nbytes or time.monotonic() > deadline):
+            say(f"Time or memory allows only the latest {len(frames)} images of {folder}.")
+            break
+    if small:
+        say(f"Skipped {small} frames of {folder} that are under {MIN_SIDE} pixels a side at this --size.")
+    return frames[::-1]
 
 
 def draw_clip(clips: Sequence[Clip], rng: np.random.Generator, variety: float) -> Clip:
@@ -93,7 +106,7 @@ def _vary(frames: Clip, rng: np.random.Generator) -> Clip:
     colour = colour @ (np.eye(3) * (1 - grey) + grey / 3)
     if rng.random() < 0.25:
         colour = colour[rng.permutation(3)]
-    down, across, time = rng.choice([-1, 1], 3)
-    frames = [np.asarray(cv2.transform(frame, colour))[::down, ::across] for frame in frames[::time]]
+    down, across, order = rng.choice([-1, 1], 3)
+    frames = [np.asarray(cv2.transform(frame, colour))[::down, ::across] for frame in frames[::order]]
     turn = rng.random() < 0.5
     return [np.ascontiguousarray(frame.swapaxes(0, 1) if turn else frame) for frame in frames]

@@ -1,6 +1,7 @@
 """One training run against the clock: the sampler first, then the decoder for what that sampler sends."""
 
 import itertools
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,9 +13,9 @@ import torch
 
 from flcs_model.model import Model, load_model
 from flcs_model.networks import Config, Decoder
-from flcs_model.training.checkpoint import Checkpoint
+from flcs_model.training.checkpoint import Checkpoint, Progress
 from flcs_model.training.decoder import DecoderTrainer
-from flcs_model.training.footage import MAX_FRAMES, Clip, draw_clip, load_footage
+from flcs_model.training.footage import Clip, draw_clip, load_footage
 from flcs_model.training.phi import learn_phi
 from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
 from flcs_model.training.validate import Validator
@@ -22,9 +23,11 @@ from flcs_shared.console import say
 from flcs_shared.errors import InputError
 from flcs_shared.images import Size
 
-_SAMPLER_SHARE = 0.25  # of the time
-_FRAMES_A_MINUTE = 200  # more than this would spend a short run on reading
-_CHECK_COST = 0.04  # the share of the time that validation may take
+log = logging.getLogger(__name__)
+
+_SAMPLER_SHARE = 0.15  # of the time
+_READING_SHARE = 0.15
+_CHECK_COST = 0.03  # the share of the time that validation may take
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,11 @@ def train(folders: Sequence[Path], out: Path, options: Options, started: float |
 class _Run:
     def __init__(self, folders: Sequence[Path], files: Checkpoint, options: Options, started: float) -> None:
         self._files, self._options = files, options
-        model, self._done, self._scratch, self._new_sampler = _starting_point(files, options)
-        self._end = started + 60 * options.minutes * (1 - self._done)
-        most = min(max(round(_FRAMES_A_MINUTE * options.minutes), 16), MAX_FRAMES * len(folders))
-        footage = load_footage(folders, options.size, most=most)
-        self._recipe = FROM_SCRATCH if self._scratch else FROM_A_MODEL
+        model, self._progress = _starting_point(files, options)
+        seconds = 60 * options.minutes * (1 - self._done)
+        self._end, self._steps = started + seconds, 0
+        footage = load_footage(folders, options.size, seconds=_READING_SHARE * seconds)
+        self._recipe = FROM_SCRATCH if options.scratch else FROM_A_MODEL
         self._rng = np.random.default_rng([options.seed, round(self._done * 1e6)])
         torch.manual_seed(options.seed)
         self._clips: Iterator[Clip] = (
@@ -89,20 +92,27 @@ class _Run:
             model.rows_at(options.rate)
         self._model, self._validator = model, Validator(footage.validation)
         self._best_score, self._check_seconds = -math.inf, 0.0
+        self._save(model)  # first, so that a run killed at any moment resumes
         self._check(load_model(files.out, options.device) if files.out.exists() else model)
         self._first = self._best
+
+    @property
+    def _done(self) -> float:
+        return self._progress.done
 
     def finish(self) -> Result:
         interrupted = False
         try:
-            if self._new_sampler and self._done < _SAMPLER_SHARE:
+            if self._progress.train_sampler and self._done < _SAMPLER_SHARE:
                 self._train_sampler()
             self._train_decoder()
+            if not self._steps:
+                raise InputError("Starting up left no time to train. Run it again with a larger --minutes.")
             self._files.path.unlink(missing_ok=True)
         except KeyboardInterrupt:
             interrupted = True
-        (before, old, first_id), (after, new, last_id) = self._first, self._best
-        return Result((before, after), (old, new), first_id != last_id, interrupted)
+        (before, old, _), (after, new, last_id) = self._first, self._best
+        return Result((before, after), (old, new), last_id != self._progress.first_sampler, interrupted)
 
     def _train_sampler(self) -> None:
         start = self._model
@@ -112,14 +122,13 @@ class _Run:
             return Model(trainer.sampler, start.decoder, self._options.device)
 
         self._phase("sampler", (0, _SAMPLER_SHARE), trainer.step, self._recipe.sampler_rate, current)
-        if trainer.sampler.id == self._best[2]:
-            self._model = current()
+        self._model = current()
 
     def _train_decoder(self) -> None:
         rate = self._options.rate
         share = 0.03 if rate is None else 0.5
         trainer = DecoderTrainer(self._model, self._clips, self._rng, exact_share=share, exact_rate=rate)
-        span = (_SAMPLER_SHARE if self._new_sampler else 0, 1)
+        span = (_SAMPLER_SHARE if self._progress.train_sampler else 0, 1)
         self._phase("decoder", span, trainer.step, self._recipe.decoder_rate, trainer.model)
 
     def _phase(
@@ -139,7 +148,8 @@ class _Run:
                 left = min((span[1] - self._done) / (span[1] - span[0]), 1)
                 step(rate * min(1.25 * left + 0.01, 1))
                 now = time.monotonic()
-                self._done = min(done + (now - begun) / seconds, span[1])
+                self._steps += 1
+                self._progress.done = min(done + (now - begun) / seconds, span[1])
                 if now - checked > max(self._check_seconds / _CHECK_COST, 30) and left > 0.1:
                     self._check(current())
                     self._save(current())
@@ -157,12 +167,13 @@ class _Run:
                 self._save(current())
 
     def _save(self, model: Model) -> None:
-        self._files.save(model, self._done, scratch=self._scratch, new_sampler=self._new_sampler)
+        self._files.save(model, self._progress)
 
     def _check(self, model: Model) -> None:
         """Keep the model if it is the best so far."""
         begun = time.monotonic()
         score = self._validator.score(model)
+        log.debug("%.0f%%: %.0f B at %.3f dB", 100 * self._done, self._validator.bytes, self._validator.psnr)
         if score > self._best_score or (self._options.rate is not None and self._done >= 1):
             self._files.save_best(model)
             self._best_score, self._best = (
@@ -172,20 +183,26 @@ class _Run:
         self._check_seconds = max(self._check_seconds * 0.9, time.monotonic() - begun)
 
 
-def _starting_point(files: Checkpoint, options: Options) -> tuple[Model | None, float, bool, bool]:
-    """As `Checkpoint.load`, with no model for a new run from scratch."""
-    if not files.out.parent.is_dir():
-        raise InputError(f"The folder {files.out.parent} does not exist. Make it, or choose another --out.")
+def _starting_point(files: Checkpoint, options: Options) -> tuple[Model | None, Progress]:
+    """A new run from scratch has no model yet."""
+    flags = ["--scratch"] * options.scratch + ["--keep-sampler"] * options.keep_sampler
+    request = " ".join(flags + [f"--from {options.start}"] * bool(options.start))
     if files.path.exists():
-        resumed = files.load(options.device)
-        say(f"Resuming the interrupted run from {resumed[1]:.0%}.")
-        return resumed
+        model, progress = files.load(options.device)
+        if progress.request != request:
+            raise InputError(
+                f"{files.path} is from a run with {progress.request or 'the default start'}. "
+                "Repeat that to resume it, or choose another --out."
+            )
+        say(f"Resuming the interrupted run from {progress.done:.0%}.")
+        return model, progress
     if files.out.exists():
         if options.scratch or options.start:
             raise InputError(f"{files.out} exists, and packets may need it. Choose another --out.")
         model = load_model(files.out, options.device)
         say(f"Improving {files.out}. Its sampler stays, so its nodes and packets keep working.")
-        return model, 0, False, False
+        return model, Progress(request, model.sampler.id, train_sampler=False)
     if options.scratch:
-        return None, 0, True, True
-    return load_model(options.start, options.device), 0, False, not options.keep_sampler
+        return None, Progress(request, "", train_sampler=True)
+    model = load_model(options.start, options.device)
+    return model, Progress(request, model.sampler.id, train_sampler=not options.keep_sampler)

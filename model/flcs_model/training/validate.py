@@ -32,7 +32,7 @@ class Validator:
             self._sampler_id, self._frames, sizes = model.sampler.id, [], []
             for clip in self._clips:
                 coded = list(simulate(model.sampler, clip, DEFAULT_QUALITY))
-                sizes.append(np.mean([frame.size for frame in coded[1:] or coded]))
+                sizes.append(np.mean([frame.size for frame in coded]))
                 # The last four, since the quantiser has a cycle of four frames.
                 self._frames += [(Evidence.of([f.piece], f.grid, model.device), f.pixels) for f in coded[-4:]]
             self.bytes = float(np.exp(np.mean(np.log(sizes))))

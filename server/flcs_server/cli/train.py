@@ -48,8 +48,8 @@ def train(
         f"Wrote {out}. On the frames kept back: {result.bytes[1]:,.0f} B a frame at {result.psnr[1]:.2f} dB "
         f"(at the start, {result.bytes[0]:,.0f} B at {result.psnr[0]:.2f} dB)."
     )
-    if result.new_sampler:
-        print(f"It has a new sampler. Make the nodes' file with: flcs-export {out} --out node.npz")
     if result.interrupted:
         say("Interrupted. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED)
+    if result.new_sampler:
+        print(f"It has a new sampler. Make the nodes' file with: flcs-export {out} --out node.npz")
