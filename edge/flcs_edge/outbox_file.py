@@ -87,11 +87,45 @@ def open_or_rebuild(path: Path, hardware: str) -> sqlite3.Connection:
     if not path.exists():
         _install(_create(path), path)
     try:
-        return connect(path)
+        with closing(connect(path)) as db:
+            _check_streams(db, path.stat().st_size)
     except sqlite3.Error as error:
         if not is_damage(error):
             raise
-    return rebuild(path, hardware)
+        return rebuild(path, hardware)
+    return connect(path)
+
+
+def _check_streams(db: sqlite3.Connection, file_bytes: int) -> None:
+    """Raise unless each stream's row agrees with the two ends of its packets.
+
+    A card that loses a write leaves an old page that is sound in itself, and a stream whose row is behind its
+    packets could neither grow nor be sent.
+    """
+    known = set()
+    for stream, chain, *numbers in db.execute(
+        "SELECT stream, chain, next, confirmed, last_key, frames, bytes FROM streams"
+    ).fetchall():
+        if type(chain) is not bytes or any(type(n) is not int or n < 0 for n in (stream, *numbers)):
+            raise DamageError
+        known.add(stream)
+        end, confirmed, last_key, frames, size = numbers
+        query = "SELECT sequence, chain FROM packets WHERE stream = ? ORDER BY sequence {} LIMIT 1"
+        first, last = (db.execute(query.format(order), (stream,)).fetchone() for order in ("ASC", "DESC"))
+        if first is None or last is None:
+            agrees = frames == size == 0
+        else:
+            span = range(confirmed, end)
+            agrees = (
+                all(type(row[0]) is int and row[0] in span for row in (first, last))
+                and 0 < frames <= last[0] - first[0] + 1
+                and (last[0] < end - 1 or last[1] == chain)
+            )
+        if not agrees or max(confirmed, last_key) > end or size > file_bytes:
+            raise DamageError
+    newest = db.execute("SELECT stream FROM packets ORDER BY id DESC LIMIT 1").fetchone()
+    if newest and newest[0] not in known:
+        raise DamageError
 
 
 def reserve_room(db: sqlite3.Connection, path: Path) -> None:

@@ -101,3 +101,32 @@ def test_a_newer_outbox_is_refused_and_left_alone(closed):
     with pytest.raises(StorageError, match="Upgrade"):
         Outbox(path.parent, "a1" * 8)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("page", range(1, 7))
+@pytest.mark.parametrize("delivered", [0, 2])
+def test_a_page_whose_last_writes_were_lost_stalls_nothing(tmp_path, card, depot, page, delivered):
+    path = tmp_path / "state" / FILE
+    made = card.take(2)
+    if delivered:
+        card.deliver(depot)
+    stale = path.read_bytes()[page * 4096 :][:4096]
+    made += card.take(3)
+    card.outbox.close()
+    overwrite(path, page * 4096, stale)
+    carry_on(path, depot)
+    stored = depot.packets()[:-1]
+    assert set(stored) <= set(made)
+    assert len(stored) + depot.status().missing == len(made)
+
+
+@pytest.mark.parametrize(
+    "change", ["confirmed = 4096", "next = 1", "chain = zeroblob(8)", "next = 'x'", "bytes = bytes + 1e9"]
+)
+def test_a_wrong_value_in_a_streams_row_loses_no_frame(closed, depot, change):
+    path, made = closed
+    sqlite3.connect(path, isolation_level=None).execute(f"UPDATE streams SET {change}").connection.close()
+    card = Card(path.parent, seed=9)
+    made += card.take()
+    card.deliver(depot)
+    assert depot.packets() == made
