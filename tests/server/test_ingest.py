@@ -172,3 +172,10 @@ def test_a_damaged_store_is_refused_and_left_alone(tmp_path):
         Store(tmp_path, create=True)
     assert isinstance(caught.value.__cause__, sqlite3.DatabaseError)
     assert (tmp_path / "store.db").read_bytes() == b"junk" * 2000
+
+
+def test_a_store_cut_to_nothing_is_not_taken_for_a_sound_one(tmp_path):
+    (tmp_path / "store.db").write_bytes(b"")
+    with pytest.raises(InputError, match="is empty"):
+        Store(tmp_path)
+    assert (tmp_path / "store.db").read_bytes() == b""

@@ -10,8 +10,9 @@ import threading
 import time
 from contextlib import suppress
 
-from flcs_server.store import FILE, Store
+from flcs_server.store import Store
 from flcs_server.store.status import fleet_status
+from flcs_shared.errors import InputError
 from support.brokers import wait_until
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -88,9 +89,7 @@ class Server(Service):
         return self.wait_for(r"Listening on (\S+),")[1]
 
     def status(self, node):
-        if not (self.data / FILE).exists():
-            return None
-        with Store(self.data) as store:
+        with suppress(InputError), Store(self.data) as store:  # `listen` may not have made it yet.
             return fleet_status(store).nodes.get(node)
 
     def wait_until_settled(self, node, received, seconds=120):

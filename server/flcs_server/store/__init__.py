@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from flcs_server.store.schema import MIGRATIONS, State
-from flcs_shared.database import StorageError, is_damage, migrate, transaction
+from flcs_shared.database import StorageError, is_damage, migrate, transaction, version
 from flcs_shared.errors import InputError
 from flcs_shared.packet import MAX_TIME, Kind, Packet
 
@@ -80,6 +80,10 @@ class Store:
         with self._explained():
             self.db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
             try:
+                if not create and not version(self.db):
+                    raise InputError(
+                        f"{self.path} is empty, or is not a flcs store. Check --data, or restore a backup."
+                    )
                 for pragma in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 67108864"):
                     self.db.execute(f"PRAGMA {pragma}")
                 migrate(self.db, MIGRATIONS, self.path)
