@@ -50,7 +50,7 @@ class BurstSizer:
         before = self.message_bytes
         self._resize(max(first_bytes // (4 if first_bytes > 4 * _CHEAP_SIZE else 2), MIN_MESSAGE_BYTES))
         if self.message_bytes < before:
-            self.stalls = _STRIKES - 1  # Until something arrives, each further failure halves again.
+            self.last_chance()  # Until something arrives, each further failure halves again.
             log.warning(
                 "A message of %d bytes did not arrive, so they are now cut at %d. If the broker limits their "
                 "size, set --max-packet to that limit.",
@@ -58,6 +58,10 @@ class BurstSizer:
                 self.message_bytes,
             )
         return self.message_bytes < before
+
+    def last_chance(self) -> None:
+        """Let the next failure cut messages smaller, whatever their size."""
+        self.stalls = _STRIKES - 1
 
     def recover(self) -> None:
         """Now and then try larger messages. By chance, since a node that powers off has no count to keep."""

@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from flcs_edge.budget import Budget
@@ -11,6 +12,7 @@ from flcs_edge.channel import Channel
 from flcs_edge.clock import Clock
 from flcs_edge.outbox import Backlog, Outbox
 from flcs_edge.probe import NoAnswerError, UndeliveredError, greet, refusal
+from flcs_shared.database import StorageError
 from flcs_shared.fragments import Fragment, is_fragment
 from flcs_shared.protocol import Ack, Hello, Reason, Refusal
 
@@ -20,6 +22,7 @@ HELLO_BYTES = 32
 """Enough for any Hello of a stream that is under two million frames long."""
 
 _POLLS = 4
+_LARGE_MESSAGE = 1024
 _MAX_PATIENCE_S = 30
 
 
@@ -57,7 +60,7 @@ class Sender:
         self._budget = budget
         self._sizer = BurstSizer(outbox, max_packet)
         self._patience = self._least_patience = patience
-        self._burst: _Burst | None = None
+        self._burst = self._unanswered_burst()
         self._known: Ack | None = None
         self._name_is_ours = True
         self.acknowledged = False
@@ -74,6 +77,24 @@ class Sender:
             self._budget.settle()
         if pong.reason:
             raise refusal(pong.reason, self._node)
+
+    def stop(self) -> None:
+        """Leave a burst that got no answer for the next run to judge.
+
+        Otherwise a node that powers off sooner than a message can cross would never learn to cut it.
+        """
+        burst = self._burst
+        if burst and burst.sizes[0] > _LARGE_MESSAGE:
+            self._outbox.save_notes({"unanswered": [burst.stream, *burst.start, burst.sizes[0]]})
+
+    def _unanswered_burst(self) -> _Burst | None:
+        if not (saved := self._outbox.note("unanswered")):
+            return None
+        with suppress(StorageError):
+            self._outbox.save_notes({"unanswered": None})
+        stream, sequence, index, size = saved
+        self._sizer.last_chance()
+        return _Burst(stream, (sequence, index), (sequence, index + 1), [size], time.monotonic())
 
     def backlog(self) -> Backlog | None:
         return self._outbox.backlog(max_bytes=self._sizer.window_bytes, max_packets=MAX_MESSAGES)

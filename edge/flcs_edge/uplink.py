@@ -60,6 +60,14 @@ class Uplink:
         self._stopping.set()
         self.nudge()
         self._hang_up()
+        if self._attempts:
+            with suppress(StorageError):
+                self._sender.stop()
+
+    def check(self) -> None:
+        """Raise whatever has ended the uplink's thread."""
+        if self._fatal is not None:
+            raise self._fatal
 
     def nudge(self) -> None:
         """Say that there may be something to send."""
@@ -77,8 +85,7 @@ class Uplink:
         """Test `condition` after each exchange with the server."""
         with self._changed:
             self._changed.wait_for(lambda: self._fatal is not None or condition())
-        if self._fatal is not None:
-            raise self._fatal
+        self.check()
 
     def _run(self) -> None:
         try:

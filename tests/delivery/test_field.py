@@ -2,10 +2,13 @@
 
 import random
 import shutil
+from contextlib import suppress
 
 import pytest
 
 from flcs_edge.probe import RefusedError, UndeliveredError
+from flcs_edge.reporter import Reporter
+from flcs_edge.uplink import Uplink
 from flcs_server.access import Access
 from flcs_server.store import space
 from flcs_server.store.backup import back_up
@@ -250,3 +253,51 @@ def test_an_ack_from_the_past_is_harmless(card, depot):
     card.drain(wire)
     assert depot.packets()[2:] == [made]
     assert not Packet.from_bytes(card.take()[0]).key
+
+
+def test_a_backlog_sent_under_a_new_name_keeps_the_frames_that_it_is_predicted_from(tmp_path, card, depot):
+    before = card.take(3)
+    card.deliver(depot)
+    waiting = card.take(2)
+    Card(tmp_path / "state", node="bed-1").deliver(depot)
+    assert (depot.packets("cam"), depot.packets("bed-1")) == (before, waiting)
+    parent = depot.store.parent(next(depot.store.frames("bed-1")))
+    assert parent and depot.store.packet_bytes(parent) == before[-1]
+    assert gaps(depot, "bed-1") == []
+
+
+def test_another_device_cannot_take_over_a_stream(tmp_path, card, depot):
+    card.take(3)
+    card.deliver(depot)
+    own = card.take(2)
+    shutil.copytree(tmp_path / "state", tmp_path / "clone")
+    clone = Card(tmp_path / "clone", hardware=OTHER_BOARD, node="cam2")
+    clone.outbox.adopt()
+    clone.deliver(depot)
+    card.deliver(depot)
+    assert (depot.packets()[3:], gaps(depot), gaps(depot, "cam2")) == (own, [], [(0, 3)])
+
+
+def test_a_node_that_powers_off_before_a_frame_has_crossed_learns_to_cut_it(tmp_path, card, depot):
+    class ShortWake(Wire):
+        """Nothing gets through behind a message that takes longer than the node stays awake."""
+
+        def send(self, message):
+            if len(message) > 2000:
+                self.drop = lambda _: True
+            super().send(message)
+
+    made = card.take(size=30_000)
+    for _ in range(8):
+        woken = Card(tmp_path / "state")
+        reporter = Reporter(woken.outbox, woken.clock, interval=900)
+        uplink = Uplink(
+            woken.outbox,
+            woken.sender,
+            reporter,
+            lambda: ShortWake(Depot(tmp_path / "data"), "cam"),
+            attempts=1,
+        )
+        with uplink, suppress(UndeliveredError):
+            uplink.flush()
+    assert depot.packets() == made

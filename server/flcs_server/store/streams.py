@@ -41,7 +41,7 @@ class NodeStreams:
 
     def hello(self, hello: Hello) -> None:
         """Move the stream to where the node can go on from, and record what it no longer holds."""
-        stream = self._find(hello.stream) or self._start(hello.stream)
+        stream = self._find(hello.stream) or self._inherit(hello) or self._start(hello.stream)
         self._db.execute(
             "UPDATE streams SET announced = max(announced, ?) WHERE id = ?", (hello.end, stream.id)
         )
@@ -99,6 +99,18 @@ class NodeStreams:
             (self.id, label),
         ).fetchone()
         return _Stream(*row) if row else None
+
+    def _inherit(self, hello: Hello) -> _Stream | None:
+        """A renamed device takes its stream along, since its backlog is predicted from the frames before."""
+        if not hello.oldest:
+            return None
+        self._db.execute(
+            "UPDATE streams SET node = ? WHERE id = (SELECT s.id FROM nodes n "
+            "CROSS JOIN streams s ON s.node = n.id CROSS JOIN frames f ON f.stream = s.id "
+            "WHERE n.hardware = ? AND s.label = ? AND f.sequence = ? AND f.chain = ?)",
+            (self.id, hello.hardware, hello.stream, hello.oldest - 1, hello.base),
+        )
+        return self._find(hello.stream)
 
     def _start(self, label: int) -> _Stream:
         """A node sends its streams oldest first, so what it announced of earlier ones is not coming."""
