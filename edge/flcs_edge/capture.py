@@ -1,5 +1,6 @@
 """The node at work: camera to outbox in this thread, outbox to server in another."""
 
+import json
 import logging
 import time
 from contextlib import closing
@@ -14,6 +15,7 @@ from flcs_edge.clock import Clock
 from flcs_edge.config import Config
 from flcs_edge.hardware import hardware_id
 from flcs_edge.outbox import Outbox
+from flcs_edge.pack import check_size
 from flcs_edge.pin import node_sampler
 from flcs_edge.probe import UndeliveredError
 from flcs_edge.recorder import Recorder
@@ -21,7 +23,7 @@ from flcs_edge.reporter import Reporter
 from flcs_edge.sender import Sender
 from flcs_edge.uplink import Uplink
 from flcs_shared.database import StorageError, sole_use
-from flcs_shared.errors import FlcsError, FrameTooLargeError
+from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
 from flcs_shared.health import Activity
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ _SKIPPED = {
 
 def capture(config: Config) -> None:
     """Run until a replay has been acknowledged in full, for one frame with `once`, or else for ever."""
+    check_size(config.size)
     if config.once:
         config = replace(config, camera_timeout=min(config.camera_timeout, config.deadline * 2 / 3))
     with (
@@ -59,8 +62,8 @@ class Node:
     def __init__(self, config: Config, outbox: Outbox) -> None:
         self._config = config
         self._outbox = outbox
-        self.camera = open_camera(config, outbox.note("position"))
         self._recorder = Recorder(config, outbox, node_sampler(config))
+        self.camera = open_camera(config, self._recorder.position())
         self._clock = clock = Clock(outbox)
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
@@ -120,6 +123,7 @@ class Node:
             ticker.wait()
             if failure := self._turn():
                 self._complain(failure)
+            self.uplink.check()
             self.uplink.nudge()
             if self._reporter.activity is not Activity.STORED:
                 time.sleep(max(_RETRY_S - self._config.interval, 0))
@@ -130,7 +134,7 @@ class Node:
         ticker = schedule.Ticker(self._config.interval)
         if self._outbox.totals().frames:
             self.uplink.nudge()
-        while (frame := self.camera.take()) is not None:
+        while (frame := self._take()) is not None:
             ticker.wait()
             self.uplink.wait_until(lambda: self._outbox.totals().bytes <= self._outbox.cap / 2)
             while True:
@@ -156,7 +160,7 @@ class Node:
                 self._note(Activity.OUTSIDE_DAYLIGHT)
             elif self.camera.live and self._recorder.skip_for_budget():
                 self._note(Activity.OVER_BUDGET)
-            elif (frame := self.camera.take()) is not None:
+            elif (frame := self._take()) is not None:
                 self._keep(frame)
         except CameraError as error:
             self._reporter.activity = Activity.CAMERA_FAILED
@@ -164,6 +168,28 @@ class Node:
         except (StorageError, FrameTooLargeError) as error:
             self._reporter.activity = Activity.CANNOT_STORE
             return error
+        return None
+
+    def _take(self) -> Frame | None:
+        """The next frame. An image in a folder that is of a size the codec lacks is named and left out."""
+        source, unusable = self._config.source, None
+        while (frame := self.camera.take()) is not None:
+            try:
+                check_size((frame.rgb.shape[1], frame.rgb.shape[0]))
+                return frame
+            except InputError as error:
+                if not (source and source.is_dir() and frame.position):
+                    raise
+                log.warning("Skipped %s. %s", json.loads(frame.position)[-1], error)
+                unusable = error
+        if unusable and self._recorder.position() is None:
+            raise unusable
+        if not self._stored and not self._skipped:
+            log.warning(
+                "No frame was taken: an earlier run reached the end of %s, and nothing has been added after "
+                "it. To send it all again, such as with other settings, give another --state folder.",
+                source,
+            )
         return None
 
     def _keep(self, frame: Frame) -> None:

@@ -108,7 +108,7 @@ class Outbox:
 
     @_guarded
     def next_slot(self, context: str) -> Slot:
-        """Continue the open stream if it is of this hardware and `context`: a node name and a sampler."""
+        """Continue the open stream if it is of this hardware and `context`, such as name and sampler."""
         row = self._db.execute(
             "SELECT stream, next, wants_key, last_key FROM streams WHERE context = ? AND hardware = ?",
             (context, self._hardware),

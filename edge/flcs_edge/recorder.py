@@ -1,6 +1,8 @@
 """Encodes a frame within its byte limits and commits it to the outbox."""
 
+import json
 import logging
+import os
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -36,12 +38,18 @@ class Recorder:
         self._config = config
         self._outbox = outbox
         self._sampler = sampler
-        self._context = f"{config.node} {sampler.id}"
+        self._source = json.dumps(config.source and os.path.realpath(config.source))
+        self._position_note = f"position {self._source}"
         self._warm: tuple[bytes, Encoder] | None = None
         self._pace = None
         if config.daily_budget is not None:
             frames = window_seconds(config.daylight) / config.interval if config.interval else _FRAMES_A_DAY
             self._pace = Pace(config.daily_budget, frames, HELLO_BYTES if config.once else 0)
+
+    def position(self) -> str | None:
+        """Where the last replay of this source stopped. Each source has its own."""
+        position: str | None = self._outbox.note(self._position_note)
+        return position
 
     def skip_for_budget(self) -> bool:
         """Whether this turn must be left out to pay for earlier frames. If so, it has now been counted."""
@@ -55,7 +63,7 @@ class Recorder:
 
     def store(self, frame: Frame, *, doubtful: bool = False) -> Stored:
         """If this raises, the outbox and the prediction state are as they were."""
-        slot = self._outbox.next_slot(self._context)
+        slot = self._outbox.next_slot(self._context(frame))
         flags = Flag.DOUBTFUL_CLOCK if doubtful else Flag.NONE
         if (frame.exposure and frame.exposure.gains_changed) or self._outbox.note("gains_changed"):
             flags |= Flag.GAINS_CHANGED
@@ -67,11 +75,16 @@ class Recorder:
 
     def pass_over(self, frame: Frame) -> None:
         """Remember what a frame that is not stored would have told the next one."""
-        notes: dict[str, Any] = {} if frame.position is None else {"position": frame.position}
+        notes: dict[str, Any] = {} if frame.position is None else {self._position_note: frame.position}
         if frame.exposure and frame.exposure.gains_changed:
             notes["gains_changed"] = True
         if notes:
             self._outbox.save_notes(notes)
+
+    def _context(self, frame: Frame) -> str:
+        """What a stream's frames share. Each folder or video is a stream apart, and single images are not."""
+        source = "" if frame.position is None else f" {self._source}"
+        return f"{self._config.node} {self._sampler.id}{source}"
 
     def _commit(self, packet: Packet, encoder: Encoder, frame: Frame) -> Stored:
         config = self._config
@@ -79,11 +92,11 @@ class Recorder:
         notes: dict[str, Any] = {"frame_time": frame.time, "stored": time.time(), "gains_changed": False}
         notes |= {"node": config.node, "broker": str(config.broker), "budget": config.daily_budget}
         if frame.position is not None:
-            notes["position"] = frame.position
+            notes[self._position_note] = frame.position
         if self._pace:
             notes["credit"] = self._pace.after(*self._account(self._pace), cost)
         state = encoder.state()
-        self._outbox.append(packet, self._context, state, notes)
+        self._outbox.append(packet, self._context(frame), state, notes)
         self._warm = state, encoder
         return Stored(packet.sequence, packet.key, cost)
 

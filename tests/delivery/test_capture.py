@@ -22,6 +22,7 @@ from flcs_shared.health import CameraSettings
 from flcs_shared.packet import Flag, Packet
 from flcs_shared.sampler import load_sampler
 from flcs_shared.unpack import Unpacker
+from support.brokers import wait_until
 from support.other_model import other_sampler
 from support.wire import NOON
 
@@ -167,3 +168,18 @@ def test_temperature_and_battery_come_from_sysfs_where_it_has_them(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert (vitals.temperature_c(tmp_path), vitals.battery(tmp_path)) == (48.312, (63, 3912))
+
+
+def test_a_live_node_ends_when_its_uplink_has_died_so_that_it_can_be_restarted(config, outbox, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("unforeseen")
+
+    def once_the_uplink_is_dead():
+        wait_until(lambda: node.uplink._fatal)
+        return FRAMES[1]
+
+    monkeypatch.setattr(capture, "open_camera", lambda *_: Scripted(FRAMES[0], once_the_uplink_is_dead))
+    monkeypatch.setattr(capture, "MqttChannel", broken)
+    node = capture.Node(replace(config, once=False, interval=0), outbox)
+    with node.uplink, pytest.raises(RuntimeError, match="unforeseen"):
+        node.run_live()
