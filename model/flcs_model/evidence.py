@@ -14,7 +14,9 @@ from flcs_shared.unpack import Piece
 
 PICTURE = 6  # planes of one picture: four of luma, two of chroma
 CHANNELS = 3 * PICTURE + 3 + 4
-TOLERANCE = 0.6  # steps
+# How many steps a rebuilt measurement may stray from y, where this frame coded a value and where it did not.
+# They are fitted on validation frames, and tighter than the cells, since a true value is likeliest near y.
+CODED_TOLERANCE, DROPPED_TOLERANCE = 0.15, 0.3
 UNQUANTISED_STEP = 64.0  # the scale at which exact measurements are shown
 
 
@@ -28,7 +30,7 @@ class Evidence:
     step: Tensor  # [1]
     notes: Tensor  # [3]: recent unrest, whether the slice stands alone, how few rows were measured
     known: Tensor  # [batch, row, 1, 1]: which rows were measured
-    tolerance: Tensor  # [1]: how far a true measurement can lie from y
+    tolerance: Tensor  # [row], or [1] for all: how far refinement lets a measurement stray from y
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], grid: Grid, device: torch.device | None = None) -> "Evidence":
@@ -40,7 +42,9 @@ class Evidence:
         alone = step.new_tensor([piece.alone for piece in pieces])[:, None, None, None].expand_as(step)
         notes = torch.cat([stack("unrest") / 96, alone, step * 0], 1)
         known = step.new_ones(len(pieces), ROWS, 1, 1)
-        return cls(stack("y"), stack("coded"), stack("away"), step, notes, known, step * TOLERANCE)
+        coded = stack("coded")
+        tolerance = step * torch.where(coded != 0, CODED_TOLERANCE, DROPPED_TOLERANCE)
+        return cls(stack("y"), coded, stack("away"), step, notes, known, tolerance)
 
     @classmethod
     def exact(cls, y: Tensor, rows: Tensor) -> "Evidence":

@@ -2,7 +2,7 @@
 
     minimise over z   || max(|Phi R(z) - y| - tolerance, 0) ||^2
 
-Only the excess over the tolerance counts. The true measurements lie anywhere within it, and a penalty on the
+Only the excess over the tolerance counts. The quantiser moved the true measurements, so a penalty on the
 whole difference would drag the image back to the linear one.
 """
 
@@ -14,8 +14,9 @@ from torch import Tensor
 from flcs_model.evidence import Evidence
 from flcs_model.sampler import TorchSampler
 
-DEFAULT_STEPS = 8
-_WORTHWHILE = 0.02  # by default, refine when the excess is this share of the correction's energy
+DEFAULT_STEPS = 6
+_FINE = 7  # with a wider mean tolerance, below about quality 72, refinement gains too little for its time
+_WORTHWHILE = 0.008  # by default, refine when the excess is this share of the correction's energy
 
 
 def excess(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
@@ -26,10 +27,11 @@ def excess(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
 
 
 def default_steps(sampler: TorchSampler, evidence: Evidence, image: Tensor, correction: Tensor) -> Tensor:
-    """For each image: DEFAULT_STEPS if it contradicts its measurements enough for refinement to pay."""
-    return DEFAULT_STEPS * (
-        excess(sampler, evidence, image) > _WORTHWHILE * correction.square().sum((1, 2, 3))
-    )
+    """For each image: DEFAULT_STEPS if its measurements are fine, and it contradicts them enough."""
+    pays = evidence.tolerance.mean((1, 2, 3)) < _FINE
+    if pays.any():
+        pays &= excess(sampler, evidence, image) > _WORTHWHILE * correction.square().sum((1, 2, 3))
+    return DEFAULT_STEPS * pays
 
 
 def refine(
