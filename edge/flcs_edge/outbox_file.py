@@ -5,7 +5,7 @@ import logging
 import sqlite3
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ UNKNOWN = "unknown"
 """The value of the `spent` note when damage has taken it."""
 
 _PAGE = 4096
+_TABLE_LEAF = 0x0D
 _SPARE_PAGES = 8
 _JOURNAL_BYTES = 1 << 20
 _MAX_ROW_ID = 1 << 40
@@ -168,7 +169,7 @@ def rebuild(path: Path, hardware: str) -> sqlite3.Connection:
         transaction(new),
     ):
         old.text_factory = lambda text: text.decode(errors="replace")
-        saved = _salvage(old, new, hardware)
+        saved = _salvage(old, new, path, hardware)
     aside = path.with_suffix(".damaged")
     aside.unlink(missing_ok=True)
     with suppress(OSError):
@@ -198,27 +199,37 @@ def _install(fresh: Path, path: Path) -> None:
     fresh.replace(path)
 
 
-def _salvage(old: sqlite3.Connection, new: sqlite3.Connection, hardware: str) -> int:
+def _salvage(old: sqlite3.Connection, new: sqlite3.Connection, path: Path, hardware: str) -> int:
     add_stream = (
         "INSERT INTO streams (stream, hardware, next, chain) VALUES (?, ?, ?, ?) "
         "ON CONFLICT DO UPDATE SET next = excluded.next, chain = excluded.chain WHERE excluded.next >= next"
     )
     expected = 0
-    for stream, owner, end, chain, frames in _rows(old, "streams", "stream, hardware, next, chain, frames"):
-        if all(type(n) is int and 0 <= n < 1 << 32 for n in (stream, end, frames)) and type(chain) is bytes:
+    unsent_from: dict[int, int] = {}
+    for stream, owner, chain, *numbers in _rows(
+        old, "streams", "stream, hardware, chain, next, confirmed, frames"
+    ):
+        if all(type(n) is int and 0 <= n < 1 << 32 for n in (stream, *numbers)) and type(chain) is bytes:
+            end, unsent_from[stream], frames = numbers
             new.execute(add_stream, (stream, str(owner), end, chain[:8].ljust(8)))
             expected += frames
-    saved = 0
-    for base, chain, data in _rows(old, "packets", "base, chain, data"):
-        if is_sound(base, chain, data):
+
+    def keep(rows: Iterable[tuple[Any, ...]], wanted: Callable[[Packet], bool]) -> int:
+        count = 0
+        for base, chain, data in rows:
             with suppress(PacketError):
-                packet = Packet.from_bytes(data)
-                new.execute(add_stream, (packet.stream, hardware, packet.sequence + 1, chain))
-                saved += new.execute(
-                    "INSERT OR IGNORE INTO packets (stream, sequence, key, base, chain, data) "
-                    "VALUES (?, ?, ?, ?, ?, ?)",
-                    (packet.stream, packet.sequence, packet.key, base, chain, data),
-                ).rowcount
+                if is_sound(base, chain, data) and wanted(packet := Packet.from_bytes(data)):
+                    new.execute(add_stream, (packet.stream, hardware, packet.sequence + 1, chain))
+                    count += new.execute(
+                        "INSERT OR IGNORE INTO packets (stream, sequence, key, base, chain, data) "
+                        "VALUES (?, ?, ?, ?, ?, ?)",
+                        (packet.stream, packet.sequence, packet.key, base, chain, data),
+                    ).rowcount
+        return count
+
+    saved = keep(_rows(old, "packets", "base, chain, data"), lambda _: True)
+    if saved < expected:  # Free pages still hold packets that were delivered, and those are left.
+        saved += keep(_leaf_rows(old, path), lambda p: p.sequence >= unsent_from.get(p.stream, 1 << 32))
     notes: dict[str, Any] = {"spent": UNKNOWN, "recoveries": 0, "dropped": 0}
     for name, crc, value in _rows(old, "notes", "name, crc, value"):
         if isinstance(value, bytes) and zlib.crc32(value) == crc:
@@ -254,3 +265,19 @@ def _rows(db: sqlite3.Connection, table: str, columns: str) -> Iterator[tuple[An
             return
         start = max(row[0], start) + 1
         yield row[1:]
+
+
+def _leaf_rows(db: sqlite3.Connection, path: Path) -> Iterator[tuple[Any, ...]]:
+    """What each leaf page holds if it is read as the whole packets table, which needs no page above it."""
+    with path.open("rb") as file:
+        leaves = [
+            number
+            for number, page in enumerate(iter(lambda: file.read(_PAGE), b""), 1)
+            if page[0] == _TABLE_LEAF
+        ]
+    for number in leaves:  # The schema's change is never committed.
+        with suppress(sqlite3.Error):
+            db.execute("PRAGMA writable_schema = ON")
+            db.execute("UPDATE sqlite_master SET rootpage = ? WHERE name = 'packets'", (number,))
+            db.execute("PRAGMA writable_schema = RESET")
+            yield from db.execute("SELECT base, chain, data FROM packets")

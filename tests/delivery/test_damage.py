@@ -10,8 +10,6 @@ from flcs_shared.database import StorageError
 from flcs_shared.packet import Packet
 from support.wire import Card
 
-PACKETS_ROOT = 3  # The one page through which every packet is found.
-
 
 @pytest.fixture
 def closed(tmp_path, card, depot):
@@ -84,7 +82,21 @@ def test_any_one_bad_page_stalls_nothing_and_what_it_costs_is_a_gap(closed, depo
     stored, status = depot.packets()[:-1], depot.status()
     assert set(stored) <= set(made)
     assert len(stored) + status.missing == len(made)
-    assert status.missing <= (100 if page == PACKETS_ROOT else 4)
+    assert status.missing <= 4
+
+
+def test_a_lost_root_page_costs_no_frame_and_revives_none(tmp_path, card, depot, caplog):
+    made = card.take(40, size=6000)
+    card.deliver(depot)
+    made += card.take(10, size=6000)
+    (root,) = card.outbox._db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'packets'").fetchone()
+    card.outbox.close()
+    overwrite(tmp_path / "state" / FILE, (root - 1) * 4096, bytes(4096))
+    mended = Card(tmp_path / "state")
+    mended.deliver(depot)
+    assert depot.packets() == made
+    assert mended.outbox.note("dropped") == 0
+    assert "10 unsent frames" in caplog.text
 
 
 def test_a_damaged_prediction_state_is_not_used(card):
