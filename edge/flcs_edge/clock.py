@@ -14,6 +14,7 @@ from flcs_edge.outbox import Outbox
 EARLIEST = 1_735_689_600
 """The start of 2025. A wall clock before this has not been set."""
 TOLERANCE_S = 300
+_JUST_BOOTED_S = 600
 
 
 def boot_id() -> str:
@@ -36,6 +37,8 @@ class _Anchor:
     uptime: float
     steady: float
     server: float
+    woke_behind: bool = False
+    """The wall clock was behind early in that boot, as it is on a board that keeps no time while off."""
 
 
 class Clock:
@@ -45,6 +48,7 @@ class Clock:
         self._outbox = outbox
         self._boot = boot or boot_id()
         self._uptime = uptime
+        self._booted_at = time.time() - uptime()
         saved = outbox.note("clock")
         self._anchor = _Anchor(**saved) if saved else None
 
@@ -58,15 +62,16 @@ class Clock:
         return self._anchor.steady + self._since_anchor() if self._anchor else 0.0
 
     def sync(self, server_time: float) -> None:
+        behind = server_time - self._uptime() - self._booted_at > TOLERANCE_S
         if self._anchor is None:
             steady = server_time
         elif self.synced:
-            steady = self.steady()
+            steady, behind = self.steady(), self._anchor.woke_behind
             if abs(self._anchor.server + self._since_anchor() - server_time) < 5:
                 return  # Nothing new, so spare the SD card.
         else:
             steady = self._anchor.steady + max(server_time - self._anchor.server - 1, 0)
-        self._anchor = _Anchor(self._boot, self._uptime(), steady, server_time)
+        self._anchor = _Anchor(self._boot, self._uptime(), steady, server_time, behind)
         self._outbox.save_notes({"clock": asdict(self._anchor)})
 
     def doubts(self, wall: float, previous: float = 0) -> bool:
@@ -75,6 +80,8 @@ class Clock:
             return True
         if self._anchor is None or self._anchor.server < EARLIEST:
             return wall < previous - TOLERANCE_S
+        if self._anchor.woke_behind and not self.synced and self._uptime() < _JUST_BOOTED_S:
+            return True
         ahead = wall - self._anchor.server - self._since_anchor()
         return ahead < -TOLERANCE_S or (self.synced and ahead > TOLERANCE_S)
 

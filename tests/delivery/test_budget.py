@@ -109,6 +109,19 @@ def test_a_clock_is_doubted_when_it_is_unset_goes_back_or_differs_from_the_serve
     assert [after_sleep.doubts(NOON + jump) for jump in (-900, DAY_S)] == [True, False]
 
 
+def test_a_clock_that_stops_while_the_node_is_off_is_doubted_from_the_second_wake(world):
+    def wake(lag):
+        """Whether the frame is doubted, when the clock is `lag` behind until the network sets it."""
+        world.now += 3630 - lag
+        clock = world.node(reboot=True).clock
+        doubted = clock.doubts(world.now)
+        clock.sync(world.now + lag)
+        world.now += lag
+        return doubted
+
+    assert [wake(lag) for lag in (0, 0, 3600, 3600, 3600, 0, 0)] == [False] * 3 + [True] * 3 + [False]
+
+
 def test_the_server_keeps_both_times_and_never_overwrites_by_time(world, depot):
     readings = [(60, Flag.DOUBTFUL_CLOCK)] * 2 + [(NOON + 400 * DAY_S, Flag.NONE), (NOON - 5, Flag.NONE)]
     packets = [
