@@ -166,6 +166,25 @@ def test_verify_names_what_is_wrong(depot, harm, fault):
     assert any(fault in found for found in faults(depot.store))
 
 
+@pytest.mark.parametrize("litter", ["streams", "gaps"])
+def test_a_message_costs_no_more_after_a_node_has_made_many_streams_or_gaps(depot, litter):
+    def messages(n):
+        stream, sequence = (n, 1) if litter == "streams" else (1, 2 * n)
+        hello = Hello(1, bytes(8), stream, sequence, sequence + 1, bytes(8))
+        return [hello.to_bytes(), Packet(Kind.KEY, stream, sequence, 0, b"").to_bytes()]
+
+    def work(n):
+        steps = []
+        depot.store.db.set_progress_handler(lambda: steps.append(1), 1)
+        depot.ingest.handle({"cam": messages(n)})
+        depot.store.db.set_progress_handler(None, 0)
+        return len(steps)
+
+    early = max(work(1), work(2))
+    depot.ingest.handle({"cam": [message for n in range(3, 500) for message in messages(n)]})
+    assert work(500) < 1.5 * early
+
+
 def test_a_damaged_store_is_refused_and_left_alone(tmp_path):
     (tmp_path / "store.db").write_bytes(b"junk" * 2000)
     with pytest.raises(StorageError, match="restore a backup") as caught:

@@ -27,6 +27,7 @@ MIGRATIONS = [
             next INTEGER NOT NULL DEFAULT 0, chain BLOB NOT NULL,
             extent INTEGER NOT NULL DEFAULT 0, announced INTEGER NOT NULL DEFAULT 0,
             last_key INTEGER NOT NULL DEFAULT 0, broken INTEGER NOT NULL DEFAULT -1, UNIQUE (node, label))""",
+        "CREATE INDEX streams_unfinished ON streams (node) WHERE announced > extent",
         # A frame's parent is the one before it in the stream whose `chain` is its `base`. So two histories of
         # one stream lie side by side. `time` is `captured`, or `received` if the clock was doubtful.
         """CREATE TABLE frames (
@@ -46,7 +47,7 @@ MIGRATIONS = [
         "CREATE TABLE packets (frame INTEGER PRIMARY KEY REFERENCES frames, data BLOB NOT NULL)",
         """CREATE TABLE gaps (
             node INTEGER NOT NULL REFERENCES nodes, stream INTEGER NOT NULL REFERENCES streams,
-            first INTEGER NOT NULL, end INTEGER NOT NULL, noticed REAL NOT NULL, UNIQUE (stream, first))""",
+            first INTEGER NOT NULL, end INTEGER NOT NULL, noticed REAL NOT NULL, UNIQUE (stream, end))""",
         "CREATE INDEX gaps_by_node ON gaps (node, noticed)",
         # Of the models for one sampler, a chosen one beats a bundled one, and then the latest wins.
         """CREATE TABLE models (

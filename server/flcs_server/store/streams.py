@@ -46,10 +46,8 @@ class NodeStreams:
             "UPDATE streams SET announced = max(announced, ?) WHERE id = ?", (hello.end, stream.id)
         )
         self._skip_to(stream.id, stream.extent, hello.oldest)
-        can_fill = self._db.execute(
-            "SELECT 1 FROM gaps WHERE stream = ? AND first < ? AND end > ?",
-            (stream.id, min(stream.next, hello.end), hello.oldest),
-        ).fetchone()
+        gap = self._gap_from(stream.id, hello.oldest)
+        can_fill = gap is not None and gap[0] < min(stream.next, hello.end)
         if hello.oldest <= stream.next and not hello.rewind and not can_fill:
             return
         self._db.execute(
@@ -143,15 +141,21 @@ class NodeStreams:
             "The cause is a full, damaged or replaced outbox, or a store restored from a backup.",
         )
 
+    def _gap_from(self, stream: int, sequence: int) -> tuple[int, int, float] | None:
+        """The gap that holds `sequence`, or else the next after it."""
+        gap: tuple[int, int, float] | None = self._db.execute(
+            "SELECT first, end, noticed FROM gaps WHERE stream = ? AND end > ? ORDER BY end LIMIT 1",
+            (stream, sequence),
+        ).fetchone()
+        return gap
+
     def _fill(self, stream: int, sequence: int) -> bool:
         """Take one frame out of its gap, if it is in one."""
-        gap = self._db.execute(
-            "DELETE FROM gaps WHERE stream = ?1 AND first <= ?2 AND end > ?2 RETURNING first, end, noticed",
-            (stream, sequence),
-        ).fetchall()
-        if not gap:
+        gap = self._gap_from(stream, sequence)
+        if gap is None or gap[0] > sequence:
             return False
-        first, end, noticed = gap[0]
+        first, end, noticed = gap
+        self._db.execute("DELETE FROM gaps WHERE stream = ? AND end = ?", (stream, end))
         self._add_gap(stream, first, sequence, noticed)
         self._add_gap(stream, sequence + 1, end, noticed)
         if sequence + 1 == end:
