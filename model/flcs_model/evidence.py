@@ -54,9 +54,13 @@ class Evidence:
         notes = torch.cat([one * 0, one, one * (0.5 + 0.25 * np.log2(ROWS / len(rows)))], 1)
         return cls(y, y * 0, y * 0, one * UNQUANTISED_STEP, notes, known, one * 0)
 
+    def scale(self) -> Tensor:
+        """The likely error of a pixel, at half resolution."""
+        return functional.interpolate(self.step, scale_factor=BLOCK // 2, mode="bilinear") / 8
+
     def planes(self, sampler: TorchSampler) -> tuple[Tensor, Tensor, Tensor]:
         """The Solver's input [CHANNELS], the linear picture [PICTURE], and the scale of its error [1]."""
-        scale = functional.interpolate(self.step, scale_factor=BLOCK // 2, mode="bilinear") / 8
+        scale = self.scale()
         linear, coded, away = sampler.pictures(torch.cat([self.y, self.coded, self.away])).chunk(3)
         coarse = torch.cat([linear[:, :4].mean(1, keepdim=True), linear[:, 4:]], 1)
         smooth = functional.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False)

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from flcs_model import refine as refinement
+from flcs_model import weights
+from flcs_model.backdrop import Backdrop, Gate
 from flcs_model.evidence import Evidence
 from flcs_model.networks import Config, Decoder
 from flcs_model.sampler import TorchSampler
@@ -19,6 +21,7 @@ from flcs_shared.body import Tile
 from flcs_shared.errors import InputError, ModelError
 from flcs_shared.layout import BLOCK, ROWS, Grid, Pixels
 from flcs_shared.sampler import Sampler
+from flcs_shared.slices import tile_pixels
 from flcs_shared.unpack import Measurements, Piece
 
 MODEL_VERSION = 1
@@ -29,12 +32,15 @@ _BATCH_BLOCKS = {"cpu": 1200, "cuda": 20_000}  # solved at once, which bounds me
 
 
 class Model:
-    def __init__(self, sampler: Sampler, decoder: Decoder, device: str | None = "cpu") -> None:
+    def __init__(
+        self, sampler: Sampler, decoder: Decoder, device: str | None = "cpu", backdrop: Backdrop | None = None
+    ) -> None:
         """With no `device`, it runs on CUDA when there is one."""
         self.sampler = sampler
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.decoder: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.phi = TorchSampler(sampler.phi).to(self.device)
+        self.backdrop = backdrop and Backdrop(backdrop.image, backdrop.gate.to(self.device))
 
     @cached_property
     def id(self) -> str:
@@ -45,15 +51,15 @@ class Model:
 
     def _arrays(self) -> archive.Arrays:
         config = self.decoder.config
-        return {
+        arrays = {
             "model.version": np.array(MODEL_VERSION, np.int16),
             "model.shape": np.array([config.widths, config.depths], np.int16),
             **{f"sampler.{name}": array for name, array in self.sampler.arrays.items()},
-            **{
-                f"decoder.{name}": value.half().cpu().numpy()
-                for name, value in self.decoder.state_dict().items()
-            },
+            **weights.to_arrays(self.decoder, "decoder"),
         }
+        if self.backdrop:
+            arrays |= {"model.backdrop": self.backdrop.image, **weights.to_arrays(self.backdrop.gate, "gate")}
+        return arrays
 
     @classmethod
     def from_bytes(cls, data: bytes, device: str | None = None) -> "Model":
@@ -70,19 +76,17 @@ class Model:
             widths, depths = parts["model"]["shape"].tolist()
             if not (0 < min(widths) <= max(widths) <= MAX_WIDTH and max(depths) <= MAX_DEPTH):
                 raise ValueError("its size is out of range")
-            with torch.device("meta"):  # allocate nothing until the file's own weights prove the shape
-                decoder = Decoder(Config(tuple(widths), tuple(depths)))
-            weights = {
-                name: torch.tensor(array, dtype=torch.float32) for name, array in parts["decoder"].items()
-            }
-            if not all(weight.isfinite().all() for weight in weights.values()):
-                raise ValueError("a weight is not finite")
-            decoder.load_state_dict(weights, assign=True)
+            decoder = weights.from_arrays(
+                lambda: Decoder(Config(tuple(widths), tuple(depths))), parts["decoder"]
+            )
+            backdrop = None
+            if (image := parts["model"].get("backdrop")) is not None:
+                backdrop = Backdrop(image.astype(np.uint8), weights.from_arrays(Gate, parts["gate"]))
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ModelError(
                 "the model's decoder is damaged or does not match its stated shape; train it again"
             ) from error
-        return cls(Sampler(parts["sampler"]), decoder.requires_grad_(False), device)
+        return cls(Sampler(parts["sampler"]), decoder, device, backdrop)
 
     def rows_at(self, rate: float) -> Tensor:
         """The rows of Phi that make at most `rate` measurements for each value of an image."""
@@ -109,11 +113,22 @@ class Model:
             for start in range(0, len(jobs), count):
                 batch = jobs[start : start + count]
                 evidence = Evidence.of([piece for piece, _, _ in batch], grid, self.device)
-                for pixels, (_, tile, image) in zip(
-                    to_pixels(self.solve(evidence, refine)), batch, strict=True
-                ):
+                rebuilt = self.solve(evidence, refine)
+                for index, (_, tile, image) in enumerate(batch):
+                    if self.backdrop and self.backdrop.image.shape == image.shape:
+                        known, scale = tile_pixels(self.backdrop.image, tile), evidence.scale()[index]
+                        rebuilt[index] = self.recall(rebuilt[index], known, scale)
+                for pixels, (_, tile, image) in zip(to_pixels(rebuilt), batch, strict=True):
                     tile.paste(pixels, image)
         return images
+
+    @torch.no_grad()
+    def recall(self, image: Tensor, known: Pixels, scale: Tensor) -> Tensor:
+        """One image with faint detail restored from `known`, the same part of the backdrop."""
+        assert self.backdrop
+        pair = torch.cat([image[None], from_pixels(known[None]).to(self.device)])
+        frame, backdrop = functional.pixel_unshuffle(pair, 2).contiguous().chunk(2)
+        return image + functional.pixel_shuffle(self.backdrop.gate(frame, backdrop, scale[None]), 2)[0]
 
     @torch.no_grad()
     def solve(self, evidence: Evidence, refine: int | None = None) -> Tensor:

@@ -5,10 +5,13 @@ import sys
 import numpy as np
 import pytest
 import torch
+from support.scenes import texture
 
+from flcs_model.metrics import psnr
 from flcs_model.model import Model, load_model
 from flcs_model.networks import Config, Decoder
 from flcs_model.training import run
+from flcs_model.training.backdrop import BackdropTrainer
 from flcs_model.training.context import ContextNet, examples
 from flcs_model.training.decoder import DecoderTrainer
 from flcs_model.training.footage import draw_clip, load_footage
@@ -17,6 +20,7 @@ from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
 from flcs_model.training.simulate import simulate
 from flcs_model.training.validate import Validator
 from flcs_server import synthetic
+from flcs_server.bench.ours import Flcs
 from flcs_shared.errors import InputError
 from flcs_shared.sampler import load_sampler
 
@@ -56,6 +60,27 @@ def test_each_part_learns_from_nothing():
     for _ in range(50):
         decoder.step(0.01)
     assert first + 0.2 < second < validator.score(decoder.model()) - 0.02
+
+
+def test_a_backdrop_sharpens_its_own_scene_and_leaves_changes_and_other_scenes_alone():
+    torch.manual_seed(0)
+    rng, starter = np.random.default_rng(0), load_model(device="cpu")
+    scene, other = (texture(96, 80, seed) + rng.normal(0, 4, (80, 96, 1)) for seed in (0, 1))
+    frames = [(scene * rng.uniform(0.9, 1)).clip(0, 255).astype(np.uint8) for _ in range(41)]
+    trainer = BackdropTrainer(starter, frames[:40], rng)
+    for step in range(25):
+        trainer.step(0.03 * (1 - step / 25))
+    site = Model.from_bytes(trainer.model().to_bytes(), "cpu")
+
+    def seen(model, frame):
+        return next(Flcs(model).decode(Flcs(model).encode([frame], 35).packets, (96, 80)))
+
+    assert psnr(frames[40], seen(site, frames[40])) > psnr(frames[40], seen(starter, frames[40])) + 1
+    stranger = other.clip(0, 255).astype(np.uint8)
+    assert psnr(stranger, seen(site, stranger)) > psnr(stranger, seen(starter, stranger)) - 0.5
+    frames[40][40:48, 40:48] = (20, 200, 20)
+    assert np.abs(seen(site, frames[40])[42:46, 42:46].mean((0, 1)) - (20, 200, 20)).max() < 30
+    assert np.array_equal(seen(site, stranger[:64]), seen(starter, stranger[:64]))
 
 
 def test_the_last_frames_are_kept_back_and_bad_files_skipped(folder, capsys):

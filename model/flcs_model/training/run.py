@@ -13,6 +13,7 @@ import torch
 
 from flcs_model.model import Model, load_model
 from flcs_model.networks import Config, Decoder
+from flcs_model.training.backdrop import MIN_FRAMES, BackdropTrainer
 from flcs_model.training.checkpoint import Checkpoint, Progress
 from flcs_model.training.decoder import DecoderTrainer
 from flcs_model.training.footage import Clip, draw_clip, load_footage
@@ -26,6 +27,7 @@ from flcs_shared.images import Size
 log = logging.getLogger(__name__)
 
 _SAMPLER_SHARE = 0.15  # of the time
+_BACKDROP_SHARE, _BACKDROP_RATE = 0.2, 0.02
 _READING_SHARE = 0.15
 _CHECK_COST = 0.03  # the share of the time that validation may take
 
@@ -48,6 +50,7 @@ class Options:
     start: Path | None = None  # the model to improve; the starter by default
     scratch: bool = False
     keep_sampler: bool = False
+    backdrop: bool = True
     rate: float | None = None  # also train for unquantised measurements at this rate
     seed: int = 0
     device: str | None = None
@@ -80,6 +83,10 @@ class _Run:
         self._end, self._steps = started + seconds, 0
         footage = load_footage(folders, options.size, seconds=_READING_SHARE * seconds)
         self._recipe = FROM_SCRATCH if options.scratch else FROM_A_MODEL
+        # A backdrop is one camera's scene.
+        site = options.backdrop and not options.scratch and len(footage.training) == 1
+        self._scene = footage.training[0] if site and len(footage.training[0]) >= MIN_FRAMES else None
+        self._decoder_end = 1 - _BACKDROP_SHARE if self._scene else 1
         self._rng = np.random.default_rng([options.seed, round(self._done * 1e6)])
         torch.manual_seed(options.seed)
         self._clips: Iterator[Clip] = (
@@ -93,7 +100,8 @@ class _Run:
         self._model, self._validator = model, Validator(footage.validation)
         self._best_score, self._check_seconds = -math.inf, 0.0
         self._save(model)  # first, so that a run killed at any moment resumes
-        self._check(load_model(files.out, options.device) if files.out.exists() else model)
+        best = load_model(files.out, options.device) if files.out.exists() else model
+        self._check(best if options.backdrop else Model(best.sampler, best.decoder, options.device))
         self._first = self._best
 
     @property
@@ -105,7 +113,11 @@ class _Run:
         try:
             if self._progress.train_sampler and self._done < _SAMPLER_SHARE:
                 self._train_sampler()
-            self._train_decoder()
+            if self._done < self._decoder_end:
+                self._train_decoder()
+            if self._scene:
+                trainer = BackdropTrainer(self._model, self._scene, self._rng)
+                self._phase("backdrop", (self._done, 1), trainer.step, _BACKDROP_RATE, trainer.model)
             if not self._steps:
                 raise InputError("Starting up left no time to train. Run it again with a larger --minutes.")
             self._files.path.unlink(missing_ok=True)
@@ -122,13 +134,12 @@ class _Run:
             return Model(trainer.sampler, start.decoder, self._options.device)
 
         self._phase("sampler", (0, _SAMPLER_SHARE), trainer.step, self._recipe.sampler_rate, current)
-        self._model = current()
 
     def _train_decoder(self) -> None:
         rate = self._options.rate
         share = 0.03 if rate is None else 0.5
         trainer = DecoderTrainer(self._model, self._clips, self._rng, exact_share=share, exact_rate=rate)
-        span = (_SAMPLER_SHARE if self._progress.train_sampler else 0, 1)
+        span = (_SAMPLER_SHARE if self._progress.train_sampler else 0, self._decoder_end)
         self._phase("decoder", span, trainer.step, self._recipe.decoder_rate, trainer.model)
 
     def _phase(
@@ -163,8 +174,9 @@ class _Run:
                     said = now
             self._check(current())
         finally:
+            self._model = current()
             if self._done < 1:
-                self._save(current())
+                self._save(self._model)
 
     def _save(self, model: Model) -> None:
         self._files.save(model, self._progress)

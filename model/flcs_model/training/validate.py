@@ -36,7 +36,12 @@ class Validator:
                 # The last four, since the quantiser has a cycle of four frames.
                 self._frames += [(Evidence.of([f.piece], f.grid, model.device), f.pixels) for f in coded[-4:]]
             self.bytes = float(np.exp(np.mean(np.log(sizes))))
-        scores = [psnr(pixels, to_pixels(model.solve(evidence, 0))[0]) for evidence, pixels in self._frames]
+        scores = []
+        for evidence, pixels in self._frames:
+            rebuilt = model.solve(evidence, 0)
+            if model.backdrop and (known := _centre(model.backdrop.image)).shape == pixels.shape:
+                rebuilt[0] = model.recall(rebuilt[0], known, evidence.scale()[0])
+            scores.append(psnr(pixels, to_pixels(rebuilt)[0]))
         self.psnr = float(np.mean(scores))
         return self.psnr - math.log(self.bytes) / _NATS_PER_DB
 

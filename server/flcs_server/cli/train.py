@@ -34,6 +34,9 @@ def train(
     keep_sampler: Annotated[
         bool, typer.Option("--keep-sampler", help="Train only the decoder, so that nodes need no new file.")
     ] = False,
+    backdrop: Annotated[
+        bool, typer.Option(help="Keep a picture of the scene in the model, to restore faint texture.")
+    ] = True,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Seeds the order of clips.")] = 0,
 ) -> None:
     """Fit a model to your own frames. Run it again after Ctrl-C to resume."""
@@ -42,7 +45,7 @@ def train(
     from flcs_model.training import run
     from flcs_shared.images import parse_size
 
-    options = run.Options(minutes, parse_size(size), start, scratch, keep_sampler, rate, seed)
+    options = run.Options(minutes, parse_size(size), start, scratch, keep_sampler, backdrop, rate, seed)
     result = run.train(folders, out, options, started)
     print(
         f"Wrote {out}. On the frames kept back: {result.bytes[1]:,.0f} B a frame at {result.psnr[1]:.2f} dB "
