@@ -15,6 +15,7 @@ from flcs_shared.layout import Pixels
 _REACH = (
     2.0  # no pixel changes by more than this many times the quantiser's likely error, a quarter of a step
 )
+_FAR = 10.0  # a squared difference this many times the likely error is a real change
 _DARK = 140.0  # mid-grey plus a little, so that ratios of dark pixels stay calm
 
 
@@ -31,15 +32,18 @@ class Gate(nn.Module):
 
     def forward(self, frame: Tensor, backdrop: Tensor, scale: Tensor) -> Tensor:
         """What to add to a frame. Pictures are 2x2 RGB squares less 128, as [batch, 12, down, across]."""
-        offers, signs = _compare(frame.unflatten(1, (3, 4)), backdrop.unflatten(1, (3, 4)), scale)
-        gates = (self.layers(signs.contiguous(memory_format=torch.channels_last)) - 2).sigmoid().contiguous()
+        offers, signs, trust = _compare(frame.unflatten(1, (3, 4)), backdrop.unflatten(1, (3, 4)), scale)
+        gates = (self.layers(signs.contiguous(memory_format=torch.channels_last)) - 2).sigmoid()
+        gates = gates.contiguous() * trust
         parts = [gate[:, None, None] * offer for gate, offer in zip(gates.unbind(1), offers, strict=True)]
         added = ((parts[0] + parts[2]) + (parts[1] + parts[3])).flatten(1, 2)
         return _REACH * scale * torch.tanh(added / (_REACH * scale))
 
 
-def _compare(frame: Tensor, backdrop: Tensor, scale: Tensor) -> tuple[list[Tensor], Tensor]:
-    """From [batch, colour, 4, ...]: differences in fine and coarse grey and colour, and signs of trust."""
+def _compare(frame: Tensor, backdrop: Tensor, scale: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+    """From [batch, colour, 4, ...]: the differences in fine and coarse grey and colour, the gate's inputs,
+    and the most that it may open, whatever it has learned.
+    """
     fine = _blur(frame.mean(2), 1), _blur(backdrop.mean(2), 1)
     coarse = _blur(fine[0], 2), _blur(fine[1], 2)
     gain = ((coarse[0] + _DARK).clamp(min=1) / (coarse[1] + _DARK)).clamp(0.25, 4)[:, :, None]
@@ -54,8 +58,12 @@ def _compare(frame: Tensor, backdrop: Tensor, scale: Tensor) -> tuple[list[Tenso
     greys = detail.mean(1, keepdim=True), known.mean(1, keepdim=True)
     energies = torch.stack([part.square().mean((1, 2)) for part in (*offers, *greys)], 1) / scale.square()
     wide = _blur(energies[:, [0, 2, 4]], 4)
-    light = gain.mean(1).log()
-    return offers, torch.cat([(torch.cat([energies, wide], 1) + 0.02).log() / 2, light, (scale / 7).log()], 1)
+    signs = torch.cat(
+        [(torch.cat([energies, wide], 1) + 0.02).log() / 2, gain.mean(1).log(), (scale / 7).log()], 1
+    )
+    same_scene = functional.cosine_similarity(*((grey[:, 0] / scale).tanh().flatten(1) for grey in greys))
+    same_place = 1 / (1 + (_blur(energies[:, :4].sum(1, keepdim=True), 1) / _FAR).square())
+    return offers, signs, same_place * (5 * same_scene - 0.5).clamp(0, 1)[:, None, None, None]
 
 
 def _blur(planes: Tensor, radius: int) -> Tensor:

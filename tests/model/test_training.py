@@ -5,7 +5,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support.scenes import texture
 
 from flcs_model.metrics import psnr
 from flcs_model.model import Model, load_model
@@ -23,6 +22,7 @@ from flcs_server import synthetic
 from flcs_server.bench.ours import Flcs
 from flcs_shared.errors import InputError
 from flcs_shared.sampler import load_sampler
+from support.scenes import texture
 
 CLIP = list(synthetic.frames(6, (96, 80)))
 
@@ -77,7 +77,7 @@ def test_a_backdrop_sharpens_its_own_scene_and_leaves_changes_and_other_scenes_a
 
     assert psnr(frames[40], seen(site, frames[40])) > psnr(frames[40], seen(starter, frames[40])) + 1
     stranger = other.clip(0, 255).astype(np.uint8)
-    assert psnr(stranger, seen(site, stranger)) > psnr(stranger, seen(starter, stranger)) - 0.5
+    assert psnr(stranger, seen(site, stranger)) > psnr(stranger, seen(starter, stranger)) - 0.05
     frames[40][40:48, 40:48] = (20, 200, 20)
     assert np.abs(seen(site, frames[40])[42:46, 42:46].mean((0, 1)) - (20, 200, 20)).max() < 30
     assert np.array_equal(seen(site, stranger[:64]), seen(starter, stranger[:64]))

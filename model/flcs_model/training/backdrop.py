@@ -69,9 +69,7 @@ class BackdropTrainer:
         sides = np.minimum(_CROP, np.array(frames[0].shape[:2]) // BLOCK * BLOCK)
         room = frames[0].shape[:2] - sides
         corner = rng.integers(room // BLOCK + 1) * BLOCK
-        knock = rng.normal(
-            0, rng.choice([0, 1.5, 100], p=[0.85, 0.07, 0.08]), 2
-        )  # a moved camera, or another
+        knock = rng.normal(0, rng.choice([0, 1.5, 8], p=[0.85, 0.08, 0.07]), 2)  # a moved camera
 
         def crop(some: Clip, top: int, left: int) -> Clip:
             return [frame[top : top + sides[0], left : left + sides[1]] for frame in some]
