@@ -61,7 +61,8 @@ def _compare(frame: Tensor, backdrop: Tensor, scale: Tensor) -> tuple[list[Tenso
     signs = torch.cat(
         [(torch.cat([energies, wide], 1) + 0.02).log() / 2, gain.mean(1).log(), (scale / 7).log()], 1
     )
-    same_scene = functional.cosine_similarity(*((grey[:, 0] / scale).tanh().flatten(1) for grey in greys))
+    seen, remembered = ((grey[:, 0] / scale).tanh().flatten(1) for grey in greys)
+    same_scene = functional.cosine_similarity(seen, remembered)
     same_place = 1 / (1 + (_blur(energies[:, :4].sum(1, keepdim=True), 1) / _FAR).square())
     return offers, signs, same_place * (5 * same_scene - 0.5).clamp(0, 1)[:, None, None, None]
 

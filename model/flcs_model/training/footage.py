@@ -107,6 +107,8 @@ def _vary(frames: Clip, rng: np.random.Generator) -> Clip:
     if rng.random() < 0.25:
         colour = colour[rng.permutation(3)]
     down, across, order = rng.choice([-1, 1], 3)
-    frames = [np.asarray(cv2.transform(frame, colour))[::down, ::across] for frame in frames[::order]]
+    frames = [
+        np.asarray(cv2.transform(frame, colour), np.uint8)[::down, ::across] for frame in frames[::order]
+    ]
     turn = rng.random() < 0.5
     return [np.ascontiguousarray(frame.swapaxes(0, 1) if turn else frame) for frame in frames]
