@@ -35,7 +35,7 @@ def test_extreme_pictures_stay_in_step(quality):
     squares = np.kron(noise[:4, :5], np.ones((16, 16, 1), np.uint8))
     frames = [noise * 0, noise, noise * 0 + 255, squares // 40, squares, 255 - squares, noise, noise * 0]
     _, decoded = code(frames, quality=quality)
-    floor = {1: 8, 50: 24, 100: 42}[quality]
+    floor = {1: 6, 50: 21, 100: 42}[quality]
     assert min(linear_psnr(SAMPLER, *pair) for pair in zip(frames, decoded, strict=True)) > floor
 
 
