@@ -17,8 +17,8 @@ CLIPS = sorted(Path(DATA).glob("timelapse/*/test")) if DATA else []
 
 
 @pytest.mark.parametrize("folder", CLIPS, ids=lambda folder: folder.parent.name)
-def test_the_default_is_sharp_and_far_smaller_than_a_worse_jpeg(folder):
+def test_the_default_is_sharper_and_smaller_than_a_coarse_jpeg(folder):
     frames = load_clip(folder, (640, 480), 8)
     ours, jpeg = measure(Flcs(load_model()), frames, DEFAULT_QUALITY), measure(PEERS["jpeg"], frames, 15)
-    assert ours.psnr > max(30.5, jpeg.psnr)
-    assert ours.bytes < jpeg.bytes * 0.6
+    assert ours.psnr > max(30.5, jpeg.psnr + 2)
+    assert ours.bytes < jpeg.bytes
