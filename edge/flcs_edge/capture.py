@@ -144,6 +144,7 @@ class Node:
                 except StorageError as error:
                     self._complain(error)
                     time.sleep(_RETRY_S)
+            del frame  # or it is held while the next is read
             self.uplink.nudge()
         self.uplink.flush()
         log.info(

@@ -40,7 +40,7 @@ class Recorder:
         self._sampler = sampler
         self._source = json.dumps(config.source and os.path.realpath(config.source))
         self._position_note = f"position {self._source}"
-        self._warm: tuple[bytes, Encoder] | None = None
+        self._warm: tuple[int, Encoder] | None = None  # with the hash of its saved state
         self._pace = None
         if config.daily_budget is not None:
             frames = window_seconds(config.daylight) / config.interval if config.interval else _FRAMES_A_DAY
@@ -97,7 +97,7 @@ class Recorder:
             notes["credit"] = self._pace.after(*self._account(self._pace), cost)
         state = encoder.state()
         self._outbox.append(packet, self._context(frame), state, notes)
-        self._warm = state, encoder
+        self._warm = hash(state), encoder
         return Stored(packet.sequence, packet.key, cost)
 
     def _resume(self, state: bytes | None) -> Encoder | None:
@@ -105,7 +105,7 @@ class Recorder:
         warm, self._warm = self._warm, None
         if state is None:
             return None
-        if warm and warm[0] == state:
+        if warm and warm[0] == hash(state):
             return warm[1]
         try:
             return self._encoder(state)
