@@ -95,7 +95,7 @@ def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, ca
     out = tmp_path / "site.flcs"
     command = [sys.executable, "-m", "flcs_server", "train", folder, "--out", out, "--size", "96x80"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert "Training the sampler" in process.stderr.readline()
+        assert any("Training the sampler" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
@@ -136,7 +136,7 @@ def test_bad_requests_are_refused_before_any_work(folder, tmp_path):
         (tmp_path / "empty", "m.flcs", run.Options()),
         (folder, "nowhere/m.flcs", run.Options()),
         (folder, "m.flcs", run.Options(minutes=0)),
-        (folder, "m.flcs", run.Options(rate=0, size=(96, 80))),
+        (folder, "m.flcs", run.Options(rate=float("nan"), size=(96, 80))),
     ):
         with pytest.raises(InputError):
             run.train([source], tmp_path / out, options)

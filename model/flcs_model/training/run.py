@@ -70,6 +70,8 @@ def train(folders: Sequence[Path], out: Path, options: Options, started: float |
     """Write the best model to `out` within `options.minutes` of `started`, a time.monotonic() reading."""
     if not (math.isfinite(options.minutes) and options.minutes > 0):
         raise InputError(f"--minutes must be more than 0, not {options.minutes:g}.")
+    if options.rate is not None and not 0 < options.rate <= 1:
+        raise InputError(f"--rate must be above 0 and at most 1, not {options.rate:g}.")
     if options.scratch and (options.start or options.keep_sampler):
         raise InputError("--scratch starts from nothing, so it cannot go with --from or --keep-sampler.")
     return _Run(folders, Checkpoint(out), options, started or time.monotonic()).finish()
@@ -86,6 +88,8 @@ class _Run:
         # A backdrop is one camera's scene.
         site = options.backdrop and not options.scratch and len(footage.training) == 1
         self._scene = footage.training[0] if site and len(footage.training[0]) >= MIN_FRAMES else None
+        if site and not self._scene:
+            say(f"No backdrop: it needs {MIN_FRAMES} frames to train on, not {len(footage.training[0])}.")
         self._decoder_end = 1 - _BACKDROP_SHARE if self._scene else 1
         self._rng = np.random.default_rng([options.seed, round(self._done * 1e6)])
         torch.manual_seed(options.seed)

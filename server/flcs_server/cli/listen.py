@@ -21,7 +21,9 @@ def listen(
         str | None, typer.Option(metavar="ADDRESS", help="Serve enrolled nodes on this address only.")
     ] = None,
     data: DataOption = None,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this beside the starter.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use this for every node that has its sampler.")
+    ] = None,
     refine: Annotated[
         int | None,
         typer.Option(min=0, max=10_000, metavar="N", help="Refinement steps. Default: the model's."),
