@@ -33,6 +33,7 @@ def listen(
     model: Path | None = None,
     refine: int | None = None,
     image_cap: int = DEFAULT_CAP,
+    ray: str | None = None,
     stop: threading.Event | None = None,
 ) -> None:
     """Serve until `stop` is set. A broker that is away is waited for."""
@@ -41,7 +42,7 @@ def listen(
         sole_use(data, "flcs-server listen", "--data"),
         Store(data, create=True) as store,
         open_broker(data, broker, port=port, bind=bind) as running,
-        WorkerProcess(data, model=model, refine=refine, image_cap=image_cap) as worker,
+        WorkerProcess(data, model=model, refine=refine, image_cap=image_cap, ray=ray) as worker,
         closing(_Connection(running.address, data)) as connection,
     ):
         ingest, summary = Ingest(store), _Summary(store)

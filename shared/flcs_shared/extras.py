@@ -8,12 +8,13 @@ from pathlib import Path
 from flcs_shared.errors import FlcsError
 
 # The modules that show each extra to be installed.
-_SERVER = ("torch", "amqtt", "cryptography", "onnx", "cv2", "rich")
+_SERVER = ("torch", "amqtt", "cryptography", "onnx", "cv2", "rich", "av", "fastapi", "uvicorn", "sklearn")
 EXTRAS = {
     "usb": ("cv2",),
     "onnx": ("onnxruntime",),
     "server": _SERVER,
-    "bench": (*_SERVER, "av", "matplotlib", "threadpoolctl"),
+    "bench": (*_SERVER, "matplotlib", "skimage", "pywt"),
+    "ray": (*_SERVER, "ray"),
 }
 
 

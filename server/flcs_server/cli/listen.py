@@ -31,6 +31,9 @@ def listen(
     keep_images: Annotated[
         str, typer.Option(metavar="BYTES", help="Delete the oldest images past this. They can be made again.")
     ] = "10GB",
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Reconstruct on this Ray cluster.")
+    ] = None,
 ) -> None:
     """Receive frames, store them, and reconstruct them."""
     from flcs_edge.values import byte_count
@@ -53,5 +56,6 @@ def listen(
         model=model,
         refine=refine,
         image_cap=image_cap,
+        ray=ray,
         stop=stop,
     )

@@ -27,7 +27,9 @@ _TRIM_EVERY_S = 5
 class WorkerProcess:
     """Copies the starter and `model` into the store, then reconstructs. It ends when this process does."""
 
-    def __init__(self, data: Path, *, model: Path | None, refine: int | None, image_cap: int) -> None:
+    def __init__(
+        self, data: Path, *, model: Path | None, refine: int | None, image_cap: int, ray: str | None = None
+    ) -> None:
         self._settings = {
             "data": str(data),
             "model": model and str(model),

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from flcs_server.store import tables_classify, tables_crop, tables_links, tables_upkeep
+
 
 class State(IntEnum):
     PENDING = 0
@@ -71,5 +73,9 @@ MIGRATIONS = [
                 undecodable = undecodable + (new.state = 3) - (old.state = 3),
                 image_bytes = image_bytes + new.image_bytes - old.image_bytes
             WHERE id = new.node; END""",
+        *tables_crop.VERSION_1,
+        *tables_classify.VERSION_1,
+        *tables_upkeep.VERSION_1,
+        *tables_links.VERSION_1,
     ],
 ]

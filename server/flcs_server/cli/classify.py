@@ -1,0 +1,2 @@
+def classify() -> None:
+    """Not written yet."""

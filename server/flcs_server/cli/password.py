@@ -1,0 +1,2 @@
+def password() -> None:
+    """Not written yet."""

@@ -1,0 +1,2 @@
+def region() -> None:
+    """Not written yet."""

@@ -1,0 +1,2 @@
+def reprocess() -> None:
+    """Not written yet."""

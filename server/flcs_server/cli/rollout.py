@@ -1,0 +1,2 @@
+def rollout() -> None:
+    """Not written yet."""

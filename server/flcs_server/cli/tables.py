@@ -1,0 +1,2 @@
+def tables() -> None:
+    """Not written yet."""

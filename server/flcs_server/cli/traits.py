@@ -1,0 +1,2 @@
+def traits() -> None:
+    """Not written yet."""

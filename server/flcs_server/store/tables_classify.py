@@ -1,0 +1,3 @@
+"""The tables of classifiers and their labels."""
+
+VERSION_1: list[str] = []

@@ -1,0 +1,3 @@
+"""The tables of regions, traits and alerts."""
+
+VERSION_1: list[str] = []

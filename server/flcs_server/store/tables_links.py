@@ -1,0 +1,3 @@
+"""The tables of one-way links."""
+
+VERSION_1: list[str] = []

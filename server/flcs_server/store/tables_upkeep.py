@@ -1,0 +1,3 @@
+"""The tables of audits and rollouts."""
+
+VERSION_1: list[str] = []
