@@ -1,0 +1,72 @@
+"""A node's named regions in the store. A changed one gets a new id, and its history is measured again."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from flcs_server.crop.shapes import Shape
+from flcs_server.store import Store
+from flcs_shared.database import transaction
+from flcs_shared.errors import InputError
+
+MAX_REGIONS = 1000
+
+
+@dataclass(frozen=True)
+class Region:
+    id: int
+    name: str
+    shape: Shape
+
+
+WHOLE = Region(0, "", Shape())
+"""The whole frame, which every node has. It is not in the table."""
+
+
+def of_node(store: Store, node: str) -> list[Region]:
+    """The node's named regions, oldest first."""
+    rows = store.db.execute(
+        "SELECT id, name, polygon, mask FROM regions WHERE node = ? ORDER BY id", (store.node_id(node),)
+    )
+    return [
+        Region(number, name, Shape(polygon and tuple(map(tuple, json.loads(polygon))), mask))
+        for number, name, polygon, mask in rows
+    ]
+
+
+def named(store: Store, node: str, name: str) -> Region:
+    """The region called `name`, or the whole frame for an empty one."""
+    for region in (WHOLE, *of_node(store, node)):
+        if region.name == name:
+            return region
+    raise InputError(f"{node} has no region {name!r}. `flcs-server region list {node}` shows those it has.")
+
+
+def frame_size(store: Store, node: str) -> tuple[int, int] | None:
+    """The size of the node's latest reconstructed frame."""
+    latest = store.select("f.node = ? AND f.state = 1 ORDER BY f.time DESC LIMIT 1", store.node_id(node))
+    return (latest[0].width or 0, latest[0].height or 0) if latest else None
+
+
+def save(store: Store, node: str, shapes: Mapping[str, Shape]) -> None:
+    """Add the regions, each in place of any that has its name. All are saved, or none."""
+    with transaction(store.db):
+        node_id, known = store.node_id(node), {region.name: region for region in of_node(store, node)}
+        if len(known.keys() | shapes.keys()) > MAX_REGIONS:
+            raise InputError(f"A node can have up to {MAX_REGIONS:,} regions. Remove some first.")
+        for name, shape in shapes.items():
+            if name in known and known[name].shape == shape:
+                continue
+            store.db.execute("DELETE FROM regions WHERE node = ? AND name = ?", (node_id, name))
+            store.db.execute(
+                "INSERT INTO regions (node, name, polygon, mask) VALUES (?, ?, ?, ?)",
+                (node_id, name, shape.polygon and json.dumps(shape.polygon), shape.mask),
+            )
+
+
+def remove(store: Store, node: str, name: str) -> None:
+    """Forget a region and its traits."""
+    region = named(store, node, name)
+    if region is WHOLE:
+        raise InputError("The whole frame cannot be removed. Give the name of a region.")
+    store.db.execute("DELETE FROM regions WHERE id = ?", (region.id,))
