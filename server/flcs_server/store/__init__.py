@@ -155,15 +155,33 @@ class Store:
         data, sampler = model.to_bytes(), model.sampler.to_bytes()
         self.db.execute(
             "INSERT INTO models VALUES (?, ?, ?, (SELECT coalesce(max(rank), 0) + 1 FROM models), ?, ?, ?) "
-            "ON CONFLICT DO UPDATE SET chosen = 1, rank = excluded.rank, sha256 = excluded.sha256, "
-            "sampler_data = excluded.sampler_data, data = excluded.data WHERE excluded.chosen",
+            "ON CONFLICT DO UPDATE SET chosen = excluded.chosen, rank = excluded.rank, "
+            "sha256 = excluded.sha256, sampler_data = excluded.sampler_data, data = excluded.data "
+            "WHERE excluded.chosen OR chosen < 0",
             (model.id, model.sampler.id, chosen, model_digest(sampler, data), sampler, data),
         )
 
-    def model_for(self, sampler_id: str) -> str | None:
-        row = self.db.execute(
-            "SELECT id FROM models WHERE sampler = ? ORDER BY chosen DESC, rank DESC", (sampler_id,)
-        ).fetchone()
+    def keep_model(self, model: Model) -> None:
+        """Copy in a model that is meant for some nodes only. It takes over nobody's frames."""
+        with transaction(self.db):
+            if not self.db.execute("SELECT 1 FROM models WHERE id = ?", (model.id,)).fetchone():
+                self.add_model(model, chosen=False)
+                self.db.execute("UPDATE models SET chosen = -1 WHERE id = ?", (model.id,))
+
+    def model_for(self, sampler_id: str, node: str | None = None) -> str | None:
+        """The model for a sampler's frames: the last that was rolled out to `node`, else everybody's."""
+        row = (
+            self.db.execute(
+                "SELECT model FROM rollouts WHERE node = (SELECT id FROM nodes WHERE name = ?) "
+                "AND sampler = ? AND undone IS NULL ORDER BY id DESC",
+                (node, sampler_id),
+            ).fetchone()
+            or self.db.execute(
+                "SELECT id FROM models WHERE sampler = ? "
+                "ORDER BY chosen DESC, CASE WHEN chosen < 0 THEN rank ELSE -rank END",
+                (sampler_id,),
+            ).fetchone()
+        )
         return str(row[0]) if row else None
 
     def report(self, node: str, kind: str, text: str) -> None:

@@ -28,7 +28,8 @@ MIGRATIONS = [
             id INTEGER PRIMARY KEY, node INTEGER NOT NULL REFERENCES nodes, label INTEGER NOT NULL,
             next INTEGER NOT NULL DEFAULT 0, chain BLOB NOT NULL,
             extent INTEGER NOT NULL DEFAULT 0, announced INTEGER NOT NULL DEFAULT 0,
-            last_key INTEGER NOT NULL DEFAULT 0, broken INTEGER NOT NULL DEFAULT -1, UNIQUE (node, label))""",
+            last_key INTEGER NOT NULL DEFAULT 0, broken INTEGER NOT NULL DEFAULT -1,
+            audits INTEGER NOT NULL DEFAULT 0, UNIQUE (node, label))""",
         "CREATE INDEX streams_unfinished ON streams (node) WHERE announced > extent",
         # A frame's parent is the one before it in the stream whose `chain` is its `base`. So two histories of
         # one stream lie side by side. `time` is `captured`, or `received` if the clock was doubtful.
@@ -52,6 +53,7 @@ MIGRATIONS = [
             first INTEGER NOT NULL, end INTEGER NOT NULL, noticed REAL NOT NULL, UNIQUE (stream, end))""",
         "CREATE INDEX gaps_by_node ON gaps (node, noticed)",
         # Of the models for one sampler, a chosen one beats a bundled one, and then the latest wins.
+        # One with `chosen` -1 is for the nodes in `rollouts`, and serves others only if none else can.
         """CREATE TABLE models (
             id TEXT PRIMARY KEY, sampler TEXT NOT NULL, chosen INTEGER NOT NULL, rank INTEGER NOT NULL,
             sha256 TEXT NOT NULL, sampler_data BLOB NOT NULL, data BLOB NOT NULL)""",
