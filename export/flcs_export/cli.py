@@ -13,7 +13,10 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 
 @app.command()
 def export(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="node.npz for numpy, node.onnx for onnxruntime.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FILE", help="node.npz for numpy, node.onnx for onnxruntime, node.h for C."),
+    ],
     model: Annotated[Path | None, typer.Argument(metavar="[M.flcs]", help="Default: the starter.")] = None,
 ) -> None:
     """Write the part of a model that a node needs."""
@@ -21,9 +24,8 @@ def export(
     from flcs_export.export import export
 
     sampler = export(model, out)
-    print(
-        f"Wrote sampler {sampler.id} to {out} ({out.stat().st_size:,} bytes). Nodes take it with --sampler."
-    )
+    use = "It samples and does not pack." if out.suffix.lower() == ".h" else "Nodes take it with --sampler."
+    print(f"Wrote sampler {sampler.id} to {out} ({out.stat().st_size:,} bytes). {use}")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from flcs_export.c_header import to_header
 from flcs_model.model import load_model
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
@@ -12,8 +13,8 @@ from flcs_shared.sampler import Sampler
 def export(model: Path | None, out: Path) -> Sampler:
     """The suffix of `out` chooses the format. With no `model`, the starter."""
     suffix = out.suffix.lower()
-    if suffix not in (".npz", ".onnx"):
-        raise InputError(f"Cannot tell the format from {out.name}. End --out with .npz or .onnx.")
+    if suffix not in (".npz", ".onnx", ".h"):
+        raise InputError(f"Cannot tell the format from {out.name}. End --out with .npz, .onnx or .h.")
     if not out.parent.is_dir():
         raise InputError(f"The folder {out.parent} does not exist. Make it, or choose another --out.")
     sampler = load_model(model, "cpu").sampler
@@ -22,6 +23,8 @@ def export(model: Path | None, out: Path) -> Sampler:
         from flcs_export.onnx_graph import to_onnx
 
         write_private(out, to_onnx(sampler))
+    elif suffix == ".h":
+        write_private(out, to_header(sampler))
     else:
         write_private(out, sampler.to_bytes())
     out.chmod(0o644)

@@ -38,7 +38,7 @@ def test_an_onnx_node_makes_packets_for_the_same_model(samplers):
 
 
 def test_wrong_names_and_files_get_a_remedy(tmp_path):
-    with pytest.raises(InputError, match=r"\.npz or \.onnx"):
+    with pytest.raises(InputError, match=r"\.npz, \.onnx or \.h"):
         export(None, tmp_path / "node.txt")
     (tmp_path / "node.onnx").write_bytes(b"junk")
     with pytest.raises(ModelError, match="flcs-export"):
