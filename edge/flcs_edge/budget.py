@@ -51,17 +51,19 @@ class Pace:
     frames_a_day: float
     overhead: int
     """The protocol's bytes for each frame."""
+    usable: float = 0.9
+    """The part of the budget that is for frames. The rest is kept for health and any resends."""
 
     def share(self, backlog_bytes: int) -> float:
-        """A tenth is kept for resends and health, and half while more than a day's backlog drains."""
-        part = 0.5 if backlog_bytes > self.limit else 0.9
+        """Half of the budget is kept back while more than a day's backlog drains."""
+        part = 0.5 if backlog_bytes > self.limit else self.usable
         share = part * self.limit / max(self.frames_a_day, 1)
         return max(share - self.overhead, share / 4)
 
     @property
     def ceiling(self) -> int:
         """The most that one frame may ever cost and still be sent."""
-        return int(0.9 * self.limit) - self.overhead
+        return int(self.usable * self.limit) - self.overhead
 
     def allowance(self, credit: float, share: float, *, key: bool) -> int:
         """Later frames lean on a key frame, so it borrows from them. They pay it back a little at a time."""

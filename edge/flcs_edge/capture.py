@@ -10,10 +10,12 @@ from functools import partial
 from flcs_edge import schedule
 from flcs_edge.budget import Budget
 from flcs_edge.camera import CameraError, Frame, open_camera
-from flcs_edge.channel import MqttChannel
+from flcs_edge.channel import Channel, MqttChannel
 from flcs_edge.clock import Clock
 from flcs_edge.config import Config
 from flcs_edge.hardware import hardware_id
+from flcs_edge.modem import CommandModem, SpoolModem
+from flcs_edge.one_way import OneWaySender
 from flcs_edge.outbox import Outbox
 from flcs_edge.pack import check_size
 from flcs_edge.pin import node_sampler
@@ -58,6 +60,12 @@ def capture(config: Config) -> None:
                 node.run_replay()
 
 
+def _open_channel(config: Config) -> Channel:
+    if config.modem_command:
+        return CommandModem(config.modem_command)
+    return SpoolModem(config.spool) if config.spool else MqttChannel(config.broker, config.node)
+
+
 class Node:
     def __init__(self, config: Config, outbox: Outbox) -> None:
         self._config = config
@@ -67,7 +75,7 @@ class Node:
         self._clock = clock = Clock(outbox)
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
-        sender = Sender(
+        sender: Sender | OneWaySender = Sender(
             outbox,
             clock,
             node=config.node,
@@ -75,7 +83,9 @@ class Node:
             budget=budget,
             max_packet=config.max_packet,
         )
-        connect = partial(MqttChannel, config.broker, config.node)
+        if config.cut:
+            sender = OneWaySender(outbox, clock, config.cut, budget, config.spreading_factor)
+        connect = partial(_open_channel, config)
         attempts = _ONCE_ATTEMPTS if config.once else None
         self.uplink = Uplink(outbox, sender, self._reporter, connect, attempts=attempts)
         self._stored = self._stored_bytes = self._skipped = 0
@@ -116,7 +126,7 @@ class Node:
 
     def run_live(self) -> None:
         log.info(
-            "Sending as %s to %s every %g s.", self._config.node, self._config.broker, self._config.interval
+            "Sending as %s to %s every %g s.", self._config.node, self._config.destination, self._config.interval
         )
         ticker = schedule.Ticker(self._config.interval)
         while True:
@@ -130,7 +140,7 @@ class Node:
 
     def run_replay(self) -> None:
         """A source can wait, so nothing of it is dropped: a full outbox or disk only holds it up."""
-        log.info("Replaying %s as %s to %s.", self._config.source, self._config.node, self._config.broker)
+        log.info("Replaying %s as %s to %s.", self._config.source, self._config.node, self._config.destination)
         ticker = schedule.Ticker(self._config.interval)
         if self._outbox.totals().frames:
             self.uplink.nudge()
@@ -148,10 +158,11 @@ class Node:
             self.uplink.nudge()
         self.uplink.flush()
         log.info(
-            "Done: %d frames in %s bytes, %d skipped. The server has acknowledged everything.",
+            "Done: %d frames in %s bytes, %d skipped. %s",
             self._stored,
             f"{self._stored_bytes:,}",
             self._skipped,
+            "All have been sent." if self._config.one_way else "The server has acknowledged everything.",
         )
 
     def _turn(self) -> FlcsError | None:

@@ -14,12 +14,15 @@ from platformdirs import user_state_path
 
 from flcs_edge import join, values
 from flcs_edge.hardware import default_node
+from flcs_shared.airtime import FAIR_USE_S, MAX_PAYLOAD, airtime
 from flcs_shared.body import MAX_KEY_INTERVAL
 from flcs_shared.connection import Broker
 from flcs_shared.errors import InputError
 from flcs_shared.files import check_private
 from flcs_shared.fragments import MIN_MESSAGE_BYTES
+from flcs_shared.rate import DEFAULT_KEY_INTERVAL
 from flcs_shared.settings import LOGIN_KEYS, beside, read_settings, with_login
+from flcs_shared.symbols import KEY_INTERVAL, MAX_PARITY, Cut
 from flcs_shared.topics import check_node_name
 
 log = logging.getLogger(__name__)
@@ -63,7 +66,7 @@ class Config:
     size: tuple[int, int] | None = field(default=None, metadata=_key(_size))
     sampler: Path | None = field(default=None, metadata=_key(_path))
     quality: int | None = field(default=None, metadata=_key(values.whole(1, 100)))
-    key_interval: int = field(default=256, metadata=_key(values.whole(1, MAX_KEY_INTERVAL)))
+    key_interval: int = field(default=DEFAULT_KEY_INTERVAL, metadata=_key(values.whole(1, MAX_KEY_INTERVAL)))
     max_bytes: int | None = field(default=None, metadata=_key(values.byte_count(1)))
 
     interval: float = field(default=900, metadata=_key(values.number(0, _YEAR, "seconds")))
@@ -80,6 +83,22 @@ class Config:
     max_packet: int | None = field(default=None, metadata=_key(values.byte_count(MIN_MESSAGE_BYTES)))
     daily_budget: int | None = field(default=None, metadata=_key(values.byte_count(1)))
 
+    one_way: bool = field(default=False, metadata=_key(values.flag))
+    parity: int | None = field(default=None, metadata=_key(values.whole(0, MAX_PARITY)))
+    modem_command: tuple[str, ...] | None = field(default=None, repr=False, metadata=_key(values.command))
+    spool: Path | None = field(default=None, metadata=_key(_path))
+    spreading_factor: int | None = field(default=None, metadata=_key(values.whole(7, 12)))
+    daily_airtime: float = field(default=FAIR_USE_S, metadata=_key(values.number(1, 86_400, "seconds")))
+
+    @property
+    def cut(self) -> Cut | None:
+        """How packets are cut on a one-way link. None on any other."""
+        return Cut.of(self.max_packet, self.parity) if self.one_way else None
+
+    @property
+    def destination(self) -> str:
+        return str(self.modem_command[0] if self.modem_command else self.spool or self.broker)
+
 
 _READERS = {key.name: key.metadata["read"] for key in fields(Config)}
 
@@ -91,7 +110,7 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
     if "camera" in given or "source" in given:
         from_file = {key: value for key, value in from_file.items() if key not in ("camera", "source")}
     settings = from_file | given
-    config = Config(**settings)
+    config = _with_link(Config(**settings), settings)
     if path is not None and login:
         config = replace(config, broker=with_login(config.broker, login, path))
     else:
@@ -147,6 +166,22 @@ def _read(raw: dict[str, Any], path: Path | None) -> dict[str, Any]:
             )
         check_private(path)
     return settings
+
+
+def _with_link(config: Config, settings: dict[str, Any]) -> Config:
+    """Fill in what follows from a one-way link, and turn LoRa's airtime into a budget of bytes."""
+    if config.modem_command and config.spool:
+        raise InputError("There is both a modem command and a spool folder. Keep one.")
+    if "daily_airtime" in settings and not config.spreading_factor:
+        raise InputError("Airtime depends on the radio's data rate. Give --spreading-factor as well.")
+    if not (config.one_way or settings.keys() & {"parity", "modem_command", "spool", "spreading_factor"}):
+        return config
+    config = replace(config, one_way=True, key_interval=settings.get("key_interval", KEY_INTERVAL))
+    if factor := config.spreading_factor:
+        size = Cut.of(config.max_packet or MAX_PAYLOAD[factor], None).max_packet
+        budget = int(config.daily_airtime / airtime(size, factor) * size)
+        config = replace(config, max_packet=size, daily_budget=min(budget, config.daily_budget or budget))
+    return config
 
 
 def _with_enrolment(config: Config, settings: dict[str, Any]) -> Config:

@@ -44,6 +44,10 @@ def examine(config: Config, *, picture: Path | None = None, timeout: float = 10)
     yield _check("sampler", lambda: ("ok", node_sampler(config, pin=False).id))
 
     server_time = None
+    if config.modem_command or config.spool:
+        yield _check("modem", lambda: _modem(config))
+        yield Finding("clock", *_clock(time.time(), None))
+        return
     reached = Finding("broker", "ok", f"{config.broker} accepts {config.node}.")
     try:
         server_time = probe(config.broker, config.node, timeout).time
@@ -108,6 +112,14 @@ def _disk(config: Config) -> _Result:
     if free < config.outbox_bytes:
         return "warning", f"{found} A full outbox needs more: free some space, or lower outbox_bytes."
     return "ok", found
+
+
+def _modem(config: Config) -> _Result:
+    if config.modem_command and not shutil.which(config.modem_command[0]):
+        return "failed", f"There is no program {config.destination}. Give its whole path, and make it executable."
+    if config.spool and not os.access(config.spool, os.W_OK):
+        return "failed", f"Cannot write in {config.spool}. Make the folder, and check its owner."
+    return "ok", f"Packets will go to {config.destination}. Nothing was sent, since that costs airtime."
 
 
 def _clock(now: float, server_time: float | None) -> _Result:

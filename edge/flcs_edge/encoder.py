@@ -19,7 +19,7 @@ from flcs_shared.body import (
 from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.layout import Pixels
 from flcs_shared.quantise import Chooser
-from flcs_shared.rate import DEFAULT_QUALITY, quantiser_for
+from flcs_shared.rate import DEFAULT_KEY_INTERVAL, DEFAULT_QUALITY, quantiser_for
 from flcs_shared.sampler import Sampler
 from flcs_shared.slices import STEPS, SliceState, tile_pixels, walk_slice
 from flcs_shared.transform import Picture
@@ -45,7 +45,7 @@ class Encoder:
         sampler: Sampler,
         *,
         quality: int = DEFAULT_QUALITY,
-        key_interval: int = 256,
+        key_interval: int = DEFAULT_KEY_INTERVAL,
         state: bytes | None = None,
         slice_side: int = SLICE_SIDE,
     ) -> None:

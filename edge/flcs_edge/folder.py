@@ -1,16 +1,18 @@
 """Encode a folder of images to a folder of packets, with no link in between."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flcs_edge.encoder import Encoder
 from flcs_edge.pack import check_size, pack_frame
+from flcs_edge.shield import Shield
 from flcs_shared.console import progress, say
 from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.fragments import split
 from flcs_shared.images import Size, capture_time, list_images, read_frame
 from flcs_shared.outputs import claim_folder
 from flcs_shared.packet import new_stream
+from flcs_shared.symbols import MAX_PARITY, Cut
 
 
 @dataclass
@@ -29,12 +31,16 @@ def encode_folder(
     size: Size | None = None,
     max_bytes: int | None = None,
     max_packet: int | None = None,
+    cut: Cut | None = None,
 ) -> Totals:
-    """Write one stream, a file a packet. An image that cannot be used is reported and leaves no gap in it."""
+    """Write one stream, a file a packet. An image that cannot be used is reported and leaves no gap in it.
+
+    With `cut`, the packets are those of a one-way link.
+    """
     check_size(size)
     paths = list_images(source)
     claim_folder(out)
-    stream, totals = new_stream(), Totals()
+    stream, totals, shield = new_stream(), Totals(), Shield()
     for path in progress(paths, "Encoding"):
         try:
             rgb = read_frame(path, size)
@@ -43,6 +49,9 @@ def encode_folder(
             totals.skipped += 1
             continue
         taken = capture_time(path)
+        if cut and path is paths[-1]:  # No later frame's parity will help this one.
+            closing = replace(cut, parity=min(2 * cut.parity, MAX_PARITY))
+            cut = closing if closing.largest_packet(max_bytes) else cut
         try:
             packet = pack_frame(
                 encoder,
@@ -52,6 +61,7 @@ def encode_folder(
                 time=taken.timestamp() if taken else path.stat().st_mtime,
                 max_bytes=max_bytes,
                 max_packet=max_packet,
+                cut=cut,
             )
         except (InputError, FrameTooLargeError) as error:
             say(f"Skipped: {path}: {error}")
@@ -59,7 +69,8 @@ def encode_folder(
             continue
         finally:
             del rgb  # so that two large images are never held at once
-        messages = split(packet.to_bytes(), max_packet)
+        data = packet.to_bytes()
+        messages = shield.messages(data, cut) if cut else split(data, max_packet)
         for index, message in enumerate(messages):
             part = f"-{index:05d}" if len(messages) > 1 else ""
             with (out / f"{packet.sequence:06d}{part}.pkt").open("xb") as file:

@@ -8,6 +8,7 @@ from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.fragments import largest_packet
 from flcs_shared.images import Rgb, Size
 from flcs_shared.packet import Flag, Packet, frame_kind, overhead, wire_time
+from flcs_shared.symbols import Cut
 
 
 def check_size(size: Size | None) -> None:
@@ -29,17 +30,17 @@ def pack_frame(
     key: bool = False,
     max_bytes: int | None = None,
     max_packet: int | None = None,
+    cut: Cut | None = None,
     flags: Flag = Flag.NONE,
     extensions: Mapping[int, bytes] | None = None,
 ) -> Packet:
     """Encode the next frame of a stream.
 
-    `max_bytes` bounds all the messages that the packet makes when split at `max_packet`. A frame that
-    cannot fit raises FrameTooLargeError and leaves the encoder as it was.
+    `max_bytes` bounds all the messages that the packet makes when split at `max_packet` or, on a one-way
+    link, by `cut`. A frame that cannot fit raises FrameTooLargeError and leaves the encoder as it was.
     """
-    room = None
-    if max_bytes is not None:
-        room = max(0, largest_packet(max_bytes, max_packet) - overhead(sequence, extensions))
+    most = cut.largest_packet(max_bytes) if cut else max_bytes and largest_packet(max_bytes, max_packet)
+    room = None if most is None else max(0, most - overhead(sequence, extensions))
     try:
         coded = encoder.encode(rgb, key=key, max_bytes=room)
     except FrameTooLargeError:
@@ -47,7 +48,7 @@ def pack_frame(
             raise
         raise FrameTooLargeError(
             f"The frame does not fit in {max_bytes:,} bytes even at the lowest quality. "
-            "Allow more bytes, or give a smaller --size."
+            f"Allow more bytes, or give a smaller --size{' or --max-packet' if cut else ''}."
         ) from None
     return Packet(
         frame_kind(coded.key), stream, sequence, wire_time(time), coded.body, flags, extensions or {}

@@ -44,7 +44,10 @@ class Recorder:
         self._pace = None
         if config.daily_budget is not None:
             frames = window_seconds(config.daylight) / config.interval if config.interval else _FRAMES_A_DAY
-            self._pace = Pace(config.daily_budget, frames, HELLO_BYTES if config.once else 0)
+            if config.one_way:
+                self._pace = Pace(config.daily_budget, frames, 0, usable=0.98)
+            else:
+                self._pace = Pace(config.daily_budget, frames, HELLO_BYTES if config.once else 0)
 
     def position(self) -> str | None:
         """Where the last replay of this source stopped. Each source has its own."""
@@ -84,13 +87,15 @@ class Recorder:
     def _context(self, frame: Frame) -> str:
         """What a stream's frames share. Each folder or video is a stream apart, and single images are not."""
         source = "" if frame.position is None else f" {self._source}"
-        return f"{self._config.node} {self._sampler.id}{source}"
+        return f"{self._config.node} {self._sampler.id}{source}{' one way' * self._config.one_way}"
 
     def _commit(self, packet: Packet, encoder: Encoder, frame: Frame) -> Stored:
         config = self._config
-        cost = sum(map(len, split(packet.to_bytes(), config.max_packet)))
+        data = packet.to_bytes()
+        cost = config.cut.cost(len(data)) if config.cut else sum(map(len, split(data, config.max_packet)))
         notes: dict[str, Any] = {"frame_time": frame.time, "stored": time.time(), "gains_changed": False}
-        notes |= {"node": config.node, "broker": str(config.broker), "budget": config.daily_budget}
+        notes |= {"node": config.node, "broker": config.destination, "budget": config.daily_budget}
+        notes["one_way"] = config.one_way
         if frame.position is not None:
             notes[self._position_note] = frame.position
         if self._pace:
@@ -134,6 +139,7 @@ class Recorder:
                     key=key,
                     max_bytes=limit,
                     max_packet=self._config.max_packet,
+                    cut=self._config.cut,
                     flags=flags,
                     extensions=settings.to_extensions() if settings else None,
                 ), encoder

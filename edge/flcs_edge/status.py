@@ -19,6 +19,7 @@ class NodeStatus:
 
     node: str
     broker: str
+    one_way: bool
     last_frame: float | None
     last_acknowledged: float | None
     backlog_frames: int
@@ -37,7 +38,8 @@ def node_status(config: Config) -> NodeStatus:
         totals, clock = outbox.totals(), Clock(outbox)
         return NodeStatus(
             node=outbox.note("node", config.node),
-            broker=outbox.note("broker", str(config.broker)),
+            broker=outbox.note("broker", config.destination),
+            one_way=outbox.note("one_way", config.one_way),
             last_frame=outbox.note("stored"),
             last_acknowledged=outbox.note("acknowledged"),
             backlog_frames=totals.frames,

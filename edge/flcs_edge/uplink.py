@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from flcs_edge.channel import Channel
+from flcs_edge.one_way import OneWaySender
 from flcs_edge.outbox import Outbox
 from flcs_edge.probe import RefusedError, UndeliveredError
 from flcs_edge.reporter import Reporter
@@ -28,7 +29,7 @@ class Uplink:
     def __init__(
         self,
         outbox: Outbox,
-        sender: Sender,
+        sender: Sender | OneWaySender,
         reporter: Reporter,
         connect: Callable[[], Channel],
         *,
@@ -147,7 +148,7 @@ class Uplink:
 
     def _recovered(self) -> None:
         if self._said:
-            log.info("The server is reached again.")
+            log.info("Frames are going out again.")
         if self._outbox.note("problem"):
             self._outbox.save_notes({"problem": None})
         self.problem, self._failures, self._said = None, 0, {}
@@ -181,7 +182,7 @@ class Uplink:
             return error
         message = str(error)
         with suppress(StorageError):
-            if self._outbox.note("acknowledged") is None:
+            if isinstance(self._sender, Sender) and self._outbox.note("acknowledged") is None:
                 message = f"NO FRAME OF THIS NODE HAS EVER BEEN ACKNOWLEDGED. {message}"
         if isinstance(error, BrokerError):
             message += " Frames stay in the outbox."

@@ -1,6 +1,7 @@
 """Readers for the values of settings. Each raises ValueError with what it expects in place of the value."""
 
 import re
+import shlex
 from collections.abc import Callable
 from datetime import time
 from typing import Any
@@ -69,6 +70,16 @@ def white_balance(value: Any) -> str | tuple[float, float]:
         case [int() | float() as red, int() | float() as blue] if 0 < red <= 32 and 0 < blue <= 32:
             return float(red), float(blue)
     raise ValueError('"lock", "auto", or red and blue gains above 0 such as [1.6, 1.8]')
+
+
+def command(value: Any) -> tuple[str, ...]:
+    try:
+        words = shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        words = None
+    if not (isinstance(words, list) and words and all(isinstance(w, str) and "\0" not in w for w in words)):
+        raise ValueError('a program and its arguments with matching quotes, such as "lora-send {hex}"')
+    return tuple(words)
 
 
 def camera(value: Any) -> str:

@@ -36,6 +36,8 @@ pattern read {topics.ALL_DOWN.replace("+", "%u")}
 
 user {SERVER_LOGIN}
 topic read {topics.ALL_UP}
+topic read {topics.CHIRPSTACK_UP}
+topic read {topics.THINGS_STACK_UP}
 topic write {topics.ALL_DOWN}
 """
 

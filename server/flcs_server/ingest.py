@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from flcs_server.access import Access
+from flcs_server.oneway.intake import Intake
 from flcs_server.store import Store, space
 from flcs_server.store.streams import NodeStreams
-from flcs_shared import protocol
+from flcs_shared import protocol, symbols
 from flcs_shared.database import error_code, transaction
 from flcs_shared.errors import PacketError
 from flcs_shared.fragments import Reassembler, is_fragment
@@ -37,6 +38,7 @@ class Ingest:
         self._access = Access(store.data)
         self._reassemblers: dict[str, Reassembler] = {}
         self._reassembly_bytes = 0
+        self._intake = Intake(store.db)
         self._trouble = Reason.NONE
         self._failed_at: float | None = None
         space.write_trouble(store.data, "")
@@ -77,6 +79,7 @@ class Ingest:
 
     def _handle_node(self, node: str, messages: Sequence[bytes]) -> list[Message]:
         now = time.time()
+        messages = self._one_way(node, messages, now)
         answers: list[Message] = (
             [Pong(wire_time(now), hardware=self._owner(node))] if PING in messages else []
         )
@@ -101,6 +104,20 @@ class Ingest:
         if reject:
             self._keep_reject(streams, *reject, now)
         return answers + [ack for label in touched if (ack := streams.ack(label))]
+
+    def _one_way(self, node: str, messages: Sequence[bytes], now: float) -> list[bytes]:
+        """Take the one-way messages, which get no answer. Returns the others."""
+        taken = list(map(symbols.Message.from_bytes, filter(symbols.is_one_way, messages)))
+        for data in self._intake.add(node, taken) if taken else ():
+            streams, packet = NodeStreams(self._store, node, now), Packet.from_bytes(data)
+            try:
+                if packet.kind is Kind.HEALTH:
+                    self._health(streams, packet, data, now)
+                else:
+                    streams.add_one_way(packet, data)
+            except PacketError as error:
+                self._keep_reject(streams, data, error, now)
+        return [message for message in messages if not symbols.is_one_way(message)]
 
     def _control(self, streams: NodeStreams, message: bytes) -> list[Message]:
         hello, node = protocol.parse(message), streams.name

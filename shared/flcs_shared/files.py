@@ -9,11 +9,18 @@ from flcs_shared.errors import InputError
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Replace `path` in one step with a file that only its owner can read, and flush it to the disk."""
+    """`write_whole` for a file that only its owner can read."""
+    write_whole(path, data, 0o600)
+
+
+def write_whole(path: Path, data: bytes, mode: int) -> None:
+    """Replace `path` in one step, and flush it to the disk."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             _give_to_owner(descriptor, path.parent)
+            with suppress(PermissionError):  # a file system without modes
+                os.fchmod(descriptor, mode)
             file.write(data)
             file.flush()
             os.fsync(descriptor)

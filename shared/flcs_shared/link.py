@@ -7,7 +7,7 @@ nor the broker is left holding a message to send again by itself.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flcs_shared.connection import Broker, BrokerError, LoginError, connect, new_client, refusal
@@ -20,7 +20,10 @@ KEEPALIVE_S = 120
 
 
 class Link:
-    """Connects and subscribes, or raises BrokerError. The two callbacks run on paho's thread."""
+    """Connects and subscribes, or raises BrokerError. The two callbacks run on paho's thread.
+
+    The broker may refuse the topics in `also`.
+    """
 
     def __init__(
         self,
@@ -29,10 +32,11 @@ class Link:
         on_message: Callable[[str, bytes], None],
         on_end: Callable[[], None],
         *,
+        also: Sequence[str] = (),
         timeout: float = 20,
     ) -> None:
         self._broker = broker
-        self._topic = topic
+        self._topic, self._also = topic, also
         self._deliver = on_message
         self._on_end = on_end
         self._settled = threading.Event()
@@ -80,10 +84,10 @@ class Link:
             self._error = refusal(self._broker, reason)
             self._settled.set()
         else:
-            client.subscribe(self._topic)
+            client.subscribe([(topic, 0) for topic in (self._topic, *self._also)])
 
     def _subscribed(self, _client: Client, _user: Any, _mid: int, reasons: list[ReasonCode], _p: Any) -> None:
-        if any(reason.is_failure for reason in reasons):
+        if reasons[0].is_failure:
             self._error = LoginError(
                 f"The broker at {self._broker} does not let this login read {self._topic}. "
                 "Use the name that was enrolled, or correct the broker's ACL."

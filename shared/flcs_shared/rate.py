@@ -3,6 +3,7 @@
 from flcs_shared.body import Quantiser
 
 DEFAULT_QUALITY = 50
+DEFAULT_KEY_INTERVAL = 256
 _LEVEL_AT_ZERO = 126
 _KEY_OFFSET = -14
 _CYCLE = ((-4, 10), (4, 4), (2, 5), (4, 4))  # for four frames in turn: the level's offset, and the emphasis

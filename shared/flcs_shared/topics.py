@@ -6,6 +6,8 @@ from flcs_shared.errors import InputError
 
 ALL_UP = "flcs/+/up"
 ALL_DOWN = "flcs/+/down"
+CHIRPSTACK_UP = "application/+/device/+/event/up"
+THINGS_STACK_UP = "v3/+/devices/+/up"
 SERVER_LOGIN = "flcs_server"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")

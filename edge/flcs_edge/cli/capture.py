@@ -6,8 +6,11 @@ import typer
 
 from flcs_edge.cli.node_options import ConfigOption, StateOption
 from flcs_edge.cli.options import (
+    KeyIntervalOption,
     MaxBytesOption,
     MaxPacketOption,
+    OneWayOption,
+    ParityOption,
     QualityOption,
     SamplerOption,
     SizeOption,
@@ -25,14 +28,22 @@ def capture(
     sampler: SamplerOption = None,
     size: SizeOption = None,
     quality: QualityOption = None,
-    key_interval: Annotated[
-        int | None, _text("N", "Frames from key frame to key frame. Default: 256.")
-    ] = None,
+    key_interval: KeyIntervalOption = None,
     max_bytes: MaxBytesOption = None,
     max_packet: MaxPacketOption = None,
     daily_budget: Annotated[
         str | None, _text("BYTES", "Send at most this in any 24 hours, resends included, such as 18KB.")
     ] = None,
+    one_way: OneWayOption = False,
+    parity: ParityOption = None,
+    modem_command: Annotated[
+        str | None, _text("COMMAND", "One way: run this for each packet, which is its input and its {hex}.")
+    ] = None,
+    spool: Annotated[Path | None, _text("DIR", "One way: leave each packet here as a file.")] = None,
+    spreading_factor: Annotated[
+        int | None, _text("7..12", "LoRaWAN: sets the packet size, and counts the budget in airtime.")
+    ] = None,
+    daily_airtime: Annotated[float | None, _text("SECONDS", "LoRaWAN: in any 24 hours. Default: 30.")] = None,
     broker: Annotated[
         str | None, _text("URL", "mqtt://HOST:PORT. Default: the one joined, else this machine's.")
     ] = None,
@@ -57,7 +68,7 @@ def capture(
     Exit codes: 0 done, 1 bad input, 3 no frame from the camera, 4 frames stored but not delivered,
     5 refused by the broker or server, 6 cannot store, 7 the state folder is in use.
     """
-    options = dict(locals(), once=once or None)
+    options = dict(locals(), once=once or None, one_way=one_way or None)
     del options["config"]
     # Start-up is most of a wake, and what it makes lives to the end, so the collector need never walk it.
     gc.disable()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flcs_edge.cli.options import MaxBytesOption, MaxPacketOption, QualityOption, SamplerOption, SizeOption
+from flcs_edge.cli.options import (KeyIntervalOption, MaxBytesOption, MaxPacketOption, OneWayOption, ParityOption, QualityOption, SamplerOption, SizeOption,)
 
 
 def encode(
@@ -14,8 +14,11 @@ def encode(
     sampler: SamplerOption = None,
     size: SizeOption = None,
     quality: QualityOption = None,
+    key_interval: KeyIntervalOption = None,
     max_bytes: MaxBytesOption = None,
     max_packet: MaxPacketOption = None,
+    one_way: OneWayOption = False,
+    parity: ParityOption = None,
 ) -> None:
     """Turn a folder of images into packets, a file each.
 
@@ -26,10 +29,15 @@ def encode(
     from flcs_edge.folder import encode_folder
     from flcs_shared.images import parse_size
     from flcs_shared.sampler import load_sampler
+    from flcs_shared.rate import DEFAULT_KEY_INTERVAL
+    from flcs_shared.symbols import KEY_INTERVAL, Cut
 
-    encoder = Encoder(load_sampler(sampler), quality=quality or DEFAULT_QUALITY)
+    cut = Cut.of(max_packet, parity) if one_way or parity is not None else None
+    if key_interval is None:
+        key_interval = KEY_INTERVAL if cut else DEFAULT_KEY_INTERVAL
+    encoder = Encoder(load_sampler(sampler), quality=quality or DEFAULT_QUALITY, key_interval=key_interval)
     totals = encode_folder(
-        folder, out, encoder, size=parse_size(size), max_bytes=max_bytes, max_packet=max_packet
+        folder, out, encoder, size=parse_size(size), max_bytes=max_bytes, max_packet=max_packet, cut=cut
     )
     if totals.frames:
         print(

@@ -7,6 +7,7 @@ import typer
 
 from flcs_shared.fragments import MIN_MESSAGE_BYTES
 from flcs_shared.rate import DEFAULT_QUALITY
+from flcs_shared.symbols import DEFAULT_PARITY, MAX_PARITY
 
 SamplerOption = Annotated[
     Path | None,
@@ -31,4 +32,19 @@ MaxBytesOption = Annotated[
 MaxPacketOption = Annotated[
     int | None,
     typer.Option(min=MIN_MESSAGE_BYTES, metavar="BYTES", help="Split frames into packets of this size."),
+]
+KeyIntervalOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Frames from key frame to key frame. Default: 256, or 8 one way.")
+]
+OneWayOption = Annotated[
+    bool, typer.Option("--one-way", help="For a link with no acknowledgements: add parity to mend losses.")
+]
+ParityOption = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=MAX_PARITY,
+        metavar="PERCENT",
+        help=f"One way: the share of packets that are parity. Default: {DEFAULT_PARITY}.",
+    ),
 ]

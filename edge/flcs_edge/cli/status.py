@@ -26,6 +26,8 @@ def status(
         "Last frame stored": age(now.last_frame),
         "Last acknowledged": age(now.last_acknowledged)
         if now.last_acknowledged
+        else "never, since the link is one way"
+        if now.one_way
         else "NEVER. Run `flcs-edge doctor` to see why.",
         "Backlog": f"{now.backlog_frames} frames, {amount(now.backlog_bytes)}",
         "Budget left": now.budget_left is not None and amount(now.budget_left),

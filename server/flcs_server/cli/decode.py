@@ -29,6 +29,8 @@ def decode(
 
     totals = decode_folder(packets, out, load_model(model), refine=refine)
     lost = f" {totals.undecodable} more could not be decoded." if totals.undecodable else ""
+    if totals.concealed:
+        lost += f" {totals.concealed} of those written were lost on the link, and repeat the picture before."
     print(f"{totals.written} frames in {out}.{lost}")
     if totals.problems or not totals.written:
         raise typer.Exit(1)

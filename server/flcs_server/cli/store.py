@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.span_option import SinceOption, UntilOption, time_span
 from flcs_shared.console import say
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
@@ -20,19 +21,17 @@ _LISTED_FAULTS = 100
 def frames(
     node: _Node,
     out: _Out,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2027-05-01, in UTC.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and without, this time.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     data: DataOption = None,
 ) -> None:
     """Write a node's frames as PNG files, making again any that are no longer kept."""
     from flcs_server.archive import export
     from flcs_server.store import Store
 
-    span = {
-        name: _time(name, text) for name, text in (("since", since), ("until", until)) if text is not None
-    }
+    start, end = time_span(since, until)
     with Store(data_folder(data)) as store:
-        written, failed = export(store, node, out, **span)
+        written, failed = export(store, node, out, since=start, until=end)
     print(f"Wrote {written} frames to {out}.")
     if failed:
         raise FlcsError(f"{failed} frames could not be decoded. `flcs-server status` and `verify` say why.")
@@ -84,11 +83,3 @@ def rebind(node: _Node, data: DataOption = None) -> None:
     with Store(data_folder(data)) as store:
         store.unbind(node)
     print(f"The next device that sends as {node} gets the name.")
-
-
-def _time(option: str, text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise InputError(f"--{option} must be a time such as 2027-05-01 or 2027-05-01T06:00+02:00.") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

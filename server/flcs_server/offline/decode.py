@@ -16,11 +16,13 @@ from flcs_shared.sampler import Sampler
 from flcs_shared.unpack import Measurements, Unpacker
 
 BATCH_PIXELS = 8 * 640 * 480
+_MOST_CONCEALED = 32  # lost in a row; a longer outage is left as a gap
 
 
 @dataclass
 class Totals:
     written: int = 0
+    concealed: int = 0  # of those written
     undecodable: int = 0  # whole packets that gave no image
     problems: int = 0
 
@@ -30,7 +32,10 @@ class Totals:
 
 
 def decode_folder(source: Path, out: Path, model: Model, *, refine: int | None = None) -> Totals:
-    """Write `NUMBER_TIME.png` for each frame that decodes, and report the others."""
+    """Write `NUMBER_TIME.png` for each frame that decodes, and report the others.
+
+    A frame that a one-way link lost for good repeats the last picture, as `NUMBER_concealed.png`.
+    """
     paths = [source] if source.is_file() else list_files(source)
     if not paths:
         raise InputError(f"There are no packets in {source}. Give a folder that flcs-edge encode wrote.")
@@ -40,46 +45,66 @@ def decode_folder(source: Path, out: Path, model: Model, *, refine: int | None =
         for path in progress(paths, "Reading"):
             spool.add(path)
         spool.finish()
-        for batch in _batches(_unpack(progress(spool, "Decoding"), model.sampler, totals)):
+        for batch in _batches(_frames(progress(spool, "Decoding"), model.sampler, totals)):
             for name, rgb in zip(batch, model.reconstruct(list(batch.values()), refine), strict=True):
                 write_png(out / name, rgb)
                 totals.written += 1
-        totals.undecodable = len(spool) - totals.written
     return totals
+
+
+def _frames(spool: Iterable[Spooled], sampler: Sampler, totals: Totals) -> Iterator[tuple[str, Measurements]]:
+    last: Measurements | None = None
+    for frame, measurements in _unpack(spool, sampler, totals):
+        lost = list(range(frame.number + 1, frame.number + 1 + min(frame.lost_after, _MOST_CONCEALED)))
+        if frame.lost_after > _MOST_CONCEALED:
+            totals.report(f"{frame.lost_after:,} frames after {frame.file} are missing.")
+            lost = []
+        if measurements:
+            last, taken = measurements, datetime.fromtimestamp(frame.packet.time, UTC)
+            yield f"{frame.number:06d}_{taken:%Y%m%dT%H%M%SZ}.png", measurements
+        elif last and frame.one_way:
+            lost.insert(0, frame.number)
+        else:
+            totals.undecodable += 1
+        if last:
+            totals.concealed += len(lost)
+            yield from ((f"{number:06d}_concealed.png", last) for number in lost)
 
 
 def _unpack(
     frames: Iterable[Spooled], sampler: Sampler, totals: Totals
-) -> Iterator[tuple[str, Measurements]]:
+) -> Iterator[tuple[Spooled, Measurements | None]]:
     """Each cause is reported once, and not again for the frames that depend on the one that failed."""
     unpacker = Unpacker(sampler)
     expected: tuple[int, int] | None = None  # the (stream, sequence) that continues the chain
     broken: int | None = None  # the stream that waits for a key frame
     wrong_models: set[str] = set()
-    for number, file, packet in frames:
+    for frame in frames:
+        file, packet, measurements = frame.file, frame.packet, None
         if not packet.key and broken == packet.stream:
+            yield frame, None
             continue
         follows = expected == (packet.stream, packet.sequence)
-        if packet.key and not follows and expected and expected[0] == packet.stream:
-            totals.report(f"The frame before {file} is missing. Copy its packet again.")
+        after_gap = not follows and expected is not None and expected[0] == packet.stream
         broken, expected = packet.stream, None
-        if not follows and not packet.key:
-            totals.report(
-                f"{file} and the frames after it, up to the next key frame, are predicted from frame "
-                f"{number - 1}, which is missing. Copy that packet again."
-            )
-            continue
+        if packet.key and after_gap and not frame.one_way:
+            totals.report(f"The frame before {file} is missing. Copy its packet again.")
         try:
-            measurements = unpacker.unpack(packet.body, key=packet.key)
+            if follows or packet.key:
+                measurements = unpacker.unpack(packet.body, key=packet.key)
+                broken, expected = None, (packet.stream, packet.sequence + 1)
+            elif not (after_gap and frame.one_way):
+                totals.report(
+                    f"{file} and the frames after it, up to the next key frame, are predicted from frame "
+                    f"{frame.number - 1}, which is missing. Copy that packet again."
+                )
         except ModelError as error:
             if str(error) not in wrong_models:
                 wrong_models.add(str(error))
                 totals.report(f"{file} and all frames of its sampler: {error}")
         except PacketError as error:
             totals.report(f"{file} and the frames after it, up to the next key frame: {error}")
-        else:
-            broken, expected = None, (packet.stream, packet.sequence + 1)
-            yield f"{number:06d}_{datetime.fromtimestamp(packet.time, UTC):%Y%m%dT%H%M%SZ}.png", measurements
+        yield frame, measurements
 
 
 def _batches(frames: Iterable[tuple[str, Measurements]]) -> Iterator[dict[str, Measurements]]:

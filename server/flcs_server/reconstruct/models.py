@@ -17,10 +17,13 @@ class Models:
         self._store = store
         self.get = functools.lru_cache(16)(self._load)
 
-    def _load(self, model_id: str | None) -> Model:
-        from flcs_model.model import Model
-
+    def file(self, model_id: str | None) -> bytes:
         row = self._store.db.execute("SELECT data FROM models WHERE id = ?", (model_id,)).fetchone()
         if row is None:
             raise ModelError(f"The store lacks model {model_id}. Give its file to `flcs-server add-model`.")
-        return Model.from_bytes(row[0])
+        return bytes(row[0])
+
+    def _load(self, model_id: str | None) -> Model:
+        from flcs_model.model import Model
+
+        return Model.from_bytes(self.file(model_id))

@@ -35,7 +35,12 @@ class WorkerProcess:
             "model": model and str(model),
             "refine": refine,
             "cap": image_cap,
+            "ray": ray,
         }
+        if ray is not None:
+            from flcs_server.reconstruct.engine import ray_head
+
+            ray_head(ray)
         self._child: subprocess.Popen[str] | None = None
         self._started = 0.0
 
@@ -76,7 +81,7 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def _work(data: str, model: str | None, refine: int | None, cap: int, crashed: bool) -> None:
+def _work(data: str, model: str | None, refine: int | None, cap: int, ray: str | None, crashed: bool) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     from flcs_model.model import load_model
     from flcs_server.reconstruct.worker import Worker
@@ -90,7 +95,7 @@ def _work(data: str, model: str | None, refine: int | None, cap: int, crashed: b
         sys.exit(_CANNOT_START)
     with Store(Path(data)) as store:
         store.db.execute("PRAGMA synchronous = NORMAL")  # What a power cut takes from here is done again.
-        worker = Worker(store, refine=refine, image_cap=cap)
+        worker = Worker(store, refine=refine, image_cap=cap, ray=ray)
         ready = failing = False
         trimmed = 0.0
         while True:

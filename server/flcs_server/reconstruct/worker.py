@@ -3,42 +3,44 @@
 import json
 import logging
 import sqlite3
+import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
-from flcs_server.reconstruct.chains import Chains, NoModelError, Unpacked
+from flcs_server.reconstruct.chains import Chains, NoModelError
+from flcs_server.reconstruct.engine import BATCH_PIXELS as _BATCH_PIXELS
+from flcs_server.reconstruct.engine import ClusterError, Task, TaskError, open_engine
+from flcs_server.reconstruct.followers import Followers
 from flcs_server.reconstruct.gallery import DEFAULT_CAP, Gallery
 from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
 from flcs_server.store import State, Store, StoredFrame
 from flcs_shared.database import transaction
 from flcs_shared.errors import PacketError
 
 log = logging.getLogger(__name__)
 
-_BATCH_PIXELS = 8 * 640 * 480
-_BATCH_FRAMES = 32
 _TURN = 8
 _MAX_CRASHES = 3
-
-
-@dataclass(frozen=True)
-class _Job:
-    frame: StoredFrame
-    unpacked: Unpacked
-    model: str
-
-    @property
-    def pixels(self) -> int:
-        return self.unpacked.measurements.width * self.unpacked.measurements.height
+_FOLLOW_EVERY_S = 10  # under a backlog
+_REJOIN_S = 10
 
 
 class Worker:
-    def __init__(self, store: Store, *, refine: int | None = None, image_cap: int = DEFAULT_CAP) -> None:
+    def __init__(
+        self, store: Store, *, refine: int | None = None, image_cap: int = DEFAULT_CAP, ray: str | None = None
+    ) -> None:
         self._store = store
         self._db = store.db
         self._refine = refine
         self._models = Models(store)
+        self._engine = open_engine(self._models, ray)
+        self._pipeline = Pipeline(self._engine, refine)
+        self._followers = Followers(store)
+        self._followed = time.monotonic()
+        self._rejoin_at = 0.0
+        self._complaint = ""
+        self._suspects: list[int] | None = None
         self._last_node = 0
         self._owed: Counter[str] = Counter()
         self._known_models: object = None
@@ -57,26 +59,51 @@ class Worker:
         )
 
     def step(self) -> int:
-        """Do one batch. Returns how many frames it settled, which is 0 when none are pending."""
+        """Do a batch of frames or, with none pending, of what follows them. Returns 0 when all is done."""
+        done = 0
+        try:
+            if time.monotonic() >= self._rejoin_at:
+                done = self._advance()
+        except ClusterError as error:
+            if str(error) != self._complaint:
+                log.error("Reconstruction waits. %s", error)
+            self._complaint, self._rejoin_at = str(error), time.monotonic() + _REJOIN_S
+            self._suspect([])
+            self._pipeline = Pipeline(self._engine, self._refine)
+            self._engine.close()
+        if not done or time.monotonic() - self._followed > _FOLLOW_EVERY_S:
+            done += self._followers.step()
+            self._followed = time.monotonic()
+        return done
+
+    def _advance(self) -> int:
+        self._suspect([])
+        self._engine.capacity()  # Joins the cluster while no frame can be blamed for it.
         self._wake_frames_with_new_models()
-        jobs: list[_Job] = []
-        settled = 0
+        jobs: list[Job] = []
+        taken = finished = 0
         for frame in self._pending():
             if frame.crashes and jobs:
                 break
-            self._db.execute(
-                "INSERT OR REPLACE INTO scratch VALUES ('batch', ?)",
-                (json.dumps([frame.id, *(job.frame.id for job in jobs)]),),
-            )
-            settled += 1
+            self._suspect([frame, *(job.frame for job in jobs)])
+            taken += 1
             if job := self._unpack(frame):
                 jobs.append(job)
                 self._owed[frame.node] += job.pixels
-            if frame.crashes or settled == _BATCH_FRAMES or sum(j.pixels for j in jobs) >= _BATCH_PIXELS:
+            if frame.crashes or taken == BATCH_FRAMES or sum(j.pixels for j in jobs) >= _BATCH_PIXELS:
                 break
-        for model in {job.model for job in jobs}:
-            self._reconstruct(model, [job for job in jobs if job.model == model])
-        return settled
+        self._pipeline.add(jobs)
+        self._suspect([])
+        while batch := self._pipeline.take(wait=not (taken or finished)):
+            self._finish(*batch)
+            finished += len(batch[0])
+        return taken or finished
+
+    def _suspect(self, frames: Iterable[StoredFrame]) -> None:
+        """Note the frames that are to blame if this process dies now."""
+        if (ids := [frame.id for frame in frames]) != self._suspects:
+            self._db.execute("INSERT OR REPLACE INTO scratch VALUES ('batch', ?)", (json.dumps(ids),))
+            self._suspects = ids
 
     def _wake_frames_with_new_models(self) -> None:
         models = self._db.execute("SELECT max(rank) FROM models").fetchone()
@@ -98,6 +125,7 @@ class Worker:
         """
         next_node = "SELECT min(node) FROM frames INDEXED BY frames_pending WHERE state = 0 AND node > ?"
         served: set[int] = set()
+        started = json.dumps(self._pipeline.frames)
         while True:
             (node,) = self._db.execute(next_node, (self._last_node,)).fetchone()
             if node is None:
@@ -106,19 +134,20 @@ class Worker:
                 return
             frames = self._store.select(
                 "f.id IN (SELECT id FROM frames INDEXED BY frames_pending WHERE state = 0 AND node = ? "
-                "ORDER BY id LIMIT ?) ORDER BY f.id",
+                "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?) ORDER BY f.id",
                 node,
+                started,
                 _TURN,
             )
             self._last_node = node
-            owed = self._owed.pop(frames[0].node, 0) - _BATCH_PIXELS
+            owed = self._owed.pop(frames[0].node, 0) - _BATCH_PIXELS if frames else 0
             if owed > 0:
                 self._owed[frames[0].node] = owed
             else:
                 served.add(node)
                 yield from frames
 
-    def _unpack(self, frame: StoredFrame) -> _Job | None:
+    def _unpack(self, frame: StoredFrame) -> Job | None:
         parent = self._store.parent(frame)
         after_failure = parent is not None and parent.state == State.UNDECODABLE
         try:
@@ -127,10 +156,13 @@ class Worker:
             if not frame.key and parent and parent.state == State.NEEDS_MODEL and parent.sampler:
                 raise NoModelError(parent.sampler)
             if not frame.key and after_failure:
-                self._settle(frame, State.UNDECODABLE, "It is predicted from a frame that cannot be decoded.")
+                with transaction(self._db):
+                    if self._store.parent(frame) == parent:
+                        problem = "It is predicted from a frame that cannot be decoded."
+                        self._settle(frame, State.UNDECODABLE, problem)
                 return None
             unpacked = self.chains.unpack(frame)
-            model = self._store.model_for(unpacked.sampler)
+            model = self._store.model_for(unpacked.sampler, frame.node)
             self._models.get(model)
         except NoModelError as error:
             with transaction(self._db):
@@ -141,6 +173,8 @@ class Worker:
         except Exception as error:  # Whatever one node's bytes set off must not stop the others' frames.
             log.debug("Raised here:", exc_info=True)
             with transaction(self._db):
+                if self._store.parent(frame) != parent:  # On a one-way link, it may just have arrived.
+                    return None
                 self._settle(frame, State.UNDECODABLE, str(error))
                 self._store.report(frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}")
                 if not after_failure:  # If one key frame did not help, more would only cost the node bytes.
@@ -149,7 +183,7 @@ class Worker:
                         (frame.sequence, frame.stream),
                     )
         else:
-            return _Job(frame, unpacked, str(model))
+            return Job(frame, unpacked, str(model))
         return None
 
     def _settle(self, frame: StoredFrame, state: State, problem: str, sampler: str | None = None) -> None:
@@ -158,19 +192,17 @@ class Worker:
             (state, problem, sampler, frame.id),
         )
 
-    def _reconstruct(self, model: str, jobs: list[_Job]) -> None:
-        images = self._models.get(model).reconstruct(
-            [job.unpacked.measurements for job in jobs], self._refine
-        )
-        rows = []
-        for job, rgb in zip(jobs, images, strict=True):
-            seen, size = job.unpacked.measurements, self.gallery.save(job.frame, rgb)
-            made = job.unpacked.sampler, model, self._refine
-            rows.append((*made, seen.width, seen.height, seen.checksum, size, job.frame.id))
-        with transaction(self._db):
-            self._db.executemany(
-                "UPDATE frames SET state = 1, problem = NULL, sampler = ?, model = ?, refine = ?, width = ?, "
-                "height = ?, checksum = ?, image_bytes = ? WHERE id = ?",
-                rows,
-            )
-        self.gallery.trim()
+    def _finish(self, jobs: list[Job], task: Task) -> None:
+        try:
+            images = task.images()
+        except TaskError as error:
+            log.warning("%s", error)
+            self._suspect(job.frame for job in jobs)
+            self.count_crash()
+        else:
+            self._suspect(job.frame for job in jobs)
+            for frame, rgb in record(self._store, jobs, images, self._refine, self.gallery.save):
+                self._followers.see(frame, rgb)
+            self.gallery.trim()
+            self._complaint = ""
+        self._suspect([])

@@ -16,6 +16,7 @@ from flcs_server.store.schema import MIGRATIONS, State
 from flcs_shared.database import StorageError, is_damage, migrate, transaction, version
 from flcs_shared.errors import InputError
 from flcs_shared.packet import MAX_TIME, Kind, Packet
+from flcs_shared.protocol import CHAIN_START
 
 if TYPE_CHECKING:
     from flcs_model.model import Model
@@ -123,8 +124,11 @@ class Store:
             after = page[-1].time, page[-1].id
 
     def parent(self, frame: StoredFrame) -> StoredFrame | None:
+        """A frame that came one way has no chain behind it, so the nearest of the right number serves."""
         found = self.select(
-            "f.stream = ? AND f.sequence = ? AND f.chain = ?", frame.stream, frame.sequence - 1, frame.base
+            "f.stream = ?1 AND f.sequence = ?2 AND (f.chain = ?3 OR ?3 = ?4 OR (f.base = ?4 AND ?2 > 0)) "
+            "ORDER BY f.chain != ?3, abs(f.id - ?5)",
+            *(frame.stream, frame.sequence - 1, frame.base, CHAIN_START, frame.id),
         )
         return found[0] if found else None
 

@@ -7,6 +7,11 @@ from flcs_shared.packet import Flag, Packet, wire_time
 from flcs_shared.protocol import CHAIN_START, Ack, Hello, extend_chain
 
 _FUTURE_S = 86_400
+_NO_LONGER_HELD = (
+    "and the node no longer holds them. "
+    "The cause is a full, damaged or replaced outbox, or a store restored from a backup."
+)
+_LOST_ON_THE_WAY = "lost on a one-way link. Later packets may still mend them. If it recurs, raise --parity."
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class NodeStreams:
 
     def hello(self, hello: Hello) -> None:
         """Move the stream to where the node can go on from, and record what it no longer holds."""
+        self._db.execute("DELETE FROM one_way_nodes WHERE node = ?", (self.id,))
         stream = self._find(hello.stream) or self._inherit(hello) or self._start(hello.stream)
         self._db.execute(
             "UPDATE streams SET announced = max(announced, ?) WHERE id = ?", (hello.end, stream.id)
@@ -67,6 +73,25 @@ class NodeStreams:
             "last_key = CASE WHEN ? THEN next ELSE last_key END WHERE id = ?",
             (chain, packet.key, stream.id),
         )
+        self._keep(stream, packet, data, stream.chain, chain)
+
+    def add_one_way(self, packet: Packet, data: bytes) -> None:
+        """Store a packet that will not be sent again, wherever it lies in its stream."""
+        self._db.execute("INSERT OR IGNORE INTO one_way_nodes VALUES (?)", (self.id,))
+        stream = self._find(packet.stream) or self._start(packet.stream)
+        self._skip_to(stream.id, stream.extent, packet.sequence, _LOST_ON_THE_WAY)
+        self._db.execute(
+            "UPDATE streams SET extent = max(extent, ?) WHERE id = ?", (packet.sequence + 1, stream.id)
+        )
+        self._keep(stream, packet, data, CHAIN_START, extend_chain(CHAIN_START, data))
+        if not self._db.execute("SELECT 1 FROM gaps WHERE node = ?", (self.id,)).fetchone():
+            self._db.execute(
+                "DELETE FROM problems WHERE node = ?1 AND (kind = 'gap' OR kind = 'undecodable' "
+                "AND NOT (SELECT undecodable FROM nodes WHERE id = ?1))",
+                (self.id,),
+            )
+
+    def _keep(self, stream: _Stream, packet: Packet, data: bytes, base: bytes, chain: bytes) -> None:
         if packet.sequence < stream.extent:
             if self._has(stream.id, packet.sequence, chain):
                 return
@@ -80,7 +105,7 @@ class NodeStreams:
         flags = packet.flags | (Flag.DOUBTFUL_CLOCK if packet.time > self._now + _FUTURE_S else Flag.NONE)
         time = wire_time(self._now) if Flag.DOUBTFUL_CLOCK in flags else packet.time
         state = State.PENDING if packet.is_frame else State.NOT_A_FRAME
-        identity = self.id, stream.id, packet.sequence, stream.chain, chain
+        identity = self.id, stream.id, packet.sequence, base, chain
         frame = self._db.execute(
             "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
             "bytes, state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -125,7 +150,7 @@ class NodeStreams:
         query = "SELECT 1 FROM frames WHERE stream = ? AND sequence = ? AND chain = ?"
         return self._db.execute(query, (stream, sequence, chain)).fetchone() is not None
 
-    def _skip_to(self, stream: int, extent: int, end: int) -> None:
+    def _skip_to(self, stream: int, extent: int, end: int, cause: str = _NO_LONGER_HELD) -> None:
         if end <= extent:
             return
         self._db.execute("UPDATE streams SET extent = ? WHERE id = ?", (end, stream))
@@ -134,12 +159,7 @@ class NodeStreams:
         )
         if not longer.rowcount:
             self._add_gap(stream, extent, end, self._now)
-        self._store.report(
-            self.name,
-            "gap",
-            f"Frames {extent} to {end - 1} of a stream are missing, and the node no longer holds them. "
-            "The cause is a full, damaged or replaced outbox, or a store restored from a backup.",
-        )
+        self._store.report(self.name, "gap", f"Frames {extent} to {end - 1} of a stream are missing, {cause}")
 
     def _gap_from(self, stream: int, sequence: int) -> tuple[int, int, float] | None:
         """The gap that holds `sequence`, or else the next after it."""

@@ -1,0 +1,96 @@
+"""The alerts in the store. Each is raised once and ends once, and both leave a notice for every channel."""
+
+import logging
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from flcs_server.store import Store
+from flcs_shared.database import transaction
+
+log = logging.getLogger(__name__)
+
+CHANNELS = ("mqtt", "webhook")
+
+
+class Kind(StrEnum):
+    LATE = "late"
+    MOVED = "moved"
+    COVERED = "covered"
+    FALL = "fall"
+
+
+@dataclass(frozen=True)
+class Alert:
+    id: int
+    node: str
+    kind: Kind
+    started: float
+    message: str
+    ended: float | None
+    ending: str | None
+    """How it ended, in words."""
+
+
+def select(store: Store, clause: str, *values: Any) -> list[Alert]:
+    """The alerts that an SQL clause picks from `alerts a`."""
+    rows = store.db.execute(
+        "SELECT a.id, n.name, kind, started, message, ended, ending FROM alerts a "
+        f"CROSS JOIN nodes n ON n.id = a.node WHERE {clause}",
+        values,
+    )
+    return [Alert(number, node, Kind(kind), *rest) for number, node, kind, *rest in rows]
+
+
+def open_now(store: Store, node: str | None = None) -> list[Alert]:
+    if node is None:
+        return select(store, "ended IS NULL ORDER BY a.node, kind")
+    return select(store, "ended IS NULL AND a.node = ?", store.node_id(node))
+
+
+def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> None:
+    """Does nothing if this very alert has been raised before, even if it was dismissed since.
+
+    An open one of the kind stands, except that a new fall takes the place of the last.
+    """
+    key = store.node_id(node), kind
+    with transaction(store.db):
+        same = "SELECT 1 FROM alerts WHERE node = ? AND kind = ? AND started = ?"
+        if store.db.execute(same, (*key, started)).fetchone():
+            return
+        if kind is Kind.FALL:
+            store.db.execute(
+                "UPDATE alerts SET ended = ?, ending = 'Another fall followed.' "
+                "WHERE node = ? AND kind = ? AND ended IS NULL",
+                (started, *key),
+            )
+        for (alert,) in store.db.execute(
+            "INSERT OR IGNORE INTO alerts (node, kind, started, message) VALUES (?, ?, ?, ?) RETURNING id",
+            (*key, started, message),
+        ).fetchall():
+            log.warning("Alert for %s: %s", node, message)
+            _notify(store, alert, "raised")
+
+
+def end(store: Store, node: str, kind: Kind, ended: float, ending: str, state: str = "recovered") -> None:
+    """Does nothing unless an alert of the kind is open."""
+    with transaction(store.db):
+        for (alert,) in store.db.execute(
+            "UPDATE alerts SET ended = ?, ending = ? WHERE node = ? AND kind = ? AND ended IS NULL RETURNING id",
+            (ended, ending, store.node_id(node), kind),
+        ).fetchall():
+            log.info("Alert over for %s: %s", node, ending)
+            _notify(store, alert, state)
+
+
+def dismiss(store: Store, alert: Alert) -> None:
+    if alert.ended is None:
+        end(store, alert.node, alert.kind, time.time(), "Dismissed.", "dismissed")
+
+
+def _notify(store: Store, alert: int, state: str) -> None:
+    store.db.executemany(
+        "INSERT INTO notices (channel, alert, state, made) VALUES (?, ?, ?, ?)",
+        [(channel, alert, state, time.time()) for channel in CHANNELS],
+    )

@@ -1,0 +1,63 @@
+"""The alerts that no frame announces: a node that is late, and one that skips its frames as dark by day."""
+
+from flcs_server.alerts import record
+from flcs_server.alerts.record import Kind
+from flcs_server.alerts.rhythm import GRACE_S, HOUR_S, MISSED, Rhythm, usually_light
+from flcs_server.crop import sites
+from flcs_server.span import DAY_S, duration
+from flcs_server.store import Store
+from flcs_shared.health import Activity, Health
+from flcs_shared.packet import Packet
+
+DARK_BY_DAY = "The picture is dark at a time when it is usually light. The lens may be covered, or a lamp out."
+
+_FAULTS = {
+    Activity.CAMERA_FAILED: "Its camera fails",
+    Activity.CANNOT_STORE: "It cannot store its frames",
+}
+
+
+class Silence:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rhythms: dict[int, tuple[float, Rhythm]] = {}
+
+    def check(self, now: float, listening_since: float) -> None:
+        """A node is not blamed for the time before `listening_since`, when the server could not hear it."""
+        late = {alert.node: alert for alert in record.open_now(self._store) if alert.kind is Kind.LATE}
+        for node, name, seen, stored, report, reported in self._store.db.execute(
+            "SELECT id, name, last_seen, last_stored, health, health_time FROM nodes WHERE last_seen NOT NULL"
+        ).fetchall():
+            if name not in late and stored and now - stored < GRACE_S:
+                continue
+            health = Health.from_bytes(Packet.from_bytes(report).body) if report else Health()
+            # Health is rationed on a thin link, so a frame can be newer than the last word on the camera.
+            activity = health.activity if (reported or 0) >= (stored or 0) - GRACE_S else Activity.STORED
+            # A node whose camera has failed still talks, so it is judged by its frames.
+            heard = (stored or 0) if activity in _FAULTS else seen
+            if name in late:
+                if heard > late[name].started:
+                    record.end(self._store, name, Kind.LATE, heard, "The node is sending again.")
+            elif stored is not None and now - stored > MISSED * health.interval_s:
+                resting = activity not in (Activity.STORED, *_FAULTS)
+                rhythm, offset = self._rhythm(node, stored, health), sites.get(self._store, name).utc_offset
+                if rhythm.is_late(max(heard, listening_since), now, resting=resting, utc_offset=offset):
+                    record.begin(self._store, name, Kind.LATE, heard, _late(activity, now - heard))
+                elif activity is Activity.DARK and self._dark_by_day(node, stored, reported, health):
+                    record.begin(self._store, name, Kind.COVERED, stored, DARK_BY_DAY)
+
+    def _rhythm(self, node: int, stored: float, health: Health) -> Rhythm:
+        if node not in self._rhythms or self._rhythms[node][0] != stored:
+            self._rhythms[node] = stored, Rhythm.learn(self._store, node, health.interval_s)
+        return self._rhythms[node][1]
+
+    def _dark_by_day(self, node: int, stored: float, reported: float, health: Health) -> bool:
+        if reported - stored < max(MISSED * health.interval_s, HOUR_S):
+            return False
+        return reported - stored > DAY_S or usually_light(self._store, node, reported)
+
+
+def _late(activity: Activity, seconds: float) -> str:
+    if activity in _FAULTS:
+        return f"{_FAULTS[activity]}, and no frame has come for {duration(seconds)}. Run `flcs-edge doctor` on it."
+    return f"Nothing has come from the node for {duration(seconds)}. Check its power and its link."

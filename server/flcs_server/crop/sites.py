@@ -1,0 +1,55 @@
+"""What the user says about a node's site: its scale and its time zone."""
+
+import time
+from dataclasses import dataclass, field
+
+from flcs_server.span import DAY_S
+from flcs_server.store import Store
+from flcs_shared.errors import InputError
+
+_WIDEST_CM = 10**7
+
+
+@dataclass(frozen=True)
+class Site:
+    width_cm: float | None = None
+    """What the frame's width spans at the height of the plants. Unlike a pixel's size, it outlasts --size."""
+    utc_offset: float = field(default_factory=lambda: -time.timezone / 3600)
+    """Hours of local standard time ahead of UTC. Default: this machine's."""
+
+    def __post_init__(self) -> None:
+        if self.width_cm is not None and not 0 < self.width_cm <= _WIDEST_CM:
+            raise InputError(
+                f"The width of the view cannot be {self.width_cm:g} cm. Give the centimetres that the picture "
+                "spans from left to right, such as 60."
+            )
+        if not -12 <= self.utc_offset <= 14:
+            raise InputError(f"The offset from UTC cannot be {self.utc_offset:g}. Give hours from -12 to 14.")
+
+    def changed(self, width_cm: float | None, utc_offset: float | None) -> "Site":
+        """With whichever of the two is given."""
+        return Site(
+            self.width_cm if width_cm is None else width_cm,
+            self.utc_offset if utc_offset is None else utc_offset,
+        )
+
+    def day(self, seconds: float) -> int:
+        """The local day, counted from 1970."""
+        return int((seconds + self.utc_offset * 3600) // DAY_S)
+
+    def midnight(self, day: int) -> float:
+        return day * DAY_S - self.utc_offset * 3600
+
+
+def get(store: Store, node: str) -> Site:
+    query = "SELECT width_cm, utc_offset FROM sites WHERE node = ?"
+    row = store.db.execute(query, (store.node_id(node),)).fetchone()
+    return Site().changed(*row) if row else Site()
+
+
+def put(store: Store, node: str, site: Site) -> None:
+    store.db.execute(
+        "INSERT INTO sites (node, width_cm, utc_offset) VALUES (?1, ?2, ?3) "
+        "ON CONFLICT DO UPDATE SET width_cm = ?2, utc_offset = ?3",
+        (store.node_id(node), site.width_cm, site.utc_offset),
+    )

@@ -1,0 +1,204 @@
+"""Follows one camera's frames, and says when it has been moved or covered, or a plant has gone."""
+
+import io
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import cv2
+import numpy as np
+
+from flcs_server.alerts.record import Kind
+from flcs_server.crop.regions import Region
+from flcs_server.crop.view import HEIGHT, WIDTH, Map, Match, View, match, plant_change
+from flcs_server.span import DAY_S
+from flcs_server.traits import Light
+from flcs_shared.images import Rgb
+
+# A sign must last this many frames, and this long unless frames come fast: a passer-by is no alert.
+_SURE_FRAMES, _SURE_S, _SURE_FAST_FRAMES = 3, 900, 10
+_MEMORY = 0.25  # The newest frame's share of the usual view.
+_STALE_S = 2 * DAY_S  # After a longer gap, growth explains anything but a shift.
+_ACCEPT_S = 3 * DAY_S
+
+_BLANK = 0.3  # Of the usual contrast.
+_SHIFT = 0.02  # Of the frame's width.
+_FALL_IN_FRAME, _FALL_IN_REGION, _FALL_IN_PATCH = 0.18, 0.7, 0.88  # Of the usual plant there.
+_PATCH = 32
+_LEAST_LOSS, _LEAST_IN_REGION = 0.005 * WIDTH * HEIGHT, 0.002 * WIDTH * HEIGHT
+_LISTED_REGIONS = 5
+
+
+class Change(NamedTuple):
+    kind: Kind
+    message: str
+    started: float | None = None
+    """None for a recovery."""
+
+
+@dataclass
+class Watch:
+    usual: View | None = None
+    learned: int = 0
+    """Frames in the usual view."""
+    learned_at: float = 0
+    agreement: float = 0
+    """How well a frame's edges usually match. It is low in wind."""
+    sign: str = ""
+    sign_frames: int = 0
+    sign_since: float = 0
+    home: Map | None = None
+    """The edges from before a move."""
+    moved_at: float = 0
+    lost: Map | None = None
+    """Where plants were before a fall."""
+    fell_at: float = 0
+
+    def see(
+        self, rgb: Rgb, light: Light, time: float, regions: Sequence[Region], alerts: Collection[str]
+    ) -> Iterator[Change]:
+        """Take in a frame that is not dark. `alerts` are the kinds that are open."""
+        self.home = self.home if Kind.MOVED in alerts else None
+        self.lost = self.lost if Kind.FALL in alerts else None
+        view = View.of(rgb)
+        if self.usual is None:
+            if light is Light.DAY:
+                self._restart(view, time)
+            return
+        blank = _BLANK if light is Light.DAY else _BLANK / 3  # An infrared lamp may light little of the view.
+        if view.contrast < blank * self.usual.contrast:
+            yield from self.blind(time, "The picture is blank. The lens may be covered, misted or dirty.")
+            return
+        if light is not Light.DAY:
+            return
+        if Kind.COVERED in alerts:
+            yield Change(Kind.COVERED, "The camera sees the crop again.")
+        yield from self._compare(view, self.usual, time, regions)
+
+    def blind(self, time: float, message: str) -> Iterator[Change]:
+        """Take in a frame that shows nothing and should."""
+        if self._sure(Kind.COVERED, time):
+            yield Change(Kind.COVERED, message, self.sign_since)
+
+    def _compare(self, raw: View, usual: View, time: float, regions: Sequence[Region]) -> Iterator[Change]:
+        view, fit = raw.in_light_of(usual), match(raw.edges, usual.edges)
+        stale = time - self.learned_at > _STALE_S
+        if message := self._movement(fit, stale):
+            if self._sure(Kind.MOVED, time):
+                yield self._moved(raw, usual, time, message)
+            return
+        if stale:
+            self._restart(raw, time)
+            return
+        gone, come = plant_change(view, usual)
+        if self.learned >= _SURE_FRAMES and (message := _fall(gone, come, usual.plant > 0.5, regions)):
+            if self._sure(Kind.FALL, time):
+                yield from self._fell(gone, time, message)
+                self._restart(view, time)
+            return
+        yield from self._recoveries(view, time)
+        self.learned += 1
+        weight = max(_MEMORY, 1 / self.learned)
+        self.agreement += max(_MEMORY, 1 / (self.learned - 1)) * (fit.in_place - self.agreement)
+        # The colours are learned as they came, or the first frame's light would be the standard for ever.
+        self.usual = usual.blend(View(raw.colour, raw.edges, view.plant, raw.contrast), weight)
+        self.learned_at, self.sign = time, ""
+
+    def _movement(self, fit: Match, stale: bool) -> str | None:
+        remedy = "Regions may no longer fit."
+        if fit.shift >= _SHIFT and fit.best - fit.in_place > 0.25:
+            return f"The view has shifted by {fit.shift:.0%} of its width. {remedy}"
+        if not stale and self.agreement > 0.4 and fit.in_place < 0.25 * self.agreement:
+            return f"The view has changed: the camera has turned, or something is in the way. {remedy}"
+        return None
+
+    def _moved(self, view: View, usual: View, time: float, message: str) -> Change:
+        started, self.lost = self.sign_since, None
+        self._restart(view, time)
+        if self.home is not None:
+            fit = match(view.edges, self.home)
+            if fit.shift < _SHIFT and fit.in_place > 0.25:
+                self.home = None
+                return Change(Kind.MOVED, "The view is back where it was.")
+        else:
+            self.home = usual.edges
+        self.moved_at = time
+        return Change(Kind.MOVED, message, started)
+
+    def _fell(self, gone: Map, time: float, message: str) -> Iterator[Change]:
+        """A harvest that takes hours is one alert, and another the next day is a new one."""
+        if self.lost is not None and time - self.fell_at < DAY_S / 2:
+            self.lost = (self.lost > 0) | gone
+            return
+        self.lost, self.fell_at = gone, time
+        yield Change(Kind.FALL, message, self.sign_since)
+
+    def _recoveries(self, view: View, time: float) -> Iterator[Change]:
+        if time - self.moved_at > _ACCEPT_S:
+            yield Change(Kind.MOVED, "The new view has held for three days, and is now taken as normal.")
+        if self.lost is not None and view.plant[self.lost > 0].mean() > 0.6:
+            yield Change(Kind.FALL, "The cover is back.")
+        elif time - self.fell_at > _ACCEPT_S:
+            yield Change(Kind.FALL, "The lower cover has held for three days, and is now taken as normal.")
+
+    def _sure(self, sign: Kind, time: float) -> bool:
+        if sign != self.sign:
+            self.sign, self.sign_frames, self.sign_since = sign, 0, time
+        self.sign_frames += 1
+        needed = _SURE_FRAMES if time - self.sign_since >= _SURE_S else _SURE_FAST_FRAMES
+        return self.sign_frames >= needed
+
+    def _restart(self, view: View, time: float) -> None:
+        self.usual, self.learned, self.learned_at, self.sign = view, 1, time, ""
+
+    def to_bytes(self) -> bytes:
+        """A line of JSON, then the maps that it lists, as .npy."""
+        values = vars(self) | (vars(self.usual) if self.usual else {})
+        del values["usual"]
+        maps = {name: values.pop(name) for name in list(values) if isinstance(values[name], np.ndarray)}
+        file = io.BytesIO()
+        file.write(json.dumps([values, list(maps)]).encode() + b"\n")
+        for array in maps.values():
+            np.save(file, array.astype(np.float16))
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """What another release wrote, and this one cannot read, is learned again."""
+        file = io.BytesIO(data)
+        try:
+            values, maps = json.loads(file.readline())
+            values |= {name: np.load(file).astype(np.float32) for name in maps}
+            parts = [values.pop(name) for name in View.__annotations__ if name in values]
+            return cls(View(*parts) if parts else None, **values)
+        except (ValueError, TypeError, EOFError):
+            return cls()
+
+
+def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region]) -> str | None:
+    """A leaf that swings leaves one place for another, so what has come counts against what has gone."""
+    net = gone.astype(np.float32) - come
+    emptied = []
+    for region in regions:
+        rows, columns, inside = region.shape.stencil(WIDTH, HEIGHT)
+        loss = net[rows, columns][inside].sum()
+        if loss >= max(_LEAST_IN_REGION, _FALL_IN_REGION * usual[rows, columns][inside].sum()):
+            emptied.append(region.name)
+    if emptied:
+        more = len(emptied) - _LISTED_REGIONS
+        names = ", ".join(emptied[:_LISTED_REGIONS]) + (f" and {more} more" if more > 0 else "")
+        return f"Most of the plant cover has suddenly gone from {names}."
+    if net.sum() < _LEAST_LOSS:
+        return None
+    share = net.sum() / usual.sum()
+    near_net, near_usual = (
+        cv2.boxFilter(part, -1, (_PATCH, _PATCH), normalize=False, borderType=cv2.BORDER_CONSTANT)
+        for part in (net, usual.astype(np.float32))
+    )
+    bare = near_net >= np.maximum(_LEAST_LOSS, _FALL_IN_PATCH * near_usual)
+    if share < _FALL_IN_FRAME and not (share > 0.04 and bare.any()):
+        return None
+    down, across = divmod(int(near_net.argmax()), WIDTH)
+    place = f"{('top', 'middle', 'bottom')[3 * down // HEIGHT]} {('left', 'centre', 'right')[3 * across // WIDTH]}"
+    return f"About {share:.0%} of the plant cover has suddenly gone, most of it at the {place}."

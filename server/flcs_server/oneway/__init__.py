@@ -1,0 +1,1 @@
+"""Frames from links with no way back: mending, storing, and LoRaWAN network servers."""

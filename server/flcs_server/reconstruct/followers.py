@@ -1,0 +1,48 @@
+"""What follows reconstruction: traits and alerts, audits, and labels. A fault in one stops nothing else."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from flcs_server.crop.observer import Observer
+from flcs_server.store import Store, StoredFrame
+from flcs_server.upkeep.auditor import Auditor
+from flcs_shared.images import Rgb
+
+log = logging.getLogger(__name__)
+
+_REST_S = 60
+
+
+class _Follower(Protocol):
+    def step(self) -> int: ...
+
+
+class Followers:
+    def __init__(self, store: Store) -> None:
+        self._observer = Observer(store)
+        self._all: list[_Follower] = [self._observer, Auditor(store)]
+        self._resting: dict[str, float] = {}
+
+    def see(self, frame: StoredFrame, rgb: Rgb) -> None:
+        """Traits are quickest to take while the image is at hand. `step` takes up any that this misses."""
+        self._guarded("Observer", lambda: self._observer.see(frame, rgb))
+
+    def step(self) -> int:
+        """A bounded piece of each one's work. Returns how much was done."""
+        return sum(self._guarded(type(follower).__name__, follower.step) for follower in self._all)
+
+    def _guarded(self, name: str, work: Callable[[], int | None]) -> int:
+        if time.monotonic() < self._resting.get(name, 0):
+            return 0
+        try:
+            return work() or 0
+        except sqlite3.Error:
+            raise
+        except Exception as error:
+            log.debug("Raised here:", exc_info=True)
+            log.error("The %s failed, and tries again in a minute: %r", name.lower(), error)
+            self._resting[name] = time.monotonic() + _REST_S
+            return 0

@@ -1,0 +1,53 @@
+"""A range of time as users give it, and times as flcs writes them."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from flcs_shared.errors import InputError
+from flcs_shared.packet import MAX_TIME
+
+DAY_S = 86_400
+
+Moment = str | datetime | None
+
+
+class Span(NamedTuple):
+    """Seconds since 1970, from `since` up to and without `until`."""
+
+    since: float = 0
+    until: float = MAX_TIME + 1
+
+
+ALWAYS = Span()
+
+
+def parse_span(since: Moment, until: Moment, *, prefix: str = "--") -> Span:
+    """A time that names no zone is in UTC. `prefix` makes the two names into options in a message."""
+    start = _seconds(f"{prefix}since", since) if since else ALWAYS.since
+    end = _seconds(f"{prefix}until", until) if until else ALWAYS.until
+    if since and until and start >= end:
+        raise InputError(
+            f"The range is empty: {prefix}since ({since}) must come before {prefix}until ({until}). "
+            "For one day, end it at the next."
+        )
+    return Span(start, end)
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
+
+
+def duration(seconds: float) -> str:
+    units = (("days", DAY_S), ("hours", 3600), ("minutes", 60))
+    unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("seconds", 1))
+    return f"{seconds / size:.0f} {unit}"
+
+
+def _seconds(name: str, given: str | datetime) -> float:
+    try:
+        moment = datetime.fromisoformat(given.strip()) if isinstance(given, str) else given
+    except ValueError:
+        raise InputError(
+            f"{name} must be a time such as 2027-05-01 or 2027-05-01T06:00+02:00, not {str(given)[:40]!r}."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,123 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from flcs_server.reconstruct.engine import ClusterError, ray_head
+from flcs_server.reconstruct.reprocess import Totals, reprocess
+from flcs_server.reconstruct.worker import Worker
+from flcs_server.store import State, Store
+from flcs_server.store.backup import back_up
+from flcs_shared.errors import InputError
+from support.archives import pictures, stocked, work_off
+from support.brokers import wait_until
+from support.ray_cluster import Cluster, environment
+from support.services import Server, run
+
+pytest.importorskip("ray")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cluster's processes are found in /proc")
+
+_FAULTS = """
+import sys
+from dataclasses import replace
+from pathlib import Path
+from flcs_server.reconstruct import worker
+from flcs_server.store import Store
+
+worker._REJOIN_S = 0
+with Store(Path(sys.argv[1])) as store:
+    work = worker.Worker(store, ray=sys.argv[2])
+    release, work._engine._release = work._engine._release, "0.0.1"
+    while work.step():
+        pass
+    assert len(store.select("f.state = 0 AND f.crashes = 0")) == 6
+
+    def unpack(frame, sound=work.chains.unpack):
+        found = sound(frame)
+        bad = replace(found, measurements=replace(found.measurements, pieces=[]))
+        return bad if (frame.node, frame.sequence) == ("a", 2) else found
+
+    work._engine._release, work.chains.unpack = release, unpack
+    while work.step():
+        pass
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(workers=2) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def nowhere(monkeypatch):
+    """An address of our own at which nothing listens."""
+    for name, value in environment().items():
+        monkeypatch.setenv(name, value)
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, cluster, monkeypatch):
+    for name, value in cluster.variables.items():
+        monkeypatch.setenv(name, value)
+    store = stocked(tmp_path / "data", ["a", "b"], 20, (320, 240)).store
+    back_up(store, tmp_path / "local")
+    with Server(store.data, "--ray", cluster.address) as server:
+        server.wait_for("Reconstructing on 2 CPUs")
+        busy = wait_until(lambda: len(found := cluster.busy_workers()) == 2 and found, 120)
+        os.kill(busy[0], signal.SIGKILL)
+        assert store.select("f.state = 0")
+        for node in "ab":
+            assert server.wait_until_settled(node, 20).reconstructed == 20
+        assert "died" not in server.output
+    assert not store.select("f.crashes > 0 OR f.image_bytes = 0")
+    with Store(tmp_path / "local") as local:
+        work_off(local)
+        assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1
+
+        before, until = pictures(store, "a"), next(store.frames("a")).time + 1
+        result = run("server", "reprocess", "--data", store.data, "--ray", cluster.address, "--refine", 2,
+                     "--until", datetime.fromtimestamp(until, UTC).isoformat())
+        assert result.stdout == "Rebuilt 2 frames.\n", result.stderr
+        assert reprocess(local, until=until, refine=2) == Totals(rebuilt=2)
+        assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1
+        assert (pictures(store, "a")[0] != before[0]).any()
+
+
+def test_a_faulty_cluster_blames_no_frame_and_a_faulty_frame_stops_no_other(tmp_path, cluster):
+    """In a process of its own, since Ray reads its settings once and takes over signals."""
+    store = stocked(tmp_path / "data", ["a", "b"], 3).store
+    command = [sys.executable, "-c", _FAULTS, store.data, cluster.address]
+    result = subprocess.run(command, env=os.environ | cluster.variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "this server has 0.0.1" in result.stderr
+    states = [[frame.state for frame in store.frames(node)] for node in "ab"]
+    assert states == [[State.RECONSTRUCTED] * 2 + [State.UNDECODABLE], [State.RECONSTRUCTED] * 3]
+
+
+def test_frames_wait_while_the_cluster_is_away(tmp_path, nowhere, caplog):
+    store = stocked(tmp_path / "data", ["a"], 2).store
+    assert Worker(store, ray=nowhere).step() == 0
+    assert "Cannot join the Ray cluster" in caplog.text
+    assert [(frame.state, frame.crashes) for frame in store.frames("a")] == [(State.PENDING, 0)] * 2
+    work_off(store)
+    with pytest.raises(ClusterError, match="ray status"):
+        reprocess(store, refine=1, ray=nowhere)
+
+
+@pytest.mark.parametrize("address", ["", "local", "head", "head:port", "head:99999", "ray://head:10001", "[::1"])
+def test_what_is_not_a_running_cluster_is_refused(address):
+    with pytest.raises(InputError, match="HOST:PORT"):
+        ray_head(address)
+
+
+def test_addresses_are_read_as_people_write_them():
+    addresses = " auto", "head:6379 ", "[::1]:6379"
+    assert list(map(ray_head, addresses)) == [None, ("head", 6379), ("::1", 6379)]

@@ -1,0 +1,34 @@
+"""Stores that hold real packets, and the images that were made of them."""
+
+import numpy as np
+
+from flcs_edge.encoder import Encoder
+from flcs_model.model import load_model
+from flcs_server import archive, synthetic
+from flcs_server.reconstruct.worker import Worker
+from flcs_shared.packet import Packet, frame_kind
+from support.wire import NOON, Depot
+
+HOUR = 3600
+
+
+def stocked(data, nodes, count, size=(64, 64)):
+    """A Depot with `count` pending frames of each node, an hour apart from NOON."""
+    depot, starter = Depot(data), load_model(None)
+    depot.store.add_model(starter, chosen=False)
+    images = list(synthetic.frames(count + len(nodes), size))
+    for skip, node in enumerate(nodes):
+        coded = map(Encoder(starter.sampler, key_interval=5).encode, images[skip : skip + count])
+        sent = [Packet(frame_kind(c.key), 1, n, NOON + n * HOUR, c.body).to_bytes() for n, c in enumerate(coded)]
+        depot.ingest.handle({node: sent})
+    return depot
+
+
+def work_off(store, **options):
+    worker = Worker(store, **options)
+    while worker.step():
+        pass
+
+
+def pictures(store, *nodes):
+    return np.array([rgb for node in nodes for _, rgb in archive.images(store, store.frames(node))], int)
