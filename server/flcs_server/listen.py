@@ -3,12 +3,14 @@
 import logging
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
+from flcs_server.access import Access
 from flcs_server.broker import open_broker
 from flcs_server.inbox import Inbox
 from flcs_server.ingest import Ingest, Replies
+from flcs_server.oneway.lorawan import UPLINK_TOPICS, Network, Uplinks, subscribed
 from flcs_server.reconstruct.gallery import DEFAULT_CAP
 from flcs_server.reconstruct.process import WorkerProcess
 from flcs_server.store import Store
@@ -34,6 +36,7 @@ def listen(
     refine: int | None = None,
     image_cap: int = DEFAULT_CAP,
     ray: str | None = None,
+    lorawan: Network | None = None,
     stop: threading.Event | None = None,
 ) -> None:
     """Serve until `stop` is set. A broker that is away is waited for."""
@@ -44,6 +47,7 @@ def listen(
         open_broker(data, broker, port=port, bind=bind) as running,
         WorkerProcess(data, model=model, refine=refine, image_cap=image_cap, ray=ray) as worker,
         closing(_Connection(running.address, data)) as connection,
+        subscribed(lorawan, connection.uplinks) if lorawan else nullcontext(),
     ):
         ingest, summary = Ingest(store), _Summary(store)
         while not stop.is_set():
@@ -59,6 +63,7 @@ class _Connection:
 
     def __init__(self, broker: Broker, data: Path) -> None:
         self.inbox = Inbox()
+        self.uplinks = Uplinks(Access(data), self.inbox.put)
         self._broker = broker
         self._data = data
         self._link: Link | None = None
@@ -75,7 +80,7 @@ class _Connection:
             return
         self.close()
         try:
-            self._link = Link(self._broker, topics.ALL_UP, self._received, lambda: None)
+            self._link = Link(self._broker, topics.ALL_UP, self._received, lambda: None, also=UPLINK_TOPICS)
         except LoginError as error:
             login = self._data / "access" / "login.toml"
             refused = (
@@ -105,6 +110,8 @@ class _Connection:
     def _received(self, topic: str, message: bytes) -> None:
         if node := topics.sender(topic):
             self.inbox.put(node, message)
+        elif not topic.startswith("flcs/"):
+            self.uplinks.received(topic, message)
 
     def _complain(self, text: str) -> None:
         if text != self._complaint:

@@ -34,10 +34,14 @@ def listen(
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Reconstruct on this Ray cluster.")
     ] = None,
+    lorawan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also take uplinks from this LoRaWAN network server.")
+    ] = None,
 ) -> None:
     """Receive frames, store them, and reconstruct them."""
     from flcs_edge.values import byte_count
     from flcs_server import listen as server
+    from flcs_server.oneway.lorawan import read_network
     from flcs_shared.connection import PLAIN_PORT
 
     if broker is not None and port is not None:
@@ -57,5 +61,6 @@ def listen(
         refine=refine,
         image_cap=image_cap,
         ray=ray,
+        lorawan=read_network(lorawan) if lorawan else None,
         stop=stop,
     )

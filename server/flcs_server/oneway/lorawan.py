@@ -24,6 +24,7 @@ MAX_EVENT_BYTES = 256 << 10
 _MAX_REMARKS = 1000
 _RETRY_S = 2
 _NETWORKS = {"chirpstack": CHIRPSTACK_UP, "things-stack": THINGS_STACK_UP}
+UPLINK_TOPICS = tuple(_NETWORKS.values())
 
 
 @dataclass(frozen=True)
