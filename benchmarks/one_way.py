@@ -1,0 +1,102 @@
+"""A LoRaWAN day: four 320x240 frames in 18 KB of 222 B packets, one way, with and without losses.
+
+flcs goes through the folder encoder and decoder, so every byte and lost packet counts. AVIF gets the finest
+setting that fits each frame's packets, with no header of ours and no parity, and is scored without losses.
+"""
+
+import argparse
+import random
+import tempfile
+from itertools import groupby
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+from sites import parser, site_folders
+
+from flcs_edge.encoder import Encoder
+from flcs_edge.folder import encode_folder
+from flcs_model.metrics import psnr
+from flcs_model.model import Model, load_model
+from flcs_server.bench.stills import AVIF
+from flcs_server.offline.decode import decode_folder
+from flcs_shared.images import Rgb, capture_time, list_images, read_frame
+from flcs_shared.symbols import DEFAULT_PARITY, KEY_INTERVAL, Cut
+
+
+def spread(paths: list[Path], per_day: int) -> list[Path]:
+    """From each day, frames spaced evenly over its daylight."""
+    chosen = []
+    for _, group in groupby(paths, lambda path: capture_time(path).date()):
+        day = list(group)
+        chosen += [day[i] for i in sorted({int((k + 0.5) * len(day) / per_day) for k in range(per_day)})]
+    return chosen
+
+
+def link_all(paths: list[Path], folder: Path) -> Path:
+    folder.mkdir()
+    for path in paths:
+        (folder / path.name).symlink_to(path.resolve())
+    return folder
+
+
+def scores(packets: Path, model: Model, originals: list[Rgb]) -> tuple[float, int, int]:
+    """Mean PSNR, with a frame that has no picture as mid grey; frames concealed; frames with no picture."""
+    out = packets.with_name(f"{packets.name}-frames")
+    totals = decode_folder(packets, out, model)
+    found = {int(path.name[:6]): read_frame(path, None) for path in out.iterdir()}
+    quality = mean(psnr(rgb, found.get(n, np.full_like(rgb, 128))) for n, rgb in enumerate(originals))
+    return quality, totals.concealed, len(originals) - len(found)
+
+
+def best_avif(rgb: Rgb, limit: int) -> float:
+    low, high = 0, AVIF.settings[-1]
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if AVIF.encode([rgb], middle).size <= limit else (low, middle - 1)
+    return psnr(rgb, next(AVIF.decode(AVIF.encode([rgb], low).packets, rgb.shape[1::-1])))
+
+
+def measure(site: Path, work: Path, model: Model, options: argparse.Namespace) -> str:
+    paths = spread(list_images(site / "test"), options.per_day)
+    originals = [read_frame(path, options.size) for path in paths]
+    limit = options.budget // options.per_day
+    encoder = Encoder(model.sampler, quality=options.quality, key_interval=options.key_interval)
+    cut = Cut(options.max_packet, options.parity)
+    sent = encode_folder(
+        link_all(paths, work / "in"), work / "all", encoder, size=options.size, max_bytes=limit, cut=cut
+    )
+    whole, _, _ = scores(work / "all", model, originals)
+    runs = []
+    for seed in range(options.runs):
+        chance = random.Random(seed)
+        kept = [path for path in sorted((work / "all").iterdir()) if chance.random() >= options.loss]
+        runs.append(scores(link_all(kept, work / str(seed)), model, originals))
+    lossy, concealed, absent = zip(*runs, strict=True)
+    avif = mean(best_avif(rgb, limit // cut.max_packet * cut.max_packet) for rgb in originals)
+    return (
+        f"| {site.name} | {sent.frames} | {sent.bytes / sent.frames * options.per_day:,.0f} | {whole:.2f} "
+        f"| {avif:.2f} | {mean(lossy):.2f} | {min(lossy):.2f} | {sum(concealed)} | {sum(absent)} |"
+    )
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.set_defaults(size=(320, 240))
+    defaults = {"budget": 18_000, "per-day": 4, "max-packet": 222, "quality": 100, "runs": 20}
+    for name, default in (defaults | {"parity": DEFAULT_PARITY, "key-interval": KEY_INTERVAL}).items():
+        arguments.add_argument(f"--{name}", type=int, default=default)
+    arguments.add_argument("--loss", type=float, default=0.1)
+    options = arguments.parse_args()
+    model = load_model(options.model)
+    print(
+        "| Site | Frames | Bytes a day | dB | AVIF, dB | With losses, dB | Worst run | Concealed | Absent |"
+    )
+    print("|---" * 9 + "|")
+    for site in site_folders(options).values():
+        with tempfile.TemporaryDirectory() as work:
+            print(measure(site, Path(work), model, options), flush=True)
+
+
+if __name__ == "__main__":
+    main()
