@@ -16,22 +16,37 @@ from flcs_shared.outputs import claim_folder
 from flcs_shared.packet import MAX_TIME
 
 
-def images(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, Rgb | None]]:
-    """Each frame with its image, or with None if it cannot be decoded.
+class Images:
+    """An image that is no longer kept is made again with the model and refinement that first made it.
 
-    An image that is no longer kept is made again with the model and refinement that first made it.
+    That is cheap for frames asked for in order, and otherwise unpacks everything since the last key frame.
     """
-    models = Models(store)
-    with closing(Chains(store)) as chains:
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._models = Models(store)
+        self._chains = Chains(store)
+
+    def close(self) -> None:
+        self._chains.close()
+
+    def get(self, frame: StoredFrame) -> Rgb | None:
+        """None if the frame cannot be decoded."""
+        rgb = kept(self._store, frame)
+        if rgb is None and frame.state != State.UNDECODABLE:
+            require("server", "torch")
+            with suppress(PacketError, ModelError):
+                unpacked = self._chains.unpack(frame)
+                model = self._models.get(frame.model or self._store.model_for(unpacked.sampler, frame.node))
+                (rgb,) = model.reconstruct([unpacked.measurements], frame.refine)
+        return rgb
+
+
+def images(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, Rgb | None]]:
+    """Each frame with its image, or with None if it cannot be decoded."""
+    with closing(Images(store)) as source:
         for frame in frames:
-            rgb = _kept(store, frame)
-            if rgb is None and frame.state != State.UNDECODABLE:
-                require("server", "torch")
-                with suppress(PacketError, ModelError):
-                    unpacked = chains.unpack(frame)
-                    model = models.get(frame.model or store.model_for(unpacked.sampler))
-                    (rgb,) = model.reconstruct([unpacked.measurements], frame.refine)
-            yield frame, rgb
+            yield frame, source.get(frame)
 
 
 def export(
@@ -50,7 +65,8 @@ def export(
     return written, len(ids) - written
 
 
-def _kept(store: Store, frame: StoredFrame) -> Rgb | None:
+def kept(store: Store, frame: StoredFrame) -> Rgb | None:
+    """The frame's image, if its file is still there."""
     path = image_path(store.data, frame)
     with suppress(OSError, InputError):
         if frame.image_bytes and path.stat().st_size == frame.image_bytes:
