@@ -4,7 +4,7 @@
 
 `w` widens index and count to two bytes. The tag is the low 12 bits of the packet's sequence and 12 bits of
 a hash of the packet and the cut. All data fragments but the last are of one size, so each knows its offset.
-An index at or past `count` is kept for parity. docs/formats.md is the specification.
+An index at or past `count` is skipped. docs/formats.md is the specification.
 """
 
 import zlib
@@ -20,7 +20,7 @@ MAX_FRAGMENTS = 0xFFFF
 
 _MARK, _WIDE = 0xA0, 0x10
 _NARROW_HEADER, _WIDE_HEADER = 6, 8
-_NARROW_COUNT = 127  # Leaves as many indices again for parity.
+_NARROW_COUNT = 127
 _ENTRY_COST = 128  # What Python spends to hold one fragment, so that tiny ones count against the limit.
 
 

@@ -1,4 +1,4 @@
-"""Takes uplinks from a LoRaWAN network server, as ChirpStack 4 and The Things Stack 3 publish them on MQTT."""
+"""Takes LoRaWAN uplinks, as ChirpStack 4 and The Things Stack 3 publish them on MQTT."""
 
 import base64
 import json
