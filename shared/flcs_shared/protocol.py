@@ -7,6 +7,8 @@
                                     <-     Ack: how far I have it, and the hash of the chain so far
     packets and fragments           ->
                                     <-     Ack, once they are on the disk
+    Ask, if an Ack had news         ->
+                                    <-     Pieces of a sampler if it asked for some, then the Offer
 
 Every message starts with the byte 01vvkkkk and may end in skippable fields. docs/formats.md is the
 specification.
@@ -14,7 +16,7 @@ specification.
 
 import hashlib
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from flcs_shared.errors import PacketError
@@ -23,8 +25,10 @@ from flcs_shared.packet import MAX_SEQUENCE
 
 PING = b""
 CHAIN_START = bytes(8)
+MAX_PIECE_BYTES = 1000
+MAX_PIECES = 64
 
-_HELLO, _ACK, _PONG, _REFUSAL = range(0x50, 0x54)
+_HELLO, _ACK, _PONG, _REFUSAL, _ASK, _OFFER, _PIECE = range(0x50, 0x57)
 _PARTIAL_FIELD = _HARDWARE_FIELD = 1
 
 
@@ -56,9 +60,12 @@ class Hello:
     base: bytes
     rewind: bool = False
     """The server's last answer did not match this node's history: take packets from `oldest` regardless."""
+    audits: bool = False
+    """The stream holds audits. It runs beside the frames' streams, and what it lacks is no gap."""
 
     def to_bytes(self) -> bytes:
-        head = struct.pack(">BBH8sI", _HELLO, self.rewind, self.nonce, self.hardware, self.stream)
+        flags = self.rewind | self.audits << 1
+        head = struct.pack(">BBH8sI", _HELLO, flags, self.nonce, self.hardware, self.stream)
         return head + varint(self.oldest) + varint(self.end - self.oldest) + self.base
 
 
@@ -74,12 +81,14 @@ class Ack:
     wants_key: bool = False
     partial: tuple[int, int] | None = None
     """The tag of the fragments that have come of packet `next`, and the first index that has not."""
+    news: bool = False
+    """The server has an Offer for this node."""
 
     def to_bytes(self) -> bytes:
         fields = {}
         if self.partial:
             fields[_PARTIAL_FIELD] = self.partial[0].to_bytes(3, "big") + varint(self.partial[1])
-        head = struct.pack(">BBHI", _ACK, self.wants_key, self.nonce, self.stream)
+        head = struct.pack(">BBHI", _ACK, self.wants_key | self.news << 1, self.nonce, self.stream)
         return head + varint(self.next) + self.chain + pack_fields(fields)
 
 
@@ -105,7 +114,62 @@ class Refusal:
         return struct.pack(">BBH", _REFUSAL, self.reason, self.nonce)
 
 
-Message = Hello | Ack | Pong | Refusal
+class Outcome(IntEnum):
+    """What has come of an Offer."""
+
+    PENDING = 0
+    IN_USE = 1
+    """A key frame made with the sampler has been acknowledged."""
+    WRONG_HASH = 2
+    UNUSABLE = 3
+
+
+@dataclass(frozen=True)
+class Ask:
+    """The node holds `held` bytes of the Offer `serial`, and wants `pieces` more of `piece_bytes` each."""
+
+    nonce: int
+    hardware: bytes
+    serial: int = 0
+    outcome: Outcome = Outcome.PENDING
+    held: int = 0
+    pieces: int = 0
+    piece_bytes: int = 0
+
+    def to_bytes(self) -> bytes:
+        head = struct.pack(">BB8sIB", _ASK, self.nonce, self.hardware, self.serial, self.outcome)
+        return head + varint(self.held) + varint(self.pieces) + varint(self.piece_bytes)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The sampler that the node should use, and its file's size and hash. With serial 0 there is none."""
+
+    nonce: int
+    """That of the Ask which this answers."""
+    serial: int = 0
+    sampler: str = "00" * 8
+    sha256: bytes = bytes(32)
+    size: int = 0
+
+    def to_bytes(self) -> bytes:
+        sampler = bytes.fromhex(self.sampler)
+        head = struct.pack(">BBI8s32s", _OFFER, self.nonce, self.serial, sampler, self.sha256)
+        return head + varint(self.size)
+
+
+@dataclass(frozen=True)
+class Piece:
+    serial: int
+    offset: int
+    data: bytes = field(repr=False)
+
+    def to_bytes(self) -> bytes:
+        head = struct.pack(">BBI", _PIECE, 0, self.serial)
+        return head + varint(self.offset) + varint(len(self.data)) + self.data
+
+
+Message = Hello | Ack | Pong | Refusal | Ask | Offer | Piece
 
 
 def is_control(message: bytes) -> bool:
@@ -119,12 +183,19 @@ def parse(message: bytes) -> Message:
     if kind == _HELLO:
         nonce, hardware, stream, oldest = reader.uint(2), reader.take(8), reader.uint(4), reader.varint()
         end = _sequence(oldest + reader.varint())
-        return Hello(nonce, hardware, stream, oldest, end, reader.take(8), bool(detail & 1))
+        return Hello(nonce, hardware, stream, oldest, end, reader.take(8), bool(detail & 1), bool(detail & 2))
     if kind == _ACK:
         nonce, stream, upto, chain = reader.uint(2), reader.uint(4), reader.varint(), reader.take(8)
         partial = Reader(reader.fields().get(_PARTIAL_FIELD, b""))
         resume = (partial.uint(3), partial.varint()) if partial.left else None
-        return Ack(nonce, stream, _sequence(upto), chain, bool(detail & 1), resume)
+        return Ack(nonce, stream, _sequence(upto), chain, bool(detail & 1), resume, bool(detail & 2))
+    if kind == _ASK:
+        hardware, serial, outcome = reader.take(8), reader.uint(4), Outcome(min(reader.uint(1), max(Outcome)))
+        return Ask(detail, hardware, serial, outcome, reader.varint(), reader.varint(), reader.varint())
+    if kind == _OFFER:
+        return Offer(detail, reader.uint(4), reader.take(8).hex(), reader.take(32), reader.varint())
+    if kind == _PIECE:
+        return Piece(reader.uint(4), reader.varint(), reader.take(reader.varint()))
     reason = Reason(min(detail, Reason.STORE_FAILING))  # A reason from a later release is a general one.
     if kind == _PONG:
         return Pong(reader.uint(4), reason, reader.fields().get(_HARDWARE_FIELD))
