@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import logging
-import socket
 import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.exceptions import NodeDiedError, OutOfMemoryError, RayError, WorkerCrashedError
 
 from flcs_model.model import Model
-from flcs_server.reconstruct.engine import BATCH_PIXELS, Capacity, ClusterError, Task, TaskError
+from flcs_server.reconstruct.engine import BATCH_PIXELS, Capacity, ClusterError, RayAddress, Task, TaskError
 from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.ray_session import connect
 from flcs_shared.images import Rgb
 from flcs_shared.unpack import Measurements
 
 log = logging.getLogger(__name__)
 
+_RELEASE = version("flcs")
 _CPU_TASK_PIXELS = 640 * 480
 _MOST_PIXELS = 256 * 640 * 480  # in flight, at about 12 bytes each in Ray's object store
 _RETRIES = 3
 _RECOUNT_S = 10
-_CONNECT_S = 5
 _PATIENCE_S = 60  # for an autoscaler to bring a first machine
 _CACHED_MODELS = 16
 
@@ -44,8 +45,8 @@ def reconstruct(
     release: str, model_id: str, file: list[Any], frames: Sequence[Measurements], refine: int | None
 ) -> list[Rgb]:
     """Runs on a worker. The model's file is in a list, so that Ray fetches it only when it is not cached."""
-    if version("flcs") != release:
-        raise RuntimeError(f"a worker has flcs {version('flcs')}, and this server has {release}")
+    if release != _RELEASE:
+        raise RuntimeError(f"a worker has flcs {_RELEASE}, and this server has {release}")
     model = _model(model_id, file[0])
     try:
         return model.reconstruct(frames, refine)
@@ -56,10 +57,11 @@ def reconstruct(
 class RayEngine:
     """Uses the cluster's GPUs if it has any, and else its CPUs, a task to each."""
 
-    def __init__(self, models: Models, head: tuple[str, int] | None) -> None:
+    def __init__(self, models: Models, address: RayAddress, home: Path) -> None:
         self._models = models
-        self._head = head
-        self._release = version("flcs")
+        self._address = address
+        self._home = home
+        self._release = _RELEASE
         self._files: dict[str, Any] = {}
         self._workers: int | None = None
         self._kind = "CPU"
@@ -86,7 +88,7 @@ class RayEngine:
 
     def _count(self) -> None:
         if not ray.is_initialized():
-            self._join()
+            connect(self._address, self._home)
         kind = "GPU" if _have("GPU") else "CPU"
         workers, self._counted = _have(kind), time.monotonic()
         if (workers, kind) != (self._workers, self._kind):
@@ -95,19 +97,6 @@ class RayEngine:
             # By default Ray ends a worker after each GPU task, and the model would be loaded every time.
             options = ray.remote(num_cpus=1, num_gpus=int(kind == "GPU"), max_calls=0, max_retries=_RETRIES)
             self._task = options(reconstruct)
-
-    def _join(self) -> None:
-        host, port = self._head or ("", 0)
-        address = f"{f'[{host}]' if ':' in host else host}:{port}" if self._head else "auto"
-        try:
-            if self._head:  # Ray itself would try for minutes.
-                socket.create_connection(self._head, _CONNECT_S).close()
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        except (OSError, RuntimeError, ValueError, RayError) as error:
-            raise ClusterError(
-                f"Cannot join the Ray cluster at {address} ({error}). "
-                "Check that `ray status` works on this machine, or leave --ray out."
-            ) from error
 
 
 def _have(kind: str) -> int:
@@ -128,7 +117,9 @@ class _RayTask:
         with _explained():
             while not ray.wait([self._result], timeout=_PATIENCE_S)[0]:
                 if not _have(self._kind):
-                    raise ClusterError(f"The Ray cluster has no {self._kind}s to work on. Add a machine to it.")
+                    raise ClusterError(
+                        f"The Ray cluster has no {self._kind}s to work on. Add a machine to it."
+                    )
             return [rgb.copy() for rgb in ray.get(self._result)]  # Ray's arrays are read-only.
 
 

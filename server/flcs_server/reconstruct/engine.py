@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -72,27 +74,32 @@ class LocalEngine:
         pass
 
 
-def open_engine(models: Models, ray: str | None) -> Engine:
+@dataclass(frozen=True)
+class RayAddress:
+    name: str  # as Ray takes it: local, auto or HOST:PORT
+    head: tuple[str, int] | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> RayAddress:
+        """Raises if --ray cannot be used with this address, or at all."""
+        require("ray", "torch", "ray")
+        name = text.strip().lower()
+        if name in ("local", "auto"):
+            return cls(name)
+        with suppress(ValueError):
+            parts = urlsplit(f"//{name}")
+            if parts.hostname and parts.port and parts.netloc == name and "@" not in name:
+                return cls(name, (parts.hostname, parts.port))
+        raise InputError(
+            f"--ray {text} is not the address of a Ray cluster. Give `local` to use this machine's cores. Or "
+            "join it to a cluster with `ray start`, and give `auto` or the head as HOST:PORT, such as head:6379."
+        )
+
+
+def open_engine(models: Models, ray: str | None, data: Path) -> Engine:
     if ray is None:
         return LocalEngine(models)
-    head = ray_head(ray)
+    address = RayAddress.parse(ray)
     from flcs_server.reconstruct.cluster import RayEngine
 
-    return RayEngine(models, head)
-
-
-def ray_head(address: str) -> tuple[str, int] | None:
-    """The host and port in a --ray address, or None for `auto`. Raises if it cannot be used."""
-    require("ray", "torch", "ray")
-    if address.strip() == "auto":
-        return None
-    try:
-        parts = urlsplit(f"//{address.strip()}")
-        if parts.hostname and parts.port and not parts.path:
-            return parts.hostname, parts.port
-    except ValueError:
-        pass
-    raise InputError(
-        f"--ray {address} is not the address of a Ray cluster. Join this machine to one with `ray start`, "
-        "and give its head as HOST:PORT, such as 10.0.0.5:6379, or give `auto`."
-    )
+    return RayEngine(models, address, data / "ray")

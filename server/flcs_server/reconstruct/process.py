@@ -38,9 +38,9 @@ class WorkerProcess:
             "ray": ray,
         }
         if ray is not None:
-            from flcs_server.reconstruct.engine import ray_head
+            from flcs_server.reconstruct.engine import RayAddress
 
-            ray_head(ray)
+            RayAddress.parse(ray)
         self._child: subprocess.Popen[str] | None = None
         self._started = 0.0
 

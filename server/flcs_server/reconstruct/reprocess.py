@@ -56,7 +56,7 @@ def reprocess(
     wanted = _choose(store, nodes, since, until, model, refine, totals)
     if not wanted:
         return totals
-    with closing(open_engine(Models(store), ray)) as engine, closing(Chains(store)) as chains:
+    with closing(open_engine(Models(store), ray, store.data)) as engine, closing(Chains(store)) as chains:
         engine.capacity()
         if model:
             store.keep_model(model)

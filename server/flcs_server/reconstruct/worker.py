@@ -34,7 +34,7 @@ class Worker:
         self._db = store.db
         self._refine = refine
         self._models = Models(store)
-        self._engine = open_engine(self._models, ray)
+        self._engine = open_engine(self._models, ray, store.data)
         self._pipeline = Pipeline(self._engine, refine)
         self._followers = Followers(store)
         self._followed = time.monotonic()
