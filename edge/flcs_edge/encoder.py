@@ -20,8 +20,9 @@ from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.layout import Pixels
 from flcs_shared.quantise import Chooser
 from flcs_shared.rate import DEFAULT_KEY_INTERVAL, DEFAULT_QUALITY, quantiser_for
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler, Sampler
 from flcs_shared.slices import STEPS, SliceState, tile_pixels, walk_slice
+from flcs_shared.tiles import pack_tiles, tile_step
 from flcs_shared.transform import Picture
 
 __all__ = ["DEFAULT_QUALITY", "CodedFrame", "Encoder"]
@@ -38,7 +39,7 @@ class CodedFrame:
 
 
 class Encoder:
-    """Codes one camera's frames in order, each predicted from those before."""
+    """Codes one camera's frames in order, each predicted from those before. With a paper sampler, each alone."""
 
     def __init__(
         self,
@@ -72,14 +73,16 @@ class Encoder:
         age = past.age if past else 0
         quantiser = quantiser_for(self._quality, age)
         body = states = None
-        if max_bytes is not None and max_bytes < _MOST_BYTES_A_PIXEL * form.width * form.height:
+        predicts = isinstance(self._sampler, FieldSampler)
+        most = _MOST_BYTES_A_PIXEL * form.width * form.height if predicts else math.inf
+        if max_bytes is not None and max_bytes < most:
             quantiser, body, states = self._fit(image, form, past, quantiser, min(max_bytes, MAX_BODY_BYTES))
         if body is None or states is None:
             # Old states are replaced one by one, so a large frame never holds two sets.
             self._past = None
             states = past.states if past else []
             body = self._code(image, form, past, quantiser, states)
-        self._past = Snapshot(form, age + 1, states)
+        self._past = Snapshot(form, age + 1, states) if predicts else None
         return CodedFrame(past is None, body)
 
     def _format(self, image: Pixels) -> FrameFormat:
@@ -130,7 +133,12 @@ class Encoder:
         """Code every slice, and put the new states into `states` if it is given."""
         slices = []
         for index, tile in enumerate(form.tiles):
-            chooser = Chooser(self._sampler, Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level]))
+            picture, step = Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level])
+            if not isinstance(self._sampler, FieldSampler):
+                check, data = pack_tiles(self._sampler.measure(picture), tile_step(step))
+                slices.append(Slice(index, True, quantiser, check, data))
+                continue
+            chooser = Chooser(self._sampler, picture, step)
             before = past.states[index] if past else None
             state = walk_slice(self._sampler, tile.grid, before, quantiser, chooser)[0]
             slices.append(Slice(index, past is None, quantiser, state.checksum(), chooser.writer.finish()))

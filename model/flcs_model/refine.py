@@ -1,9 +1,10 @@
 """Latent refinement: move z until the rebuilt image agrees with the measurements.
 
-    minimise over z   || max(|Phi R(z) - y| - tolerance, 0) ||^2
+    paper   minimise over z   || Phi R(z) - y ||^2                              by Adam
+    field   minimise over z   || max(|Phi R(z) - y| - tolerance, 0) ||^2        by Polyak steps
 
-Only the excess over the tolerance counts. The quantiser moved the true measurements, so a penalty on the
-whole difference would drag the image back to the linear one.
+For `field`, only the excess over the tolerance counts. Its coarse quantiser moved the true measurements, so a
+penalty on the whole difference would drag the image back to the linear one.
 """
 
 from collections.abc import Callable
@@ -18,9 +19,28 @@ DEFAULT_STEPS = 6
 _FINE = 7  # with a wider mean tolerance, below about quality 72, refinement gains too little for its time
 _WORTHWHILE = 0.008  # by default, refine when the excess is this share of the correction's energy
 
+Loss = Callable[[Tensor], Tensor]  # from a batch of z to a loss for each
+
+
+def slope(loss: Loss, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Each loss and its gradient. The images of a batch share no z, so one backward pass gives them all."""
+    with torch.enable_grad():
+        losses = loss(z := z.detach().requires_grad_())
+        return losses.detach(), torch.autograd.grad(losses.sum(), z)[0]
+
+
+def adam(loss: Loss, z: Tensor, steps: int, rate: float) -> Tensor:
+    """The paper's Algorithm 1. Adam treats each number apart, so a batch moves as each image would alone."""
+    z = z.detach().clone()
+    optimiser = torch.optim.Adam([z], rate)
+    for _ in range(steps):
+        z.grad = slope(loss, z)[1]
+        optimiser.step()
+    return z
+
 
 def excess(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
-    """The loss above, for each image of a batch."""
+    """The field loss above, for each image of a batch."""
     beyond = ((sampler(image) - evidence.y).abs() - evidence.tolerance).clamp(min=0) * evidence.known
     total: Tensor = beyond.square().sum((1, 2, 3))
     return total
@@ -39,18 +59,16 @@ def refine(
 ) -> Tensor:
     """Descend for steps[i] steps on image i. A step that would raise an image's loss is not taken."""
 
-    def slope(z: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():
-            loss = excess(sampler, evidence, rebuild(z.requires_grad_()))
-            return loss.detach(), torch.autograd.grad(loss.sum(), z)[0]
+    def misfit(z: Tensor) -> Tensor:
+        return excess(sampler, evidence, rebuild(z))
 
-    loss, gradient = slope(z := z.detach())
+    loss, gradient = slope(misfit, z)
     reach = torch.ones_like(loss)
     for step in range(int(steps.max())):
         # Polyak's step size, for a loss whose least value is zero, needs no tuning to the scene.
         size = reach * loss / gradient.square().sum((1, 2, 3)).clamp(min=1e-20)
         trial = z.detach() - size[:, None, None, None] * gradient
-        trial_loss, trial_gradient = slope(trial)
+        trial_loss, trial_gradient = slope(misfit, trial)
         taken = (trial_loss < loss) & (step < steps)
         reach = torch.where(taken, (reach * 1.5).clamp(max=1.5), reach / 2)
         loss, mask = torch.where(taken, trial_loss, loss), taken[:, None, None, None]

@@ -12,7 +12,12 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def to_arrays(network: nn.Module, prefix: str) -> Arrays:
-    return {f"{prefix}.{name}": value.half().cpu().numpy() for name, value in network.state_dict().items()}
+    """Batch norm's statistics stay in float32, since a variance can pass float16's range."""
+    wide = dict(network.named_buffers())
+    return {
+        f"{prefix}.{name}": (value.float() if name in wide else value.half()).cpu().numpy()
+        for name, value in network.state_dict().items()
+    }
 
 
 def from_arrays(build: Callable[[], Network], arrays: Arrays) -> Network:

@@ -7,7 +7,7 @@ from flcs_shared.layout import BANDS, Floats, Ints, Shorts
 from flcs_shared.light import LIGHT_CLASSES
 from flcs_shared.motion import Round
 from flcs_shared.predict import Coded, Guess
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler
 from flcs_shared.search import Bowls, fit_light, search_motion
 from flcs_shared.transform import Picture
 
@@ -23,7 +23,7 @@ _PULLS = np.array([0, 0.001, 0.003, 0.01, 0.03, 1e3])[:, None]
 class Chooser:
     """The node's side of `slices.Channel`: it quantises one slice and writes what it chose."""
 
-    def __init__(self, sampler: Sampler, picture: Picture, step: float) -> None:
+    def __init__(self, sampler: FieldSampler, picture: Picture, step: float) -> None:
         self._sampler, self._picture, self._step = sampler, picture, step
         self._bits, self._flag_bits = sampler.tables.bits, sampler.tables.flag_bits
         self._bowls: Bowls

@@ -1,4 +1,4 @@
-"""The sampler file: Phi, the context network and the entropy tables. It is all that a node needs."""
+"""The sampler file: Phi, and whatever codes its measurements. It is all that a node needs."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -13,10 +13,11 @@ from flcs_shared.errors import ModelError
 from flcs_shared.layout import BANDS, ROWS, WINDOW, Floats, Ints
 from flcs_shared.motion import FLAG_CONTEXTS, VECTOR_CONTEXTS, Shifter
 from flcs_shared.predict import stage_shape
+from flcs_shared.tiles import MAX_TILE_ROWS, TILE_VALUES, to_tiles
 from flcs_shared.transform import SCALE, Phi, Picture
 
 SAMPLER_VERSION = 1
-MAX_SAMPLER_BYTES = 4_000_000
+MAX_SAMPLER_BYTES = 40_000_000  # a field sampler takes about 0.1 MB, and the largest paper one 38 MB
 MAX_HIDDEN = 256
 STARTER = Path(__file__).with_name("starter.npz")
 
@@ -35,7 +36,9 @@ def layer_shapes(hidden: int) -> list[tuple[int, int]]:
 
 
 class Sampler:
-    """A checked sampler. `measure` gives y = Phi x."""
+    """A checked sampler of either preset. `measure` gives y = Phi x."""
+
+    measure: Callable[[Picture], Floats]
 
     def __init__(self, arrays: archive.Arrays) -> None:
         self.arrays = arrays
@@ -44,12 +47,67 @@ class Sampler:
         if self._ints("version", (), 1, 1 << 15) != SAMPLER_VERSION:
             raise ModelError("this sampler comes from a newer flcs; upgrade flcs")
         self.id = archive.digest(arrays)
+
+    @staticmethod
+    def from_arrays(arrays: archive.Arrays) -> "Sampler":
+        return PaperSampler(arrays) if "matrix" in arrays else FieldSampler(arrays)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Sampler":
+        return Sampler.from_arrays(archive.unpack(data, limit=MAX_SAMPLER_BYTES, what="sampler"))
+
+    def to_bytes(self) -> bytes:
+        return archive.pack(self.arrays)
+
+    def _ints(self, name: str, shape: tuple[int, ...], low: int, high: int) -> Ints:
+        array = self.arrays.get(name)
+        if array is None or array.dtype != "<i2" or array.shape != shape:
+            raise _invalid(name)
+        if array.min() < low or array.max() > high:
+            raise _invalid(name)
+        return array.astype(np.int64)
+
+
+class PaperSampler(Sampler):
+    """One dense Phi for 64x64 tiles. Each row is kept as 8-bit integers and its length."""
+
+    def __init__(self, arrays: archive.Arrays) -> None:
+        super().__init__(arrays)
+        matrix, lengths = arrays["matrix"], arrays.get("lengths")
+        if matrix.dtype != "i1" or matrix.shape[1:] != (TILE_VALUES,) or not 0 < len(matrix) <= MAX_TILE_ROWS:
+            raise _invalid("matrix")
+        if lengths is None or lengths.dtype != "<f4" or lengths.shape != (len(matrix),):
+            raise _invalid("lengths")
+        if not (matrix.any(axis=1) & (lengths > 1e-6) & (lengths < 1e6)).all():
+            raise _invalid("lengths")
+        self.lengths: Floats = lengths
+        self.measure = lambda picture: (to_tiles(picture.pixels) - np.float32(127.5)) @ self.directions.T
+
+    @classmethod
+    def of(cls, phi: Floats) -> "PaperSampler":
+        matrix = np.rint(phi * (127 / np.abs(phi).max(axis=1, keepdims=True))).astype(np.int8)
+        lengths = np.linalg.norm(phi, axis=1)
+        return cls({"version": np.array(SAMPLER_VERSION, np.int16), "matrix": matrix, "lengths": lengths})
+
+    @cached_property
+    def directions(self) -> Floats:
+        """Phi's rows at unit length, which the node measures with, so that one quantiser suits them all."""
+        rows: Floats = self.arrays["matrix"].astype(np.float32)
+        rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+        return rows
+
+
+class FieldSampler(Sampler):
+    """A lapped Phi for 16x16 blocks, the context network and the entropy tables."""
+
+    def __init__(self, arrays: archive.Arrays) -> None:
+        super().__init__(arrays)
         shapes = {"colour": (3, 3), "luma": (16, WINDOW), "chroma": (8, WINDOW // 2)}
         self.phi = Phi(*(self._basis(name, shape) for name, shape in shapes.items()))
         if len(set(self.phi.colour[0])) > 1:
             raise _invalid("colour")
         self.order = self._ints("order", (ROWS,), 0, ROWS - 1)  # the rows of Phi, most useful first
-        self.measure: Callable[[Picture], Floats] = self.phi.measure
+        self.measure = self.phi.measure
         self.tables = Tables(
             self._ints("hazard", (CLASSES,), 1, HAZARD_CAP),
             self._ints("shares", (CLASSES, BUCKETS), 1, SHARE_TOTAL),
@@ -62,24 +120,9 @@ class Sampler:
         )
         self.stages = self._stages()
 
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Sampler":
-        return cls(archive.unpack(data, limit=MAX_SAMPLER_BYTES, what="sampler"))
-
-    def to_bytes(self) -> bytes:
-        return archive.pack(self.arrays)
-
     @cached_property
     def shifter(self) -> Shifter:
         return Shifter(self.phi)
-
-    def _ints(self, name: str, shape: tuple[int, ...], low: int, high: int) -> Ints:
-        array = self.arrays.get(name)
-        if array is None or array.dtype != "<i2" or array.shape != shape:
-            raise _invalid(name)
-        if array.min() < low or array.max() > high:
-            raise _invalid(name)
-        return array.astype(np.int64)
 
     def _basis(self, name: str, shape: tuple[int, int]) -> Floats:
         basis = self._ints(name, shape, -SCALE, SCALE)
@@ -103,7 +146,7 @@ class Sampler:
 def load_sampler(path: Path | None = None) -> Sampler:
     """The sampler in an .npz or .onnx file, or the starter."""
     path = path or STARTER
-    data = archive.read_file(path, limit=2 * MAX_SAMPLER_BYTES, what="sampler")
+    data = archive.read_file(path, limit=3 * MAX_SAMPLER_BYTES, what="sampler")
     try:
         if path.suffix.lower() == ".onnx":
             from flcs_shared.onnx_sampler import sampler_from_onnx

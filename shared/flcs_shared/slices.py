@@ -17,7 +17,7 @@ from flcs_shared.light import relight
 from flcs_shared.motion import Round, walk_vectors
 from flcs_shared.neighbours import around
 from flcs_shared.predict import AWAY_UNIT, SCENE_FEATURES, Coded, Guess, Predictor
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler
 
 STEPS = np.array([(16 + level % 16) * 2 ** (level // 16) / 8 for level in range(LEVELS)], np.float32)
 BUSY = 128  # the unrest from which a block gets no emphasis
@@ -49,7 +49,7 @@ class Channel(Protocol):
 
 
 def walk_slice(
-    sampler: Sampler, grid: Grid, before: SliceState | None, quantiser: Quantiser, channel: Channel
+    sampler: FieldSampler, grid: Grid, before: SliceState | None, quantiser: Quantiser, channel: Channel
 ) -> tuple[SliceState, Predictor]:
     """Code a slice. With no `before`, it stands alone."""
     count = grid[0] * grid[1]
@@ -89,7 +89,7 @@ def walk_slice(
 
 
 def _references(
-    sampler: Sampler, grid: Grid, before: SliceState, light: Ints, channel: Channel
+    sampler: FieldSampler, grid: Grid, before: SliceState, light: Ints, channel: Channel
 ) -> tuple[Floats, Floats, Ints]:
     """The last frame relit and moved, the background's difference from that, and the vectors."""
     last = relight(before.last, light)

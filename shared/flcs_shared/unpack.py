@@ -12,8 +12,9 @@ from flcs_shared.layout import LIMIT, ROWS, Floats, Ints, Shorts
 from flcs_shared.light import LIGHT_CLASSES, MAX_LIGHT
 from flcs_shared.motion import Round
 from flcs_shared.predict import AWAY_UNIT, Coded, Guess, Predictor
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler, PaperSampler, Sampler
 from flcs_shared.slices import STEPS, SliceState, walk_slice
+from flcs_shared.tiles import tile_count, tile_step, unpack_tiles
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Piece:
         for part in predictor.coded:
             coded[part.rows, part.blocks] = (part.values * step[part.blocks]).clip(-LIMIT, LIMIT)
         return cls(state.last, coded, state.away * np.int16(AWAY_UNIT), step, state.history[1], alone)
+
+    @classmethod
+    def lone(cls, y: Shorts, step: float, *, lost: bool = False) -> "Piece":
+        """With no past. For the paper preset, y is [row, tile] and counts steps."""
+        none = np.zeros_like(y)
+        return cls(y, y, none, np.full(y.shape[1], step, np.float32), none[0], alone=True, lost=lost)
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ class Unpacker:
                 tile = form.tiles[part.index]
                 states[part.index], pieces[part.index] = self._slice(part, tile, before)
         held = [
-            pieces.get(index) or (replace(earlier[index], lost=True) if earlier else _blank(tile))
+            pieces.get(index) or (replace(earlier[index], lost=True) if earlier else self._blank(tile))
             for index, tile in enumerate(form.tiles)
         ]
         measurements = Measurements(form, held)
@@ -98,7 +105,11 @@ class Unpacker:
             self._last, self._states = measurements, states
         return measurements
 
-    def _slice(self, part: Slice, tile: Tile, before: SliceState | None) -> tuple[SliceState, Piece]:
+    def _slice(self, part: Slice, tile: Tile, before: SliceState | None) -> tuple[SliceState | None, Piece]:
+        if isinstance(self._sampler, PaperSampler):
+            y = unpack_tiles(part.check, part.data, (tile_count(tile.grid), len(self._sampler.lengths)))
+            return None, Piece.lone(y.T.copy(), tile_step(float(STEPS[part.quantiser.level])))
+        assert isinstance(self._sampler, FieldSampler)
         try:
             channel = _Reading(self._sampler, part.data)
             state, predictor = walk_slice(self._sampler, tile.grid, before, part.quantiser, channel)
@@ -112,16 +123,17 @@ class Unpacker:
             ) from error
         return state, Piece.of(state, predictor, alone=part.alone)
 
-
-def _blank(tile: Tile) -> Piece:
-    grey = np.zeros((ROWS, tile.grid[0] * tile.grid[1]), np.int16)
-    return Piece(grey, grey, grey, STEPS[grey[0] + 96], grey[0], alone=True, lost=True)
+    def _blank(self, tile: Tile) -> Piece:
+        shape = ROWS, tile.grid[0] * tile.grid[1]
+        if isinstance(self._sampler, PaperSampler):
+            shape = len(self._sampler.lengths), tile_count(tile.grid)
+        return Piece.lone(np.zeros(shape, np.int16), float(STEPS[96]), lost=True)
 
 
 class _Reading:
     """The server's side of `slices.Channel`."""
 
-    def __init__(self, sampler: Sampler, data: bytes) -> None:
+    def __init__(self, sampler: FieldSampler, data: bytes) -> None:
         self._sampler = sampler
         self._reader = Reader(sampler.tables, data)
 

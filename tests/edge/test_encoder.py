@@ -6,12 +6,12 @@ import pytest
 from flcs_edge.encoder import Encoder
 from flcs_shared.body import Body, FrameFormat, read_format
 from flcs_shared.errors import ChainError, FlcsError, FrameTooLargeError, InputError, ModelError, PacketError
-from flcs_shared.sampler import Sampler, load_sampler
+from flcs_shared.sampler import FieldSampler, load_sampler
 from flcs_shared.unpack import Unpacker
 from support.scenes import drifting, linear_psnr, texture
 
 SAMPLER = load_sampler()
-OTHER = Sampler({**SAMPLER.arrays, "order": SAMPLER.arrays["order"][::-1]})
+OTHER = FieldSampler({**SAMPLER.arrays, "order": SAMPLER.arrays["order"][::-1]})
 
 
 def code(frames, **options):

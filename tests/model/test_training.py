@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from flcs_model.field import FieldModel
 from flcs_model.metrics import psnr
 from flcs_model.model import Model, load_model
 from flcs_model.networks import Config, Decoder
@@ -50,12 +51,12 @@ def test_the_torch_twin_counts_the_bits_that_the_node_writes():
 def test_each_part_learns_from_nothing():
     torch.manual_seed(0)
     validator, rng = Validator([list(synthetic.frames(3, (96, 80), seed=1))]), np.random.default_rng(0)
-    untrained = Model(untrained_sampler(learn_phi(clips(), 3)), Decoder(Config((8, 8, 8), (1, 1, 1))))
+    untrained = FieldModel(untrained_sampler(learn_phi(clips(), 3)), Decoder(Config((8, 8, 8), (1, 1, 1))))
     first = validator.score(untrained)
     sampler = SamplerTrainer(untrained.sampler, clips(), rng)
     for _ in range(12):
         sampler.step(0.006)
-    second = validator.score(halfway := Model(sampler.sampler, untrained.decoder))
+    second = validator.score(halfway := FieldModel(sampler.sampler, untrained.decoder))
     decoder = DecoderTrainer(halfway, clips(), rng)
     for _ in range(50):
         decoder.step(0.01)

@@ -6,8 +6,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from flcs_shared.errors import InputError
+from flcs_shared.tiles import MAX_TILE_ROWS, TILE_VALUES
+
 LATENT = 100  # k
-VALUES = 3 * 64 * 64  # n
 PAPER_WIDTH = 512
 
 
@@ -16,7 +18,15 @@ class Config:
     measurements: int  # m
     width: int = PAPER_WIDTH  # channels at 4x4 in the Rebuilder and the Discriminator
     norm: int = 1  # p in equations 15 and 16
-    gaussian: bool = False  # Phi is drawn from N(0, 1) and never trained
+    gaussian: bool = False  # Phi stays as it was drawn
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.measurements <= MAX_TILE_ROWS:
+            raise InputError(f"The paper preset takes a --rate of 0.0001 to {MAX_TILE_ROWS / TILE_VALUES:g}.")
+        if self.width % 8 or not 8 <= self.width <= 2 * PAPER_WIDTH:
+            raise InputError(f"--width must be a multiple of 8, up to {2 * PAPER_WIDTH}, not {self.width}.")
+        if self.norm not in (1, 2):
+            raise InputError(f"--norm must be 1 or 2, not {self.norm}.")
 
     @property
     def channels(self) -> list[int]:
@@ -29,8 +39,8 @@ class Sampler(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        scale = 1 if config.gaussian else 0.02
-        self.phi = nn.Parameter(scale * torch.randn(config.measurements, VALUES))
+        # The paper's Gaussian Phi is N(0, 1). Batch norm and Adam cancel the scale.
+        self.phi = nn.Parameter(torch.randn(config.measurements, TILE_VALUES) * TILE_VALUES**-0.5)
 
     def forward(self, image: Tensor) -> Tensor:
         return nn.functional.linear(image.flatten(1), self.phi)  # [batch, m]
@@ -61,7 +71,9 @@ class Rebuilder(nn.Module):
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise(config.channels):
             layer = nn.ConvTranspose2d(inputs, outputs, 5, stride=2, padding=2, output_padding=1)
-            nn.init.normal_(layer.weight, std=0.7 * (inputs * 25 / 4) ** -0.5)  # a pixel sees a quarter of 5x5
+            nn.init.normal_(
+                layer.weight, std=0.7 * (inputs * 25 / 4) ** -0.5
+            )  # a pixel sees a quarter of 5x5
             self.layers.extend([layer, nn.Tanh()])
 
     def forward(self, z: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from flcs_model.backdrop import Backdrop, Gate
 from flcs_model.evidence import Evidence
-from flcs_model.model import Model, from_pixels
+from flcs_model.field import FieldModel
+from flcs_model.model import from_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
@@ -31,7 +32,7 @@ def _mean(frames: Clip) -> Pixels:
 class BackdropTrainer:
     """`frames` are one camera's, at least MIN_FRAMES, in order."""
 
-    def __init__(self, model: Model, frames: Clip, rng: np.random.Generator) -> None:
+    def __init__(self, model: FieldModel, frames: Clip, rng: np.random.Generator) -> None:
         self._model, self._frames, self._rng = model, frames, rng
         brightness = np.array([frame[::8, ::8].mean() for frame in frames])
         daylight = np.flatnonzero(brightness >= 0.6 * np.percentile(brightness, 75))
@@ -43,9 +44,9 @@ class BackdropTrainer:
         )
         self._pool: list[Tensor] = []  # [12 + 12 + 12 + 1, ...]: rebuilt, backdrop, error, scale
 
-    def model(self) -> Model:
+    def model(self) -> FieldModel:
         backdrop = Backdrop(self._image, copy.deepcopy(self._gate))
-        return Model(self._model.sampler, self._model.decoder, str(self._model.device), backdrop)
+        return FieldModel(self._model.sampler, self._model.decoder, str(self._model.device), backdrop)
 
     def step(self, rate: float) -> None:
         self._pool = self._pool[-_POOL:] + self._collect()

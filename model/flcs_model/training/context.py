@@ -23,7 +23,7 @@ from flcs_shared.entropy import (
 from flcs_shared.layout import BANDS
 from flcs_shared.motion import FLAG_CONTEXTS, VECTOR_CONTEXTS
 from flcs_shared.predict import stage_shape
-from flcs_shared.sampler import Sampler, layer_shapes
+from flcs_shared.sampler import FieldSampler, layer_shapes
 
 HIDDEN = 32
 _TOP = CLIP / ONE
@@ -89,7 +89,7 @@ class ContextNet(nn.Module):
         self.vector_counts = np.zeros((VECTOR_CONTEXTS, BUCKETS + 1))
 
     @classmethod
-    def of(cls, sampler: Sampler) -> "ContextNet":
+    def of(cls, sampler: FieldSampler) -> "ContextNet":
         net = cls(len(sampler.stages[0].trunk.weight))
         with torch.no_grad():
             for twins, stage in zip(net._stages(), sampler.stages, strict=True):

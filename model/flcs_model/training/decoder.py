@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from flcs_model.evidence import CHANNELS, Evidence
-from flcs_model.model import Model, from_pixels
+from flcs_model.field import FieldModel
+from flcs_model.model import from_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
@@ -27,7 +28,7 @@ class DecoderTrainer:
 
     def __init__(
         self,
-        model: Model,
+        model: FieldModel,
         clips: Iterator[Clip],
         rng: np.random.Generator,
         *,
@@ -46,8 +47,8 @@ class DecoderTrainer:
         self._credit = 0.0
         self.steps = 0
 
-    def model(self) -> Model:
-        return Model(self._model.sampler, copy.deepcopy(self._decoder), str(self._model.device))
+    def model(self) -> FieldModel:
+        return FieldModel(self._model.sampler, copy.deepcopy(self._decoder), str(self._model.device))
 
     def step(self, rate: float) -> None:
         while self._credit <= 0 or len(self._pool) < min(_WARM, 8 + self.steps):

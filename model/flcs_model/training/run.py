@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from flcs_model.model import Model, load_model
+from flcs_model.field import FieldModel as Model
+from flcs_model.model import load_model
 from flcs_model.networks import Config, Decoder
 from flcs_model.training.backdrop import MIN_FRAMES, BackdropTrainer
 from flcs_model.training.checkpoint import Checkpoint, Progress

@@ -11,19 +11,19 @@ from flcs_model.training.footage import Clip
 from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
 from flcs_shared.archive import Arrays
-from flcs_shared.sampler import SAMPLER_VERSION, Sampler
+from flcs_shared.sampler import SAMPLER_VERSION, FieldSampler
 
 _POOL = 120_000  # blocks
 _BATCH = 1024
 _REUSE = 4  # how often a block is drawn, on average
 
 
-def untrained_sampler(phi: Arrays) -> Sampler:
-    return Sampler({"version": np.array(SAMPLER_VERSION, np.int16), **phi, **ContextNet().arrays()})
+def untrained_sampler(phi: Arrays) -> FieldSampler:
+    return FieldSampler({"version": np.array(SAMPLER_VERSION, np.int16), **phi, **ContextNet().arrays()})
 
 
 class SamplerTrainer:
-    def __init__(self, sampler: Sampler, clips: Iterator[Clip], rng: np.random.Generator) -> None:
+    def __init__(self, sampler: FieldSampler, clips: Iterator[Clip], rng: np.random.Generator) -> None:
         self.sampler, self._clips, self._rng = sampler, clips, rng
         self._net = ContextNet.of(sampler)
         weights = [p for name, p in self._net.named_parameters() if name.endswith("weight")]
@@ -40,7 +40,7 @@ class SamplerTrainer:
             drawn = torch.from_numpy(self._rng.integers(0, min(self._filled, _POOL), _BATCH))
             bits, waste = self._net(self._pool.index_select(0, drawn))
             self._optimiser.step((bits + waste) / 50, rate)
-        self.sampler = Sampler({**self.sampler.arrays, **self._net.arrays()})
+        self.sampler = FieldSampler({**self.sampler.arrays, **self._net.arrays()})
 
     def _collect(self) -> int:
         before = self._filled

@@ -11,7 +11,7 @@ from flcs_shared.motion import Round
 from flcs_shared.predict import Coded, Guess
 from flcs_shared.quantise import Chooser
 from flcs_shared.rate import DEFAULT_QUALITY, quantiser_for
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler
 from flcs_shared.slices import STEPS, walk_slice
 from flcs_shared.transform import Picture
 from flcs_shared.unpack import Piece
@@ -20,7 +20,7 @@ from flcs_shared.unpack import Piece
 class Witness(Chooser):
     """A Chooser that keeps what it was asked and what it chose."""
 
-    def __init__(self, sampler: Sampler, picture: Picture, step: float) -> None:
+    def __init__(self, sampler: FieldSampler, picture: Picture, step: float) -> None:
         super().__init__(sampler, picture, step)
         self.bands: list[tuple[Guess, Coded]] = []
         self.rounds: list[tuple[Round, Ints]] = []
@@ -45,7 +45,7 @@ class Simulated:
     size: int  # bytes
 
 
-def simulate(sampler: Sampler, clip: Clip, quality: int) -> Iterator[Simulated]:
+def simulate(sampler: FieldSampler, clip: Clip, quality: int) -> Iterator[Simulated]:
     """Code a clip as one slice. Its sides are whole blocks."""
     grid = (clip[0].shape[0] // BLOCK, clip[0].shape[1] // BLOCK)
     state = None

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from flcs_model.evidence import Evidence
+from flcs_model.field import FieldModel
 from flcs_model.metrics import psnr
-from flcs_model.model import Model, to_pixels
+from flcs_model.model import to_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.simulate import simulate
 from flcs_shared.layout import BLOCK, Pixels
@@ -26,7 +27,7 @@ class Validator:
         self.bytes = 0.0  # a frame, under the sampler last scored
         self.psnr = 0.0
 
-    def score(self, model: Model) -> float:
+    def score(self, model: FieldModel) -> float:
         """PSNR, less what the bytes would have bought: higher is better."""
         if model.sampler.id != self._sampler_id:
             self._sampler_id, self._frames, sizes = model.sampler.id, [], []

@@ -1,0 +1,133 @@
+"""The `field` preset's model: a lapped sampler, a convolutional decoder and perhaps a backdrop."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from flcs_model import refine as refinement
+from flcs_model import weights
+from flcs_model.backdrop import Backdrop, Gate
+from flcs_model.evidence import Evidence
+from flcs_model.model import Job, Model, from_pixels, to_pixels
+from flcs_model.networks import Config, Decoder
+from flcs_model.sampler import TorchSampler
+from flcs_shared.archive import Arrays
+from flcs_shared.body import FrameFormat
+from flcs_shared.errors import InputError
+from flcs_shared.layout import BLOCK, ROWS, Grid, Pixels
+from flcs_shared.sampler import FieldSampler
+from flcs_shared.slices import tile_pixels
+
+MAX_WIDTH, MAX_DEPTH = 512, 16
+_BATCH_BLOCKS = {"cpu": 1200, "cuda": 20_000}  # solved at once, which bounds memory whatever the frame size
+
+
+class FieldModel(Model):
+    preset = "field"
+    sampler: FieldSampler
+
+    def __init__(
+        self,
+        sampler: FieldSampler,
+        decoder: Decoder,
+        device: str | None = "cpu",
+        backdrop: Backdrop | None = None,
+    ) -> None:
+        super().__init__(sampler, device)
+        self.decoder: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.phi = TorchSampler(sampler.phi).to(self.device)
+        self.backdrop = backdrop and Backdrop(backdrop.image, backdrop.gate.to(self.device))
+
+    def _parts(self) -> Arrays:
+        config = self.decoder.config
+        arrays = {
+            "model.shape": np.array([config.widths, config.depths], np.int16),
+            **weights.to_arrays(self.decoder, "decoder"),
+        }
+        if self.backdrop:
+            arrays |= {"model.backdrop": self.backdrop.image, **weights.to_arrays(self.backdrop.gate, "gate")}
+        return arrays
+
+    @classmethod
+    def from_parts(cls, sampler: FieldSampler, parts: dict[str, Arrays], device: str | None) -> "FieldModel":
+        widths, depths = parts["model"]["shape"].tolist()
+        if not (0 < min(widths) <= max(widths) <= MAX_WIDTH and max(depths) <= MAX_DEPTH):
+            raise ValueError("its size is out of range")
+        decoder = weights.from_arrays(lambda: Decoder(Config(tuple(widths), tuple(depths))), parts["decoder"])
+        backdrop = None
+        if (image := parts["model"].get("backdrop")) is not None:
+            backdrop = Backdrop(image.astype(np.uint8), weights.from_arrays(Gate, parts["gate"]))
+        return cls(sampler, decoder, device, backdrop)
+
+    def rows_at(self, rate: float) -> Tensor:
+        """The rows of Phi that make at most `rate` measurements for each value of an image."""
+        count = min(int(rate * 3 * BLOCK * BLOCK + 1e-9), ROWS)
+        if count < 1:
+            raise InputError(
+                f"--rate must be at least {1 / (3 * BLOCK * BLOCK):.4f}, one measurement a block"
+            )
+        return torch.from_numpy(self.sampler.order[:count]).to(self.device)
+
+    def sense(self, images: Sequence[Pixels], rate: float, refine: int | None) -> list[tuple[Pixels, int]]:
+        results = []
+        for image in images:
+            form = FrameFormat.of(self.sampler.id, image.shape[1], image.shape[0])
+            whole = form.grid[0] * form.grid[1] * BLOCK * BLOCK * 3
+            rows = self.rows_at(rate * image.size / whole)  # padding to whole blocks is paid for
+            rebuilt = np.empty_like(image)
+            for tile in form.tiles:
+                y = self.phi(from_pixels(tile_pixels(image, tile)[None]).to(self.device))
+                tile.paste(to_pixels(self.solve(Evidence.exact(y, rows), refine))[0], rebuilt)
+            results.append((rebuilt, len(rows) * form.grid[0] * form.grid[1]))
+        return results
+
+    def _rebuild(self, slices: Sequence[Job], refine: int | None) -> None:
+        alike: dict[Grid, list[Job]] = defaultdict(list)
+        for job in slices:
+            alike[job[1].grid].append(job)
+        for grid, jobs in alike.items():
+            count = max(_BATCH_BLOCKS.get(self.device.type, 1) // (grid[0] * grid[1]), 1)
+            for start in range(0, len(jobs), count):
+                batch = jobs[start : start + count]
+                evidence = Evidence.of([piece for piece, _, _ in batch], grid, self.device)
+                rebuilt = self.solve(evidence, refine)
+                for index, (_, tile, image) in enumerate(batch):
+                    if self.backdrop and self.backdrop.image.shape == image.shape:
+                        known, scale = tile_pixels(self.backdrop.image, tile), evidence.scale()[index]
+                        rebuilt[index] = self.recall(rebuilt[index], known, scale)
+                for pixels, (_, tile, image) in zip(to_pixels(rebuilt), batch, strict=True):
+                    tile.paste(pixels, image)
+
+    @torch.no_grad()
+    def recall(self, image: Tensor, known: Pixels, scale: Tensor) -> Tensor:
+        """One image with faint detail restored from `known`, the same part of the backdrop."""
+        assert self.backdrop
+        pair = torch.cat([image[None], from_pixels(known[None]).to(self.device)])
+        frame, backdrop = functional.pixel_unshuffle(pair, 2).contiguous().chunk(2)
+        return image + functional.pixel_shuffle(self.backdrop.gate(frame, backdrop, scale[None]), 2)[0]
+
+    @torch.no_grad()
+    def solve(self, evidence: Evidence, refine: int | None = None) -> Tensor:
+        """Images [batch, 3, height, width], less 128."""
+        planes, picture, scale = evidence.planes(self.phi)
+        linear = self.phi.squares(picture)
+        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
+            z = self.decoder.solver(planes.contiguous(memory_format=torch.channels_last))
+            correction = self.decoder.rebuilder(z)
+        correction = correction.float() * scale
+        image = functional.pixel_shuffle(linear + correction, 2)
+        if refine is None:
+            steps = refinement.default_steps(self.phi, evidence, image, correction)
+        else:
+            steps = torch.full((len(image),), refine, device=self.device)
+        if not steps.any():
+            return image
+
+        def rebuild(z: Tensor) -> Tensor:
+            return functional.pixel_shuffle(linear + self.decoder.rebuilder(z) * scale, 2)
+
+        return rebuild(refinement.refine(self.phi, evidence, rebuild, z.float(), steps))
