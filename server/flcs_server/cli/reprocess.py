@@ -25,7 +25,7 @@ def reprocess(
         typer.Option(min=0, max=10_000, metavar="N", help="Refinement steps. Default: the model's."),
     ] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Reconstruct on this Ray cluster.")
+        str | None, typer.Option(metavar="ADDRESS", help="Reconstruct on Ray: local, auto or HOST:PORT.")
     ] = None,
     data: DataOption = None,
 ) -> None:
@@ -44,7 +44,9 @@ def reprocess(
             from flcs_model.model import load_model
 
             decoder = load_model(model)
-        totals = job.reprocess(store, node or (), since=start, until=end, model=decoder, refine=refine, ray=ray)
+        totals = job.reprocess(
+            store, node or (), since=start, until=end, model=decoder, refine=refine, ray=ray
+        )
     print(f"Rebuilt {totals.rebuilt} frames.")
     for count, why in (
         (totals.current, "were already made with this model and refinement"),
@@ -54,4 +56,6 @@ def reprocess(
         if count:
             print(f"{count} {why}.")
     if totals.failed:
-        raise FlcsError(f"{totals.failed} frames could not be rebuilt. `flcs-server verify` checks the store.")
+        raise FlcsError(
+            f"{totals.failed} frames could not be rebuilt. `flcs-server verify` checks the store."
+        )

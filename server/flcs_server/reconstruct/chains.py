@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import io
+import os
 import pickle
+import shutil
 import sqlite3
 import zlib
 from collections import OrderedDict
@@ -20,7 +22,7 @@ from flcs_shared.unpack import Measurements, Unpacker
 
 _WARM_PIXELS = 32 * 640 * 480
 _WARM_STREAMS = 256
-_SHELVED_BYTES = 2 << 30
+_SHELF_SHARE = 4  # It may take a quarter of the free space.
 _SHELF_SIZE = (
     "SELECT (page_count - freelist_count) * page_size "
     "FROM pragma_page_count, pragma_page_size, pragma_freelist_count"
@@ -66,6 +68,7 @@ class Chains:
         self._shelf = sqlite3.connect("", isolation_level=None)
         self._shelf.execute("PRAGMA journal_mode = MEMORY")
         self._shelf.execute("CREATE TABLE heads (id INTEGER PRIMARY KEY, stream INTEGER UNIQUE, state BLOB)")
+        self._shelf_room = _temporary_room() // _SHELF_SHARE
         self.unpacked = 0
         """How many packets have been unpacked, replays included."""
 
@@ -125,8 +128,11 @@ class Chains:
         with suppress(sqlite3.Error):
             state = zlib.compress(buffer.getbuffer(), 1)
             self._shelf.execute("INSERT OR REPLACE INTO heads (stream, state) VALUES (?, ?)", (stream, state))
-            while self._shelf.execute(_SHELF_SIZE).fetchone()[0] > _SHELVED_BYTES:
-                self._shelf.execute("DELETE FROM heads WHERE id = (SELECT min(id) FROM heads)")
+            while self._shelf.execute(_SHELF_SIZE).fetchone()[0] > self._shelf_room:
+                if not self._shelf.execute(
+                    "DELETE FROM heads WHERE id = (SELECT min(id) FROM heads)"
+                ).rowcount:
+                    break
 
     def _unshelve(self, stream: int) -> _Head | None:
         with suppress(sqlite3.Error):
@@ -138,6 +144,14 @@ class Chains:
                 head: _Head = loader.load()
                 return head
         return None
+
+
+def _temporary_room() -> int:
+    """The free bytes in the folder that SQLite picks for temporary files."""
+    for folder in (os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp", "/tmp", "."):
+        if folder and os.access(folder, os.W_OK | os.X_OK):
+            return shutil.disk_usage(folder).free
+    return 0
 
 
 class _Pickler(pickle.Pickler):

@@ -1,4 +1,4 @@
-"""Reconstruction as Ray tasks. They hold no state but a cache of models, so Ray may run one again anywhere."""
+"""Reconstruction as Ray tasks. They keep only a cache of models, so Ray may run one again anywhere."""
 
 from __future__ import annotations
 

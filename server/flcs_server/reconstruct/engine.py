@@ -92,7 +92,7 @@ class RayAddress:
                 return cls(name, (parts.hostname, parts.port))
         raise InputError(
             f"--ray {text} is not the address of a Ray cluster. Give `local` to use this machine's cores. Or "
-            "join it to a cluster with `ray start`, and give `auto` or the head as HOST:PORT, such as head:6379."
+            "join it to a cluster with `ray start`, and give `auto` or the head as HOST:PORT."
         )
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from flcs_server.classify.labeller import Labeller
 from flcs_server.crop.observer import Observer
 from flcs_server.store import Store, StoredFrame
 from flcs_server.upkeep.auditor import Auditor
@@ -23,8 +24,13 @@ class _Follower(Protocol):
 class Followers:
     def __init__(self, store: Store) -> None:
         self._observer = Observer(store)
-        self._all: list[_Follower] = [self._observer, Auditor(store)]
+        self._labeller = Labeller(store)
+        self._all: list[_Follower] = [self._observer, Auditor(store), self._labeller]
         self._resting: dict[str, float] = {}
+
+    def close(self) -> None:
+        self._observer.close()
+        self._labeller.close()
 
     def see(self, frame: StoredFrame, rgb: Rgb) -> None:
         """Traits are quickest to take while the image is at hand. `step` takes up any that this misses."""

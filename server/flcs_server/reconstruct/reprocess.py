@@ -1,4 +1,4 @@
-"""Rebuilds frames that are already reconstructed, with another model or refinement. `listen` may be running."""
+"""Rebuilds reconstructed frames with another model or refinement. `listen` may be running."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from flcs_server.reconstruct.models import Models
 from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
 from flcs_server.store import State, Store, StoredFrame
 from flcs_shared.console import progress
-from flcs_shared.database import transaction
 from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.images import Rgb
 from flcs_shared.packet import MAX_TIME
@@ -56,11 +55,15 @@ def reprocess(
     wanted = _choose(store, nodes, since, until, model, refine, totals)
     if not wanted:
         return totals
-    with closing(open_engine(Models(store), ray, store.data)) as engine, closing(Chains(store)) as chains:
+    with (
+        closing(open_engine(Models(store), ray, store.data)) as engine,
+        closing(Chains(store)) as chains,
+        closing(Followers(store)) as followers,
+    ):
         engine.capacity()
         if model:
             store.keep_model(model)
-        run = _Run(store, Pipeline(engine, refine), refine, totals)
+        run = _Run(store, Pipeline(engine, refine), followers, refine, totals)
         for row in progress(wanted, "Reprocessing"):
             (frame,) = store.select("f.id = ?", row)
             try:
@@ -109,13 +112,15 @@ def _choose(
 
 
 class _Run:
-    def __init__(self, store: Store, pipeline: Pipeline, refine: int | None, totals: Totals) -> None:
+    def __init__(
+        self, store: Store, pipeline: Pipeline, followers: Followers, refine: int | None, totals: Totals
+    ) -> None:
         self._store = store
         self._pipeline = pipeline
         self._refine = refine
         self._totals = totals
         self._gallery = Gallery(store, sys.maxsize)
-        self._followers = Followers(store)
+        self._followers = followers
         self._jobs: list[Job] = []
 
     def add(self, job: Job) -> None:
