@@ -1,17 +1,23 @@
 """The daily byte budget. `Budget` is the hard limit on sending; `Pace` sizes frames to stay under it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flcs_edge.clock import Clock
 from flcs_edge.outbox import Outbox
 from flcs_edge.outbox_file import UNKNOWN
 
 DAY_S = 86_400
+SIDE_SHARE = 0.2
+"""The part of a budget that audits and downloads may take."""
+
 _SLOT_S = 600
+_HEADROOM = 0.05
 
 
 class Budget:
     """At most `limit` payload bytes in any 24 hours. Bytes are written down before they are sent."""
+
+    _note = "spent"
 
     def __init__(self, limit: int, outbox: Outbox, clock: Clock) -> None:
         self.limit = limit
@@ -28,7 +34,7 @@ class Budget:
         now, spent = self._clock.steady(), self._recent()
         if spent and spent[-1][0] // _SLOT_S == now // _SLOT_S:
             count += spent.pop()[1]
-        self._outbox.save_notes({"spent": [*spent, (now, count)]})
+        self._outbox.save_notes({self._note: [*spent, (now, count)]})
         return True
 
     def settle(self) -> None:
@@ -37,10 +43,26 @@ class Budget:
             self._outbox.save_notes({"spent": self._recent()})
 
     def _recent(self) -> list[tuple[float, int]]:
-        now, spent = self._clock.steady(), self._outbox.note("spent", [])
+        now, spent = self._clock.steady(), self._outbox.note(self._note, [])
         if spent == UNKNOWN:
             return [(now, self.limit)]
         return [(when, count) for when, count in spent if when > now - DAY_S]
+
+
+class Share(Budget):
+    """The part of a budget for what can wait. It never takes the last of the whole, which a frame may need."""
+
+    _note = "spent aside"
+
+    def __init__(self, whole: Budget) -> None:
+        super().__init__(int(SIDE_SHARE * whole.limit), whole._outbox, whole._clock)
+        self._whole = whole
+
+    def left(self) -> int:
+        return max(min(super().left(), self._whole.left() - int(_HEADROOM * self._whole.limit)), 0)
+
+    def spend(self, count: int) -> bool:
+        return super().spend(count) and self._whole.spend(count)
 
 
 @dataclass(frozen=True)
@@ -53,6 +75,9 @@ class Pace:
     """The protocol's bytes for each frame."""
     usable: float = 0.9
     """The part of the budget that is for frames. The rest is kept for health and any resends."""
+
+    def less_side_share(self) -> "Pace":
+        return replace(self, usable=self.usable - SIDE_SHARE)
 
     def share(self, backlog_bytes: int) -> float:
         """Half of the budget is kept back while more than a day's backlog drains."""

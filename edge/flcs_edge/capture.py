@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from flcs_edge import schedule
-from flcs_edge.budget import Budget
+from flcs_edge.audits import Audits
+from flcs_edge.budget import Budget, Share
 from flcs_edge.camera import CameraError, Frame, open_camera
 from flcs_edge.channel import Channel, MqttChannel
 from flcs_edge.clock import Clock
 from flcs_edge.config import Config
+from flcs_edge.download import Download
 from flcs_edge.hardware import hardware_id
 from flcs_edge.modem import CommandModem, SpoolModem
 from flcs_edge.one_way import OneWaySender
@@ -22,8 +24,9 @@ from flcs_edge.pin import node_sampler
 from flcs_edge.probe import UndeliveredError
 from flcs_edge.recorder import Recorder
 from flcs_edge.reporter import Reporter
+from flcs_edge.samplers import Samplers
 from flcs_edge.sender import Sender
-from flcs_edge.uplink import Uplink
+from flcs_edge.uplink import Errand, Uplink
 from flcs_shared.database import StorageError, sole_use
 from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
 from flcs_shared.health import Activity
@@ -46,18 +49,19 @@ def capture(config: Config) -> None:
     check_size(config.size)
     if config.once:
         config = replace(config, camera_timeout=min(config.camera_timeout, config.deadline * 2 / 3))
+    cap = config.outbox_bytes - config.audit_outbox_bytes
     with (
         sole_use(config.state, "flcs-edge capture", "--state"),
-        closing(Outbox(config.state, hardware_id(), cap=config.outbox_bytes)) as outbox,
+        closing(Outbox(config.state, hardware_id(), cap=cap)) as outbox,
+        closing(Node(config, outbox)) as node,
+        node.uplink,
     ):
-        node = Node(config, outbox)
-        with node.uplink:
-            if config.once:
-                node.run_once()
-            elif node.camera.live:
-                node.run_live()
-            else:
-                node.run_replay()
+        if config.once:
+            node.run_once()
+        elif node.camera.live:
+            node.run_live()
+        else:
+            node.run_replay()
 
 
 def _open_channel(config: Config) -> Channel:
@@ -70,24 +74,31 @@ class Node:
     def __init__(self, config: Config, outbox: Outbox) -> None:
         self._config = config
         self._outbox = outbox
-        self._recorder = Recorder(config, outbox, node_sampler(config))
+        self._samplers = Samplers(config.state, outbox, node_sampler(config))
+        self._recorder = Recorder(config, outbox, self._samplers.current)
         self.camera = open_camera(config, self._recorder.position())
         self._clock = clock = Clock(outbox)
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
-        sender: Sender | OneWaySender = Sender(
-            outbox,
-            clock,
-            node=config.node,
-            hardware=hardware_id(),
-            budget=budget,
-            max_packet=config.max_packet,
-        )
+        share = budget and Share(budget)
+        self._audits = Audits(config, clock, share) if config.audit_every else None
+        errands: list[Errand] = [self._audits] if self._audits else []
+        sender: Sender | OneWaySender
         if config.cut:
             sender = OneWaySender(outbox, clock, config.cut, budget, config.spreading_factor)
+        else:
+            sender = Sender(
+                outbox,
+                clock,
+                node=config.node,
+                hardware=hardware_id(),
+                budget=budget,
+                max_packet=config.max_packet,
+            )
+            errands.insert(0, Download(outbox, sender, self._samplers, share, config.max_packet))
         connect = partial(_open_channel, config)
         attempts = _ONCE_ATTEMPTS if config.once else None
-        self.uplink = Uplink(outbox, sender, self._reporter, connect, attempts=attempts)
+        self.uplink = Uplink(outbox, sender, self._reporter, connect, attempts=attempts, errands=errands)
         self._stored = self._stored_bytes = self._skipped = 0
         self._logged_at = -float("inf")
         self._last_failure = ""
@@ -98,6 +109,10 @@ class Node:
                 foreign,
                 config.node,
             )
+
+    def close(self) -> None:
+        if self._audits:
+            self._audits.close()
 
     def run_once(self) -> None:
         """Take one frame and, on every `send_every`th run, deliver. A failed frame does not stop delivery."""
@@ -115,8 +130,11 @@ class Node:
             if not taken:
                 raise CameraError(f"{late} before a frame was stored. Raise --deadline.") from None
             cause = self.uplink.problem or "Check the link and the server, or raise --deadline."
-            held = self._outbox.totals().frames
-            raise failure or UndeliveredError(f"{late} with {held} frames in the outbox. {cause}") from None
+            if held := self._outbox.totals().frames:
+                failure = failure or UndeliveredError(f"{late} with {held} frames in the outbox. {cause}")
+            else:
+                log.info("%s with every frame delivered. Whatever else waits goes on at the next run.", late)
+                self._sent()
         except FlcsError as error:
             if failure is None:
                 raise
@@ -126,7 +144,10 @@ class Node:
 
     def run_live(self) -> None:
         log.info(
-            "Sending as %s to %s every %g s.", self._config.node, self._config.destination, self._config.interval
+            "Sending as %s to %s every %g s.",
+            self._config.node,
+            self._config.destination,
+            self._config.interval,
         )
         ticker = schedule.Ticker(self._config.interval)
         while True:
@@ -140,7 +161,9 @@ class Node:
 
     def run_replay(self) -> None:
         """A source can wait, so nothing of it is dropped: a full outbox or disk only holds it up."""
-        log.info("Replaying %s as %s to %s.", self._config.source, self._config.node, self._config.destination)
+        log.info(
+            "Replaying %s as %s to %s.", self._config.source, self._config.node, self._config.destination
+        )
         ticker = schedule.Ticker(self._config.interval)
         if self._outbox.totals().frames:
             self.uplink.nudge()
@@ -210,14 +233,17 @@ class Node:
             self._recorder.pass_over(frame)
             self._note(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)
             return
+        self._recorder.sampler = self._samplers.current
         stored = self._recorder.store(frame, doubtful=self._doubts(frame.time))
+        if self._audits:
+            self._audits.take(stored.packet, frame.rgb)
         self._reporter.activity, self._last_failure = Activity.STORED, ""
         self._stored += 1
         self._stored_bytes += stored.bytes
         if time.monotonic() - self._logged_at >= 5:
             self._logged_at = time.monotonic()
-            kind = "key frame" if stored.key else "frame"
-            log.info("Stored %s %d in %s bytes.", kind, stored.sequence, f"{stored.bytes:,}")
+            kind = "key frame" if stored.packet.key else "frame"
+            log.info("Stored %s %d in %s bytes.", kind, stored.packet.sequence, f"{stored.bytes:,}")
 
     def _doubts(self, timestamp: float) -> bool:
         """A replayed frame's time comes from its file, so this machine's clock has no bearing on it."""

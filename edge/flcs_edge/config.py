@@ -27,6 +27,10 @@ from flcs_shared.topics import check_node_name
 
 log = logging.getLogger(__name__)
 
+MIN_AUDIT_BYTES = 400
+
+_AUDIT_OUTBOX_BYTES = 50_000_000
+_LEAST_AUDIT_BUDGET = 3000
 _YEAR = 366 * 86_400
 _PASSWORD = re.compile(r"://.*(@|pass|pwd|token|key|auth)", re.IGNORECASE)
 
@@ -83,6 +87,10 @@ class Config:
     max_packet: int | None = field(default=None, metadata=_key(values.byte_count(MIN_MESSAGE_BYTES)))
     daily_budget: int | None = field(default=None, metadata=_key(values.byte_count(1)))
 
+    audit_every: int | None = field(default=None, metadata=_key(values.whole(1, 1_000_000)))
+    audit_run: int = field(default=4, metadata=_key(values.whole(1, 64)))
+    audit_bytes: int | None = field(default=None, metadata=_key(values.byte_count(MIN_AUDIT_BYTES)))
+
     one_way: bool = field(default=False, metadata=_key(values.flag))
     parity: int | None = field(default=None, metadata=_key(values.whole(0, MAX_PARITY)))
     modem_command: tuple[str, ...] | None = field(default=None, repr=False, metadata=_key(values.command))
@@ -94,6 +102,11 @@ class Config:
     def cut(self) -> Cut | None:
         """How packets are cut on a one-way link. None on any other."""
         return Cut.of(self.max_packet, self.parity) if self.one_way else None
+
+    @property
+    def audit_outbox_bytes(self) -> int:
+        """The part of `outbox_bytes` that waiting audits may take."""
+        return min(self.outbox_bytes // 10, _AUDIT_OUTBOX_BYTES) if self.audit_every else 0
 
     @property
     def destination(self) -> str:
@@ -111,6 +124,7 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
         from_file = {key: value for key, value in from_file.items() if key not in ("camera", "source")}
     settings = from_file | given
     config = _with_link(Config(**settings), settings)
+    _check_audits(config, settings)
     if path is not None and login:
         config = replace(config, broker=with_login(config.broker, login, path))
     else:
@@ -182,6 +196,22 @@ def _with_link(config: Config, settings: dict[str, Any]) -> Config:
         budget = int(config.daily_airtime / airtime(size, factor) * size)
         config = replace(config, max_packet=size, daily_budget=min(budget, config.daily_budget or budget))
     return config
+
+
+def _check_audits(config: Config, settings: dict[str, Any]) -> None:
+    if not settings.keys() & {"audit_every", "audit_run", "audit_bytes"}:
+        return
+    if config.one_way:
+        raise InputError(
+            "Audits need a link with acknowledgements, and this one is one way. Remove the audit settings."
+        )
+    if config.audit_every is None:
+        raise InputError("No audit is taken until you say how often. Give --audit-every as well.")
+    if config.daily_budget is not None and config.daily_budget < _LEAST_AUDIT_BUDGET:
+        raise InputError(
+            f"A daily budget under {_LEAST_AUDIT_BUDGET:,} bytes has no room for audits. "
+            "Raise it, or remove the audit settings."
+        )
 
 
 def _with_enrolment(config: Config, settings: dict[str, Any]) -> Config:

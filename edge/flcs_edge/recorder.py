@@ -13,7 +13,7 @@ from flcs_edge.config import Config
 from flcs_edge.encoder import DEFAULT_QUALITY, Encoder
 from flcs_edge.outbox import Outbox, Slot
 from flcs_edge.pack import pack_frame
-from flcs_edge.schedule import window_seconds
+from flcs_edge.schedule import frames_a_day
 from flcs_edge.sender import HELLO_BYTES
 from flcs_shared.errors import ChainError, FrameTooLargeError
 from flcs_shared.fragments import MAX_FRAGMENTS, split
@@ -23,13 +23,10 @@ from flcs_shared.sampler import Sampler
 
 log = logging.getLogger(__name__)
 
-_FRAMES_A_DAY = 96  # Assumed when there is no interval to go by.
-
 
 @dataclass(frozen=True)
 class Stored:
-    sequence: int
-    key: bool
+    packet: Packet
     bytes: int
 
 
@@ -37,17 +34,25 @@ class Recorder:
     def __init__(self, config: Config, outbox: Outbox, sampler: Sampler) -> None:
         self._config = config
         self._outbox = outbox
-        self._sampler = sampler
+        self.sampler = sampler
+        """May be changed between frames, which starts a new stream."""
         self._source = json.dumps(config.source and os.path.realpath(config.source))
         self._position_note = f"position {self._source}"
         self._warm: tuple[int, Encoder] | None = None  # with the hash of its saved state
-        self._pace = None
+        self._full_pace = None
         if config.daily_budget is not None:
-            frames = window_seconds(config.daylight) / config.interval if config.interval else _FRAMES_A_DAY
+            frames = frames_a_day(config.daylight, config.interval)
             if config.one_way:
-                self._pace = Pace(config.daily_budget, frames, 0, usable=0.98)
+                self._full_pace = Pace(config.daily_budget, frames, 0, usable=0.98)
             else:
-                self._pace = Pace(config.daily_budget, frames, HELLO_BYTES if config.once else 0)
+                self._full_pace = Pace(config.daily_budget, frames, HELLO_BYTES if config.once else 0)
+
+    @property
+    def _pace(self) -> Pace | None:
+        pace, config = self._full_pace, self._config
+        if pace and not config.one_way and (config.audit_every or self._outbox.note("download")):
+            return pace.less_side_share()
+        return pace
 
     def position(self) -> str | None:
         """Where the last replay of this source stopped. Each source has its own."""
@@ -87,7 +92,7 @@ class Recorder:
     def _context(self, frame: Frame) -> str:
         """What a stream's frames share. Each folder or video is a stream apart, and single images are not."""
         source = "" if frame.position is None else f" {self._source}"
-        return f"{self._config.node} {self._sampler.id}{source}{' one way' * self._config.one_way}"
+        return f"{self._config.node} {self.sampler.id}{source}{' one way' * self._config.one_way}"
 
     def _commit(self, packet: Packet, encoder: Encoder, frame: Frame) -> Stored:
         config = self._config
@@ -95,7 +100,7 @@ class Recorder:
         cost = config.cut.cost(len(data)) if config.cut else sum(map(len, split(data, config.max_packet)))
         notes: dict[str, Any] = {"frame_time": frame.time, "stored": time.time(), "gains_changed": False}
         notes |= {"node": config.node, "broker": config.destination, "budget": config.daily_budget}
-        notes["one_way"] = config.one_way
+        notes |= {"one_way": config.one_way, "sampler": self.sampler.id}
         if frame.position is not None:
             notes[self._position_note] = frame.position
         if self._pace:
@@ -103,7 +108,7 @@ class Recorder:
         state = encoder.state()
         self._outbox.append(packet, self._context(frame), state, notes)
         self._warm = hash(state), encoder
-        return Stored(packet.sequence, packet.key, cost)
+        return Stored(packet, cost)
 
     def _resume(self, state: bytes | None) -> Encoder | None:
         """The encoder as the last committed frame left it, or None if a key frame must come."""
@@ -120,7 +125,7 @@ class Recorder:
 
     def _encoder(self, state: bytes | None) -> Encoder:
         quality = self._config.quality or DEFAULT_QUALITY
-        return Encoder(self._sampler, quality=quality, key_interval=self._config.key_interval, state=state)
+        return Encoder(self.sampler, quality=quality, key_interval=self._config.key_interval, state=state)
 
     def _fit(self, encoder: Encoder | None, frame: Frame, slot: Slot, flags: Flag) -> tuple[Packet, Encoder]:
         key = encoder is None

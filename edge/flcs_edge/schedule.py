@@ -9,6 +9,8 @@ from datetime import time as TimeOfDay
 
 from flcs_shared.images import Rgb
 
+_FRAMES_A_DAY = 96  # Assumed when there is no interval to go by.
+
 
 class DeadlinePassed(BaseException):
     """Not an Exception, so that no handler on the way out takes it for a failure that may be retried."""
@@ -58,6 +60,10 @@ def window_seconds(window: tuple[TimeOfDay, TimeOfDay] | None) -> int:
         return 86_400
     start, end = (moment.hour * 3600 + moment.minute * 60 + moment.second for moment in window)
     return (end - start) % 86_400 or 86_400
+
+
+def frames_a_day(window: tuple[TimeOfDay, TimeOfDay] | None, interval: float) -> float:
+    return window_seconds(window) / interval if interval else _FRAMES_A_DAY
 
 
 def is_dark(rgb: Rgb, below: float) -> bool:

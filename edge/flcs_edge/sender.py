@@ -52,24 +52,28 @@ class Sender:
         budget: Budget | None = None,
         max_packet: int | None = None,
         patience: float = 1.0,
+        audits: bool = False,
     ) -> None:
         self._outbox = outbox
         self._clock = clock
         self._node = node
         self._hardware = bytes.fromhex(hardware)
         self._budget = budget
+        self._audits = audits
         self._sizer = BurstSizer(outbox, max_packet)
         self._patience = self._least_patience = patience
         self._burst = self._unanswered_burst()
         self._known: Ack | None = None
         self._name_is_ours = True
         self.acknowledged = False
+        self.news = False
+        """The server's last answer said that it has a sampler on offer."""
         self.advances = 0
         """Goes up whenever delivery gets anywhere, which tells a poor link from a dead one."""
 
     def start(self, channel: Channel) -> None:
         """Begin afresh, on a new connection or after a failure."""
-        self._known = None
+        self.forget()
         pong = greet(channel, self._node, 8 * self._least_patience)
         self._clock.sync(pong.time)
         self._name_is_ours = pong.hardware in (None, self._hardware)
@@ -77,6 +81,10 @@ class Sender:
             self._budget.settle()
         if pong.reason:
             raise refusal(pong.reason, self._node)
+
+    def forget(self) -> None:
+        """Ask where the server is before sending more."""
+        self._known = None
 
     def stop(self) -> None:
         """Leave a burst that got no answer for the next run to judge.
@@ -99,11 +107,15 @@ class Sender:
     def backlog(self) -> Backlog | None:
         return self._outbox.backlog(max_bytes=self._sizer.window_bytes, max_packets=MAX_MESSAGES)
 
+    def cost(self, backlog: Backlog) -> int:
+        """The bytes that it takes to deliver the next packet."""
+        return HELLO_BYTES + (sum(map(len, self._rest_of(backlog, 0)[1])) if backlog.packets else 0)
+
     def check_budget(self, backlog: Backlog) -> None:
         """Raise if the budget surely cannot pay for the next packet, to save a wasted connection."""
         if not self._budget or not self._clock.synced:
             return
-        cost = HELLO_BYTES + (sum(map(len, self._rest_of(backlog, 0)[1])) if backlog.packets else 0)
+        cost = self.cost(backlog)
         if cost > self._budget.limit:
             raise OverBudgetError(
                 f"The next frame needs {cost:,} bytes, more than the whole daily budget. It was stored "
@@ -181,7 +193,14 @@ class Sender:
         """
         nonce = random.randrange(1, 1 << 16)
         hello = Hello(
-            nonce, self._hardware, backlog.stream, backlog.oldest, backlog.end, backlog.base, rewind
+            nonce,
+            self._hardware,
+            backlog.stream,
+            backlog.oldest,
+            backlog.end,
+            backlog.base,
+            rewind,
+            self._audits,
         )
         for poll in range(_POLLS):
             if poll or upto is None:
@@ -213,7 +232,7 @@ class Sender:
                 raise UndeliveredError(
                     f"Another running node has a copy of the state of {self._node}. Stop one of the two."
                 )
-        self._known = ack
+        self._known, self.news = ack, ack.news
         if ack.wants_key:
             self._outbox.want_key(ack.stream, ack.next - 1)
         self._judge_burst(ack)

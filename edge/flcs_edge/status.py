@@ -20,6 +20,8 @@ class NodeStatus:
     node: str
     broker: str
     one_way: bool
+    sampler: str | None
+    """That of the last frame."""
     last_frame: float | None
     last_acknowledged: float | None
     backlog_frames: int
@@ -40,6 +42,7 @@ def node_status(config: Config) -> NodeStatus:
             node=outbox.note("node", config.node),
             broker=outbox.note("broker", config.destination),
             one_way=outbox.note("one_way", config.one_way),
+            sampler=outbox.note("sampler"),
             last_frame=outbox.note("stored"),
             last_acknowledged=outbox.note("acknowledged"),
             backlog_frames=totals.frames,

@@ -4,8 +4,9 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from flcs_edge.channel import Channel
 from flcs_edge.one_way import OneWaySender
@@ -23,6 +24,15 @@ _MIN_DELAY_S, _MAX_DELAY_S = 0.25, 300
 _REPEAT_S = 3600
 
 
+class Errand(Protocol):
+    """Work for the link that waits until every frame has been acknowledged."""
+
+    def due(self) -> bool: ...
+
+    def run(self, channel: Channel) -> None:
+        """One short exchange, after which a new frame goes first."""
+
+
 class Uplink:
     """Use it as a context manager. With `attempts`, it gives up after that many that got nowhere."""
 
@@ -34,12 +44,14 @@ class Uplink:
         connect: Callable[[], Channel],
         *,
         attempts: int | None = None,
+        errands: Sequence[Errand] = (),
     ) -> None:
         self._outbox = outbox
         self._sender = sender
         self._reporter = reporter
         self._connect = connect
         self._attempts = attempts
+        self._errands = errands
         self._channel: Channel | None = None
         self._greeted = False
         self._changed = threading.Condition()
@@ -111,7 +123,7 @@ class Uplink:
         try:
             backlog = self._sender.backlog()
             if backlog is None and not self._reporter.due():
-                return True
+                return not self._run_errand()
             if backlog:
                 self._sender.check_budget(backlog)
             channel = self._ready_channel()
@@ -125,6 +137,27 @@ class Uplink:
         except FlcsError as error:
             if not self._stopping.is_set():
                 self._failed(error)
+        return False
+
+    def _run_errand(self) -> bool:
+        """Returns whether one ran. A node that is about to sleep neither connects nor tries again for one."""
+        if self._attempts and not self._greeted:
+            return False
+        for errand in self._errands:
+            try:
+                if errand.due():
+                    errand.run(self._ready_channel())
+                    self._recovered()
+                    return True
+            except OverBudgetError:
+                pass
+            except FlcsError as error:
+                if not (self._attempts or isinstance(error, StorageError)):
+                    raise
+                if not self._stopping.is_set():
+                    log.warning("Audits or a download wait for the next frame. %s", error)
+                if not isinstance(error, StorageError):
+                    break
         return False
 
     def _ready_channel(self) -> Channel:

@@ -10,13 +10,14 @@ from flcs_server.access import Access
 from flcs_server.oneway.intake import Intake
 from flcs_server.store import Store, space
 from flcs_server.store.streams import NodeStreams
+from flcs_server.upkeep import offers
 from flcs_shared import protocol, symbols
 from flcs_shared.database import error_code, transaction
 from flcs_shared.errors import PacketError
 from flcs_shared.fragments import Reassembler, is_fragment
 from flcs_shared.health import Health
 from flcs_shared.packet import Kind, Packet, wire_time
-from flcs_shared.protocol import PING, Hello, Message, Pong, Reason, Refusal
+from flcs_shared.protocol import PING, Ask, Hello, Message, Offer, Pong, Reason, Refusal
 
 log = logging.getLogger(__name__)
 
@@ -88,10 +89,14 @@ class Ingest:
         streams = NodeStreams(self._store, node, now)
         touched: set[int] = set()
         reject: tuple[bytes, PacketError] | None = None
+        ask: Ask | None = None
         for message in filter(None, messages):
             try:
                 if protocol.is_control(message):
-                    answers += self._control(streams, message)
+                    if isinstance(request := protocol.parse(message), Ask):
+                        ask = request  # A node waits for each answer, so it has given up on any earlier one.
+                    else:
+                        answers += self._control(streams, request)
                 elif data := self._reassemble(node, message):
                     packet = Packet.from_bytes(data)
                     if packet.kind is Kind.HEALTH:
@@ -103,6 +108,9 @@ class Ingest:
                 reject = message, error
         if reject:
             self._keep_reject(streams, *reject, now)
+        if ask:
+            ours = ask.hardware == self._owner(node)
+            answers += offers.answer(self._store, node, ask) if ours else [Offer(ask.nonce)]
         return answers + [ack for label in touched if (ack := streams.ack(label))]
 
     def _one_way(self, node: str, messages: Sequence[bytes], now: float) -> list[bytes]:
@@ -119,8 +127,8 @@ class Ingest:
                 self._keep_reject(streams, data, error, now)
         return [message for message in messages if not symbols.is_one_way(message)]
 
-    def _control(self, streams: NodeStreams, message: bytes) -> list[Message]:
-        hello, node = protocol.parse(message), streams.name
+    def _control(self, streams: NodeStreams, hello: Message) -> list[Message]:
+        node = streams.name
         if not isinstance(hello, Hello):
             raise PacketError("Only a server sends this message. Check what publishes on the node's topic.")
         owner = self._owner(node)

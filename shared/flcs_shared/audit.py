@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
+from flcs_shared.body import MAX_PIXELS, MAX_SIDE, MIN_SIDE
 from flcs_shared.errors import PacketError
 from flcs_shared.fields import Reader, pack_fields, varint
 from flcs_shared.layout import Pixels
 from flcs_shared.sketch import sketched_psnr
+
+ENVELOPE_BYTES = 56
+"""The most that an audit's packet holds beside its sketch and JPEG."""
 
 _FRAME, _PLACE, _QUALITY, _SKETCH, _JPEG = range(1, 6)
 _MAX_SKETCH_BYTES = 1 << 14
@@ -44,19 +48,25 @@ class Audit:
         frame, place, quality = (Reader(fields.get(tag, b"")) for tag in (_FRAME, _PLACE, _QUALITY))
         sketch = fields.get(_SKETCH, b"")
         if len(sketch) % 2 or not 0 < len(sketch) <= _MAX_SKETCH_BYTES:
-            raise PacketError("The audit's sketch is missing or of a wrong size. Check that flcs-edge sent it.")
+            raise PacketError(
+                "The audit's sketch is missing or of a wrong size. Check that flcs-edge sent it."
+            )
         subject = frame.uint(4), frame.varint(), frame.take(4)
-        return cls(*subject, place.varint(), quality.varint(), sketch, fields.get(_JPEG, b""))
+        setting = min(max(quality.varint(), 1), 100)
+        return cls(*subject, place.varint(), setting, sketch, fields.get(_JPEG, b""))
 
     def psnr(self, rebuilt: Pixels) -> float:
         """Of a reconstruction of the whole frame, against the camera's own pixels."""
         return sketched_psnr(self.sketch, self.check, rebuilt)
 
-    def picture(self, max_pixels: int) -> Pixels:
+    def picture(self) -> Pixels:
         try:
             with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
-                if image.width * image.height > max_pixels:
-                    raise ValueError("it is larger than a frame")
+                if (
+                    image.width * image.height > MAX_PIXELS
+                    or not MIN_SIDE <= min(image.size) <= max(image.size) <= MAX_SIDE
+                ):
+                    raise ValueError("no frame has its size")
                 return np.array(image.convert("RGB"))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise PacketError("The audit's picture cannot be read. Check that flcs-edge sent it.") from error

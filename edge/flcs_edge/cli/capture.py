@@ -34,6 +34,13 @@ def capture(
     daily_budget: Annotated[
         str | None, _text("BYTES", "Send at most this in any 24 hours, resends included, such as 18KB.")
     ] = None,
+    audit_every: Annotated[
+        int | None, _text("N", "Every N frames, also send what the camera saw, for true PSNR and training.")
+    ] = None,
+    audit_run: Annotated[int | None, _text("N", "Audit this many frames in a row. Default: 4.")] = None,
+    audit_bytes: Annotated[
+        str | None, _text("BYTES", "The most for one audit, which is cropped to fit. Default: no limit.")
+    ] = None,
     one_way: OneWayOption = False,
     parity: ParityOption = None,
     modem_command: Annotated[

@@ -23,6 +23,7 @@ def status(
         return
     lines = {
         "Node": f"{now.node}, sending to {now.broker}",
+        "Sampler": now.sampler,
         "Last frame stored": age(now.last_frame),
         "Last acknowledged": age(now.last_acknowledged)
         if now.last_acknowledged

@@ -1,2 +1,129 @@
-def rollout() -> None:
-    """Not written yet."""
+"""flcs-server rollout and rollback"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_shared.console import say
+from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.extras import require
+from flcs_shared.units import age
+
+if TYPE_CHECKING:
+    from flcs_server.store import Store
+    from flcs_server.upkeep.check import Comparison
+
+_Nodes = Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")]
+_All = Annotated[bool, typer.Option("--all", help="Every node.")]
+
+
+def rollout(
+    file: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="A file from `train`.")] = None,
+    node: _Nodes = None,
+    everyone: _All = False,
+    frames: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Check on these images, which training did not have, not on audits."
+        ),
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Only say whether the model is better.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Leave the check out.")] = False,
+    data: DataOption = None,
+) -> None:
+    """Give nodes a model, if it is better on frames that it was not trained on.
+
+    With no MODEL, show how far rollouts are.
+    """
+    from flcs_server.store import Store
+    from flcs_server.upkeep import rollouts
+
+    if force and (check or frames):
+        raise InputError("--force leaves the check out, so it cannot go with --check or --frames.")
+    if file is None and (node or everyone or frames or check or force):
+        raise InputError("Name the model to roll out, as in `flcs-server rollout site.flcs --node north`.")
+    with Store(data_folder(data)) as store:
+        if file is None:
+            _show(store)
+            return
+        names = rollouts.choose_nodes(store, node or [], everyone)
+        require("server", "torch", "cv2")
+        from flcs_model.model import load_model
+        from flcs_server.reconstruct.models import Models
+        from flcs_server.upkeep.check import on_audits, on_folder
+
+        new, models = load_model(file), Models(store)
+
+        def give(name: str) -> str:
+            now = rollouts.standing(store, name)
+            if now.model == new.id:
+                return "It has this model already."
+            if not force:
+                old = models.get(now.model)
+                found = on_folder(frames, now.size, old, new) if frames else on_audits(store, name, old, new)
+                print(f"{name}: {_in_words(found)}", flush=True)
+                if not found.better:
+                    raise InputError(
+                        "The model is no better than its own. Train for longer, or on more frames."
+                    )
+            if check:
+                return "The model is better. Without --check, it would be rolled out."
+            if rollouts.roll_out(store, name, new):
+                return (
+                    f"It fetches the sampler of model {new.id} after its next frame, and then changes to it."
+                )
+            return f"Model {new.id} rebuilds its frames from now on. The sampler is the same, so nothing is sent."
+
+        _for_each(names, give)
+
+
+def rollback(node: _Nodes = None, everyone: _All = False, data: DataOption = None) -> None:
+    """Undo the last rollout to some nodes. Their frames keep the models that made them."""
+    from flcs_server.store import Store
+    from flcs_server.upkeep import rollouts
+
+    with Store(data_folder(data)) as store:
+
+        def undo(name: str) -> str:
+            model, changes = rollouts.roll_back(store, name)
+            return f"It goes back to model {model}{' after its next frame' if changes else ''}."
+
+        _for_each(rollouts.choose_nodes(store, node or [], everyone), undo)
+
+
+def _for_each(names: list[str], work: Callable[[str], str]) -> None:
+    if not names:
+        raise InputError("No node has sent a frame yet.")
+    left = 0
+    for name in names:
+        try:
+            print(f"{name}: {work(name)}", flush=True)
+        except FlcsError as error:
+            say(f"{name}: {error}")
+            left += 1
+    if left:
+        raise FlcsError(f"{left} of {len(names)} nodes stay as they were. The lines above say why.")
+
+
+def _in_words(found: Comparison) -> str:
+    return (
+        f"On {found.frames} unseen frames, {found.new.psnr:.2f} dB in {found.new.bytes:,.0f} B against "
+        f"{found.old.psnr:.2f} dB in {found.old.bytes:,.0f} B now: {found.gain:+.2f} dB at equal bytes."
+    )
+
+
+def _show(store: Store) -> None:
+    from flcs_server.upkeep.rollouts import rolled_out
+    from flcs_server.upkeep.summary import fleet_upkeep
+
+    fleet, rows = fleet_upkeep(store), rolled_out(store)
+    for name, model, time, undone in rows:
+        state = (name in fleet and fleet[name].rollout) or "done"
+        print(f"{name}: model {model} was {'taken back' if undone else 'rolled out'} {age(time)}; {state}.")
+    if not rows:
+        print("Nothing has been rolled out yet.")

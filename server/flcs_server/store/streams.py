@@ -21,6 +21,7 @@ class _Stream:
     chain: bytes
     extent: int
     wants_key: bool
+    audits: bool
 
 
 class NodeStreams:
@@ -42,16 +43,20 @@ class NodeStreams:
         if stream is None:
             return None
         begun = [item for item in (partials or {}).items() if item[0] >> 12 == stream.next & 0xFFF]
-        return Ack(nonce, label, stream.next, stream.chain, stream.wants_key, begun[-1] if begun else None)
+        news = self._db.execute("SELECT 1 FROM offers WHERE node = ?", (self.id,)).fetchone() is not None
+        return Ack(
+            nonce, label, stream.next, stream.chain, stream.wants_key, begun[-1] if begun else None, news
+        )
 
     def hello(self, hello: Hello) -> None:
         """Move the stream to where the node can go on from, and record what it no longer holds."""
         self._db.execute("DELETE FROM one_way_nodes WHERE node = ?", (self.id,))
-        stream = self._find(hello.stream) or self._inherit(hello) or self._start(hello.stream)
-        self._db.execute(
-            "UPDATE streams SET announced = max(announced, ?) WHERE id = ?", (hello.end, stream.id)
-        )
-        self._skip_to(stream.id, stream.extent, hello.oldest)
+        stream = self._find(hello.stream) or self._inherit(hello) or self._start(hello.stream, hello.audits)
+        if not stream.audits:
+            self._db.execute(
+                "UPDATE streams SET announced = max(announced, ?) WHERE id = ?", (hello.end, stream.id)
+            )
+            self._skip_to(stream.id, stream.extent, hello.oldest)
         gap = self._gap_from(stream.id, hello.oldest)
         can_fill = gap is not None and gap[0] < min(stream.next, hello.end)
         if hello.oldest <= stream.next and not hello.rewind and not can_fill:
@@ -64,7 +69,9 @@ class NodeStreams:
 
     def add(self, packet: Packet, data: bytes) -> None:
         """Store the packet if it is the stream's next. Any other is a repeat, or will be sent again."""
-        stream = self._find(packet.stream) or (self._start(packet.stream) if packet.sequence == 0 else None)
+        stream = self._find(packet.stream)
+        if stream is None and packet.sequence == 0:
+            stream = self._start(packet.stream, not packet.is_frame)
         if stream is None or packet.sequence != stream.next:
             return
         chain = extend_chain(stream.chain, data)
@@ -95,7 +102,7 @@ class NodeStreams:
         if packet.sequence < stream.extent:
             if self._has(stream.id, packet.sequence, chain):
                 return
-            if not self._fill(stream.id, packet.sequence):
+            if not stream.audits and not self._fill(stream.id, packet.sequence):
                 self._store.report(
                     self.name,
                     "conflict",
@@ -118,7 +125,8 @@ class NodeStreams:
 
     def _find(self, label: int) -> _Stream | None:
         row = self._db.execute(
-            "SELECT id, next, chain, extent, broken >= last_key FROM streams WHERE node = ? AND label = ?",
+            "SELECT id, next, chain, extent, broken >= last_key, audits FROM streams "
+            "WHERE node = ? AND label = ?",
             (self.id, label),
         ).fetchone()
         return _Stream(*row) if row else None
@@ -135,16 +143,16 @@ class NodeStreams:
         )
         return self._find(hello.stream)
 
-    def _start(self, label: int) -> _Stream:
-        """A node sends its streams oldest first, so what it announced of earlier ones is not coming."""
-        for earlier in self._db.execute(
-            "SELECT id, extent, announced FROM streams WHERE node = ? AND announced > extent", (self.id,)
-        ).fetchall():
+    def _start(self, label: int, audits: bool = False) -> _Stream:
+        """Streams of frames come oldest first, so what the node announced of earlier ones is not coming."""
+        unfinished = "SELECT id, extent, announced FROM streams WHERE node = ? AND announced > extent"
+        for earlier in [] if audits else self._db.execute(unfinished, (self.id,)).fetchall():
             self._skip_to(*earlier)
         added = self._db.execute(
-            "INSERT INTO streams (node, label, chain) VALUES (?, ?, ?)", (self.id, label, CHAIN_START)
+            "INSERT INTO streams (node, label, chain, audits) VALUES (?, ?, ?, ?)",
+            (self.id, label, CHAIN_START, audits),
         )
-        return _Stream(added.lastrowid or 0, 0, CHAIN_START, 0, False)
+        return _Stream(added.lastrowid or 0, 0, CHAIN_START, 0, False, audits)
 
     def _has(self, stream: int, sequence: int, chain: bytes) -> bool:
         query = "SELECT 1 FROM frames WHERE stream = ? AND sequence = ? AND chain = ?"

@@ -35,7 +35,7 @@ def _accounting_faults(store: Store) -> Iterator[str]:
     ).fetchall():
         yield f"{name}: its counts do not match its frames."
     for name, label in store.db.execute(
-        "SELECT name, label FROM streams s JOIN nodes n ON n.id = s.node WHERE extent != "
+        "SELECT name, label FROM streams s JOIN nodes n ON n.id = s.node WHERE NOT audits AND extent != "
         "(SELECT count(DISTINCT sequence) FROM frames WHERE stream = s.id) + "
         "(SELECT total(end - first) FROM gaps WHERE stream = s.id)"
     ).fetchall():

@@ -1,11 +1,59 @@
-"""Measures the true PSNR of audited frames."""
+"""Measures the true PSNR of audited frames, and again whenever one is rebuilt."""
 
-from flcs_server.store import Store
+import logging
+
+from flcs_server.archive import kept
+from flcs_server.reconstruct.chains import Chains
+from flcs_server.reconstruct.models import Models
+from flcs_server.store import Store, StoredFrame
+from flcs_server.upkeep import audits, drift
+from flcs_shared.database import transaction
+from flcs_shared.errors import ModelError, PacketError
+
+log = logging.getLogger(__name__)
+
+_BATCH = 8
+_WARM_PIXELS = 4 * 640 * 480
 
 
 class Auditor:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._models = Models(store)
+        self._chains = Chains(store, warm_pixels=_WARM_PIXELS)
+
+    def close(self) -> None:
+        self._chains.close()
 
     def step(self) -> int:
-        return 0
+        """Do a bounded piece of work. Returns 0 when there is none."""
+        store = self._store
+        done = audits.index(store)
+        rows, nodes = [], set()
+        for audit, frame_id, rebuilds in store.db.execute(
+            "SELECT id, frame, due FROM audits INDEXED BY audits_due WHERE due ORDER BY id LIMIT ?", (_BATCH,)
+        ).fetchall():
+            (frame,) = store.select("f.id = ?", frame_id)
+            rows.append((*self._measure(audit, frame), rebuilds, audit))
+            nodes.add(frame.node)
+        if rows:
+            with transaction(store.db):
+                store.db.executemany("UPDATE audits SET psnr = ?, gain = ?, due = due - ? WHERE id = ?", rows)
+                for node in nodes:
+                    drift.judge(store, node)
+        return done + len(rows)
+
+    def _measure(self, audit_id: int, frame: StoredFrame) -> tuple[float | None, float | None]:
+        """The PSNR of the frame's image, and how much of it the model added."""
+        from flcs_server.upkeep.plain import plain_image
+
+        try:
+            audit, model = audits.read(self._store, audit_id), self._models.get(frame.model)
+            measurements = self._chains.unpack(frame).measurements
+        except (PacketError, ModelError) as error:
+            log.warning("%s: the audit of frame %d cannot be measured. %s", frame.node, frame.sequence, error)
+            return None, None
+        if (rebuilt := kept(self._store, frame)) is None:
+            (rebuilt,) = model.reconstruct([measurements], frame.refine)
+        psnr, plain = audit.psnr(rebuilt), plain_image(model, measurements)
+        return psnr, None if plain is None else psnr - audit.psnr(plain)

@@ -1,0 +1,119 @@
+"""Takes audits and sends them when no frame waits. They have their own outbox, so they never displace one."""
+
+import logging
+import math
+from contextlib import suppress
+
+from flcs_edge import schedule
+from flcs_edge.budget import Share
+from flcs_edge.channel import Channel
+from flcs_edge.clock import Clock
+from flcs_edge.config import MIN_AUDIT_BYTES, Config
+from flcs_edge.hardware import hardware_id
+from flcs_edge.outbox import Outbox
+from flcs_edge.sender import HELLO_BYTES, Sender
+from flcs_edge.witness import choose_box, testify
+from flcs_shared.audit import ENVELOPE_BYTES, Audit
+from flcs_shared.database import StorageError
+from flcs_shared.errors import FlcsError
+from flcs_shared.files import make_private_folder
+from flcs_shared.fragments import largest_packet
+from flcs_shared.images import Rgb
+from flcs_shared.packet import Flag, Kind, Packet
+from flcs_shared.protocol import extend_chain
+from flcs_shared.rate import DEFAULT_QUALITY
+
+log = logging.getLogger(__name__)
+
+FOLDER = "audits"
+
+_USABLE = 0.9  # of the share. The rest is for the protocol and resends.
+_WAITING_DAYS = 2
+
+
+class Audits:
+    """An Errand."""
+
+    def __init__(self, config: Config, clock: Clock, share: Share | None) -> None:
+        folder, hardware = config.state / FOLDER, hardware_id()
+        make_private_folder(folder)
+        self._outbox = Outbox(folder, hardware)
+        self._sender = Sender(
+            self._outbox,
+            clock,
+            node=config.node,
+            hardware=hardware,
+            budget=share,
+            max_packet=config.max_packet,
+            audits=True,
+        )
+        self._config = config
+        self._share = share
+        self._every = config.audit_every or 1
+        self._run = min(config.audit_run, self._every)
+        self._complaint = ""
+        cap = config.audit_outbox_bytes
+        room = min(config.audit_bytes or cap, cap // self._run)
+        if share:
+            a_day = schedule.frames_a_day(config.daylight, config.interval) * self._run / self._every
+            room = min(room, int(_USABLE * share.limit / max(math.ceil(a_day), 2)) - HELLO_BYTES)
+            cap = min(cap, max(_WAITING_DAYS * share.limit, self._run * room))
+        self._cap = max(cap, self._run * MIN_AUDIT_BYTES)
+        self._room = largest_packet(max(room, MIN_AUDIT_BYTES), config.max_packet) - ENVELOPE_BYTES
+
+    def close(self) -> None:
+        with suppress(StorageError):
+            if self._config.once:
+                self._sender.stop()
+        self._outbox.close()
+
+    def take(self, frame: Packet, rgb: Rgb) -> None:
+        """Audit a frame that has just been stored, if it is its turn. A failure costs only the audit."""
+        place = frame.sequence % self._every
+        if place >= self._run:
+            return
+        try:
+            self._store(frame, rgb, place)
+            self._complaint = ""
+        except StorageError as error:
+            if str(error) != self._complaint:
+                log.warning("An audit was left out. %s", error)
+            self._complaint = str(error)
+
+    def due(self) -> bool:
+        while backlog := self._sender.backlog():
+            cost = self._sender.cost(backlog)
+            if not self._share or cost <= self._share.left():
+                return True
+            if cost <= self._share.limit or not backlog.packets:
+                return False
+            chain = extend_chain(backlog.base, backlog.packets[0].data)
+            self._outbox.confirm(backlog.stream, backlog.oldest + 1, chain)
+            log.warning("An audit was dropped, since it was taken under a larger daily budget.")
+        return False
+
+    def run(self, channel: Channel) -> None:
+        try:
+            if backlog := self._sender.backlog():
+                self._sender.advance(channel, backlog)
+        except FlcsError:
+            self._sender.forget()
+            raise
+
+    def _store(self, frame: Packet, rgb: Rgb, place: int) -> None:
+        outbox = self._outbox
+        if outbox.totals().bytes + self._room > self._cap:
+            raise StorageError("Too many wait to be sent. If that lasts, raise --audit-every.")
+        check = frame.to_bytes()[-4:]
+        run = [frame.stream, frame.sequence - place, *rgb.shape]
+        earlier, box = outbox.note("crop", (None, None))
+        if earlier != run:  # A run keeps one crop, so that its pictures are a time-lapse.
+            box = choose_box(rgb, self._room, check)
+        quality = self._config.quality or DEFAULT_QUALITY
+        audit = Audit(
+            frame.stream, frame.sequence, check, place, quality, *testify(rgb, box, self._room, check)
+        )
+        slot = outbox.next_slot(self._config.node)
+        flags = frame.flags & Flag.DOUBTFUL_CLOCK
+        packet = Packet(Kind.AUDIT, slot.stream, slot.sequence, frame.time, audit.to_bytes(), flags)
+        outbox.append(packet, self._config.node, b"", {"crop": (run, box)})

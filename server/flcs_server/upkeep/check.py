@@ -1,0 +1,132 @@
+"""Whether a new model would serve a node better than its own, on frames that training never had."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from flcs_edge.encoder import Encoder
+from flcs_model.metrics import psnr
+from flcs_model.model import Model
+from flcs_server.reconstruct.chains import Chains
+from flcs_server.store import State, Store
+from flcs_server.upkeep import audits
+from flcs_shared.console import progress
+from flcs_shared.errors import InputError
+from flcs_shared.images import Rgb, Size, list_images, read_frames
+from flcs_shared.packet import overhead
+from flcs_shared.rate import DEFAULT_QUALITY
+from flcs_shared.unpack import Unpacker
+
+LEAST_GAIN = 0.02  # dB
+LEAST_FRAMES = 3
+
+_QUALITY_STEP = 8
+_DB_PER_NAT = (1.0, 10.0)  # bounds on a measured slope, which is anything in a scene that costs no bytes
+
+
+@dataclass(frozen=True)
+class Score:
+    psnr: float
+    bytes: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    frames: int
+    old: Score
+    new: Score
+    gain: float
+    """In dB, at equal bytes."""
+
+    @property
+    def better(self) -> bool:
+        return self.gain >= LEAST_GAIN
+
+
+@dataclass(frozen=True)
+class _Shot:
+    rgb: Rgb
+    key: bool
+    counted: bool
+
+
+def on_audits(store: Store, node: str, old: Model, new: Model) -> Comparison:
+    """On the audits that training leaves out."""
+    audits.index_all(store)
+    unseen = audits.split(audits.listed(store, node))[1][-audits.MOST_KEPT_BACK :]
+    if old.sampler.id == new.sampler.id and (comparison := _on_packets(store, unseen, old, new)):
+        return comparison
+    pictures = [audit for audit in unseen if audit.width]
+    if len(pictures) < LEAST_FRAMES:
+        raise InputError(
+            f"It has {len(pictures)} audit pictures to check the model on, and {LEAST_FRAMES} are needed. "
+            f"{audits.HOW_TO_GET_MORE} Or give --frames a folder of its images that training did not have."
+        )
+    # A run's first frame follows a jump in time, which a node's frames seldom do.
+    followers = {audit.id for audit in pictures if audit.id != audit.run}
+    counted = followers if len(followers) >= LEAST_FRAMES else {audit.id for audit in pictures}
+    shots = [
+        _Shot(audits.read(store, audit.id).picture(), audit is clip[0], audit.id in counted)
+        for clip in audits.clips(pictures)
+        for audit in clip
+    ]
+    return _on_shots(shots, old, new, pictures[-1].quality)
+
+
+def on_folder(folder: Path, size: Size, old: Model, new: Model) -> Comparison:
+    """On the last images of a time-lapse, at the default quality."""
+    frames = list(read_frames(list_images(folder)[-audits.MOST_KEPT_BACK - 1 :], size, f"Reading {folder}"))
+    if len(frames) <= LEAST_FRAMES:
+        raise InputError(f"{folder} has {len(frames)} usable images, and the check needs {LEAST_FRAMES + 1}.")
+    return _on_shots([_Shot(rgb, n == 0, n > 0) for n, rgb in enumerate(frames)], old, new, DEFAULT_QUALITY)
+
+
+def _on_packets(
+    store: Store, unseen: Sequence[audits.StoredAudit], old: Model, new: Model
+) -> Comparison | None:
+    """Two decoders of one sampler are given the very packets that the node sent."""
+    pairs = [
+        (audit, frame)
+        for audit in unseen
+        for frame in store.select("f.id = ?", audit.frame)
+        if frame.state == State.RECONSTRUCTED and frame.sampler == new.sampler.id
+    ]
+    if len(pairs) < LEAST_FRAMES:
+        return None
+    scores = []
+    with closing(Chains(store)) as chains:
+        for stored, frame in progress(pairs, "Checking"):
+            audit, measurements = audits.read(store, stored.id), chains.unpack(frame).measurements
+            scores.append([audit.psnr(m.reconstruct([measurements], frame.refine)[0]) for m in (old, new)])
+    before, after = map(fmean, zip(*scores, strict=True))
+    size = fmean(frame.bytes for _, frame in pairs)
+    return Comparison(len(pairs), Score(before, size), Score(after, size), after - before)
+
+
+def _on_shots(shots: Sequence[_Shot], old: Model, new: Model, quality: int) -> Comparison:
+    before, after = (_code(shots, model, quality) for model in (old, new))
+    gain = after.psnr - before.psnr
+    if after.bytes != before.bytes:  # What would the old model have made of the difference?
+        upwards = (
+            after.bytes > before.bytes if _QUALITY_STEP < quality <= 100 - _QUALITY_STEP else quality < 50
+        )
+        other = _code(shots, old, quality + (_QUALITY_STEP if upwards else -_QUALITY_STEP))
+        slope = abs(other.psnr - before.psnr) / max(abs(math.log(other.bytes / before.bytes)), 1e-9)
+        gain -= min(max(slope, _DB_PER_NAT[0]), _DB_PER_NAT[1]) * math.log(after.bytes / before.bytes)
+    return Comparison(sum(shot.counted for shot in shots), before, after, gain)
+
+
+def _code(shots: Sequence[_Shot], model: Model, quality: int) -> Score:
+    encoder, unpacker = Encoder(model.sampler, quality=quality), Unpacker(model.sampler)
+    scores = []
+    for shot in progress(shots, f"Checking model {model.id}"):
+        coded = encoder.encode(shot.rgb, key=shot.key)
+        measurements = unpacker.unpack(coded.body, key=coded.key)
+        if shot.counted:
+            scores.append(
+                (psnr(shot.rgb, model.reconstruct([measurements])[0]), len(coded.body) + overhead(0))
+            )
+    return Score(*map(fmean, zip(*scores, strict=True)))

@@ -1,0 +1,37 @@
+"""Audit pictures as training data."""
+
+from collections.abc import Sequence
+
+from flcs_model.training.footage import HELD_BACK, MAX_BYTES, MAX_FRAMES, Footage
+from flcs_server.store import Store
+from flcs_server.upkeep import audits
+from flcs_shared.console import progress, say
+from flcs_shared.errors import InputError
+
+_LEAST_PICTURES = 4
+
+
+def audit_footage(store: Store, nodes: Sequence[str] = ()) -> Footage:
+    """The latest pictures of these nodes, or of all, less those that are kept back for `rollout`."""
+    audits.index_all(store)
+    names = list(dict.fromkeys(nodes)) or audits.audited_nodes(store)
+    footage = Footage([], [])
+    for node in names:
+        pictures = [audit for audit in audits.split(audits.listed(store, node))[0] if audit.width]
+        if len(pictures) < _LEAST_PICTURES:
+            few = f"{node} has {len(pictures)} audit pictures beside those kept back for `rollout`"
+            if nodes:
+                raise InputError(f"{few}, and training needs {_LEAST_PICTURES}. {audits.HOW_TO_GET_MORE}")
+            say(f"{few}, so it is left out.")
+            continue
+        largest = 3 * max(audit.width * audit.height for audit in pictures)
+        pictures = pictures[-min(MAX_FRAMES, max(MAX_BYTES // len(names) // largest, _LEAST_PICTURES)) :]
+        pixels = {a.id: audits.read(store, a.id).picture() for a in progress(pictures, f"Reading {node}")}
+        held = min(HELD_BACK, -(-len(pictures) // 5))
+        for part, clips in ((pictures[:-held], footage.training), (pictures[-held:], footage.validation)):
+            clips += [[pixels[audit.id] for audit in clip] for clip in audits.clips(part)]
+    if not footage.training:
+        raise InputError(
+            f"There are too few audit pictures in {store.data} to train on. {audits.HOW_TO_GET_MORE}"
+        )
+    return footage
