@@ -29,7 +29,7 @@ class Evidence:
     away: Tensor  # [row]: the running mean of the frames so far, less y
     step: Tensor  # [1]
     notes: Tensor  # [3]: recent unrest, whether the slice stands alone, how few rows were measured
-    known: Tensor  # [batch, row, 1, 1]: which rows were measured
+    known: Tensor  # [row], or [row, 1, 1] for all blocks: which were measured
     tolerance: Tensor  # [row], or [1] for all: how far refinement lets a measurement stray from y
 
     @classmethod
@@ -47,11 +47,11 @@ class Evidence:
         return cls(stack("y"), coded, stack("away"), step, notes, known, tolerance)
 
     @classmethod
-    def exact(cls, y: Tensor, rows: Tensor) -> "Evidence":
-        """Unquantised measurements of lone images, of which only `rows` were taken."""
-        known = torch.zeros(len(y), ROWS, 1, 1, device=y.device).index_fill(1, rows, 1)
+    def exact(cls, y: Tensor, known: Tensor) -> "Evidence":
+        """Unquantised measurements of lone images, of which only `known` [row, down, across] were taken."""
+        known = known.float().expand_as(y)
         y, one = y * known, torch.ones_like(y[:, :1])
-        notes = torch.cat([one * 0, one, one * (0.5 + 0.25 * np.log2(ROWS / len(rows)))], 1)
+        notes = torch.cat([one * 0, one, 0.5 + 0.25 * (ROWS / known.sum(1, keepdim=True)).log2()], 1)
         return cls(y, y * 0, y * 0, one * UNQUANTISED_STEP, notes, known, one * 0)
 
     def scale(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,13 +17,16 @@ from flcs_model.model import Job, Model, from_pixels, to_pixels
 from flcs_model.networks import Config, Decoder
 from flcs_model.sampler import TorchSampler
 from flcs_shared.archive import Arrays
-from flcs_shared.body import FrameFormat
+from flcs_shared.body import FrameFormat, Tile
 from flcs_shared.errors import InputError
 from flcs_shared.layout import BLOCK, ROWS, Grid, Pixels
 from flcs_shared.sampler import FieldSampler
 from flcs_shared.slices import tile_pixels
 
+T = TypeVar("T")
+
 MAX_WIDTH, MAX_DEPTH = 512, 16
+_SPREAD = (0.7548777, 0.5698403)  # the plastic number's inverse powers, which scatter points evenly
 _BATCH_BLOCKS = {"cpu": 1200, "cuda": 20_000}  # solved at once, which bounds memory whatever the frame size
 
 
@@ -63,36 +67,51 @@ class FieldModel(Model):
             backdrop = Backdrop(image.astype(np.uint8), weights.from_arrays(Gate, parts["gate"]))
         return cls(sampler, decoder, device, backdrop)
 
-    def rows_at(self, rate: float) -> Tensor:
-        """The rows of Phi that make at most `rate` measurements for each value of an image."""
-        count = min(int(rate * 3 * BLOCK * BLOCK + 1e-9), ROWS)
+    def rows_at(self, rate: float, grid: Grid) -> Tensor:
+        """Which measurements [row, down, across] to take, for at most `rate` of them to each value.
+
+        Every block takes Phi's first rows. What is left over buys the next row for some, evenly spread.
+        """
+        blocks = grid[0] * grid[1]
+        count, spare = divmod(min(int(rate * blocks * 3 * BLOCK * BLOCK + 1e-9), ROWS * blocks), blocks)
         if count < 1:
             raise InputError(
                 f"--rate must be at least {1 / (3 * BLOCK * BLOCK):.4f}, one measurement a block"
             )
-        return torch.from_numpy(self.sampler.order[:count]).to(self.device)
+        down, across = np.indices(grid)
+        turn = ((down * _SPREAD[0] + across * _SPREAD[1]) % 1).ravel().argsort().argsort().reshape(grid)
+        known = self.sampler.order.argsort()[:, None, None] < count + (turn < spare)
+        return torch.from_numpy(known).to(self.device)
 
     def sense(self, images: Sequence[Pixels], rate: float, refine: int | None) -> list[tuple[Pixels, int]]:
-        results = []
-        for image in images:
+        results = [np.empty_like(image) for image in images]
+        taken = [0] * len(images)
+        alike: dict[tuple[Grid, float], list[tuple[int, Tile]]] = defaultdict(list)
+        for index, image in enumerate(images):
             form = FrameFormat.of(self.sampler.id, image.shape[1], image.shape[0])
-            whole = form.grid[0] * form.grid[1] * BLOCK * BLOCK * 3
-            rows = self.rows_at(rate * image.size / whole)  # padding to whole blocks is paid for
-            rebuilt = np.empty_like(image)
+            whole = form.grid[0] * form.grid[1] * BLOCK * BLOCK * 3  # padding to whole blocks is paid for
             for tile in form.tiles:
-                y = self.phi(from_pixels(tile_pixels(image, tile)[None]).to(self.device))
-                tile.paste(to_pixels(self.solve(Evidence.exact(y, rows), refine))[0], rebuilt)
-            results.append((rebuilt, len(rows) * form.grid[0] * form.grid[1]))
-        return results
+                alike[tile.grid, rate * image.size / whole].append((index, tile))
+        for (grid, share), jobs in alike.items():
+            known = self.rows_at(share, grid)
+            for batch in self._batches(jobs, grid):
+                x = from_pixels(np.stack([tile_pixels(images[index], tile) for index, tile in batch]))
+                rebuilt = self.solve(Evidence.exact(self.phi(x.to(self.device)), known), refine)
+                for pixels, (index, tile) in zip(to_pixels(rebuilt), batch, strict=True):
+                    tile.paste(pixels, results[index])
+                    taken[index] += int(known.sum())
+        return list(zip(results, taken, strict=True))
+
+    def _batches(self, jobs: list[T], grid: Grid) -> list[list[T]]:
+        count = max(_BATCH_BLOCKS.get(self.device.type, 1) // (grid[0] * grid[1]), 1)
+        return [jobs[start : start + count] for start in range(0, len(jobs), count)]
 
     def _rebuild(self, slices: Sequence[Job], refine: int | None) -> None:
         alike: dict[Grid, list[Job]] = defaultdict(list)
         for job in slices:
             alike[job[1].grid].append(job)
         for grid, jobs in alike.items():
-            count = max(_BATCH_BLOCKS.get(self.device.type, 1) // (grid[0] * grid[1]), 1)
-            for start in range(0, len(jobs), count):
-                batch = jobs[start : start + count]
+            for batch in self._batches(jobs, grid):
                 evidence = Evidence.of([piece for piece, _, _ in batch], grid, self.device)
                 rebuilt = self.solve(evidence, refine)
                 for index, (_, tile, image) in enumerate(batch):

@@ -55,7 +55,9 @@ def test_a_batch_of_mixed_sizes_gives_what_each_frame_gives_alone(model):
 
 def test_refinement_moves_towards_the_measurements_and_the_truth(model):
     frame = next(synthetic.frames(1, (96, 64)))[None]
-    evidence = Evidence.exact(model.phi(from_pixels(frame)), model.rows_at(0.1))
+    evidence = Evidence.exact(
+        model.phi(from_pixels(frame)), model.rows_at(0.1, (frame.shape[1] // 16, frame.shape[2] // 16))
+    )
     plain, refined = (model.solve(evidence, steps) for steps in (0, 10))
     assert excess(model.phi, evidence, refined) < 0.5 * excess(model.phi, evidence, plain)
     assert psnr(frame[0], to_pixels(refined)[0]) > psnr(frame[0], to_pixels(plain)[0])

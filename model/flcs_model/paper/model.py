@@ -22,7 +22,7 @@ STEPS, LEARNING_RATE = 100, 0.05  # of Algorithm 1
 _BATCH = {"cpu": 64, "cuda": 1024}  # tiles
 
 
-def server_networks(config: Config) -> nn.ModuleDict:
+def _server_networks(config: Config) -> nn.ModuleDict:
     """All but the Sampler. The Discriminator is kept only so that training can go on."""
     return nn.ModuleDict(
         {"solver": Solver(config), "rebuilder": Rebuilder(config), "discriminator": Discriminator(config)}
@@ -53,7 +53,7 @@ class PaperModel(Model):
         width, norm, gaussian = parts["model"]["shape"].tolist()
         config = Config(len(sampler.lengths), width, norm, bool(gaussian))
         return cls(
-            sampler, config, weights.from_arrays(lambda: server_networks(config), parts["networks"]), device
+            sampler, config, weights.from_arrays(lambda: _server_networks(config), parts["networks"]), device
         )
 
     def misfit(self, z: Tensor, y: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from flcs_model.model import MAX_MODEL_BYTES, Model
 from flcs_shared import archive
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.files import write_private
+from flcs_shared.files import write_private, write_whole
 
 
 @dataclass
@@ -18,6 +18,7 @@ class Progress:
     first_sampler: str  # the id that the run started with
     train_sampler: bool
     done: float = 0  # the share of the run
+    cpu_seconds: float = 0
 
 
 class Checkpoint:
@@ -30,8 +31,7 @@ class Checkpoint:
         self.path = out.with_name(f"{out.name}.resume")
 
     def save_best(self, model: Model) -> None:
-        write_private(self.out, model.to_bytes())
-        self.out.chmod(0o644)
+        write_whole(self.out, model.to_bytes(), 0o644)
 
     def save(self, model: Model, progress: Progress) -> None:
         parts = {"model": model.to_bytes(), "progress": json.dumps(asdict(progress)).encode()}

@@ -79,10 +79,11 @@ class DecoderTrainer:
     def _collect(self) -> None:
         clip, model = next(self._clips), self._model
         if self._rng.random() < self._exact_share:
-            for pixels in clip:
-                image = from_pixels(pixels[None]).to(model.device)
-                rate = self._exact_rate or float(np.exp(self._rng.uniform(np.log(0.007), np.log(0.3))))
-                self._add(Evidence.exact(model.phi(image), model.rows_at(rate)), image)
+            images = from_pixels(np.stack(clip)).to(model.device)
+            grid = (images.shape[2] // BLOCK, images.shape[3] // BLOCK)
+            rates = np.exp(self._rng.uniform(np.log(0.007), np.log(0.3), len(clip)))
+            known = torch.stack([model.rows_at(self._exact_rate or rate, grid) for rate in rates])
+            self._add(Evidence.exact(model.phi(images), known), images)
             return
         for frame in simulate(model.sampler, clip, draw_quality(self._rng)):
             self._add(Evidence.of([frame.piece], frame.grid, model.device), from_pixels(frame.pixels[None]))
@@ -91,10 +92,11 @@ class DecoderTrainer:
         planes, picture, scale = evidence.planes(self._model.phi)
         error = functional.pixel_unshuffle(image.to(picture.device), 2) - self._model.phi.squares(picture)
         # A frame counts by its relative error, as in a mean of PSNRs. The floor keeps bare crops from ruling.
-        weight = scale / (error.square().mean() + 0.1 * scale.square().mean()).sqrt()
-        example = torch.cat([planes, error / scale, weight], 1)[0].half().cpu()
-        if len(self._pool) < _POOL:
-            self._pool.append(example)
-        else:
-            self._pool[self._rng.integers(_POOL)] = example
-        self._credit += _REUSE * example[0].numel()
+        energy, floor = (part.square().mean((1, 2, 3), keepdim=True) for part in (error, scale))
+        weight = scale / (energy + 0.1 * floor).sqrt()
+        for example in torch.cat([planes, error / scale, weight], 1):
+            if len(self._pool) < _POOL:
+                self._pool.append(example.half().cpu())
+            else:
+                self._pool[self._rng.integers(_POOL)] = example.half().cpu()
+            self._credit += _REUSE * example[0].numel()

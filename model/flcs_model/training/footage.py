@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -13,14 +14,18 @@ import numpy as np
 from flcs_shared.body import MIN_SIDE
 from flcs_shared.console import say
 from flcs_shared.errors import InputError
-from flcs_shared.images import Size, list_images, read_frames
-from flcs_shared.layout import BLOCK, Pixels
+from flcs_shared.images import Size, list_images, read_frame, read_frames
+from flcs_shared.layout import BLOCK, Floats, Pixels
 
 Clip = list[Pixels]
 
 MAX_FRAMES = 600  # of a longer time-lapse, runs of RUN frames are spread over its length
 MAX_BYTES = 2_000_000_000
 RUN = 24
+MAX_PHOTOS = 20_000
+HELD_PHOTOS = 64
+_PROBES = 9  # pairs of consecutive images that are compared
+_UNRELATED = 0.12  # pairs from a time-lapse score 0.3 to 1, even days apart, and pairs of photos about 0
 _LEAST_FRAMES = 10
 HELD_BACK = 8  # at most this many of each folder's last frames are kept for validation
 CROP = (240, 320)
@@ -32,27 +37,59 @@ class Footage:
 
     training: list[Clip]
     validation: list[Clip]
+    photos: bool = False  # the images are separate photos, in no order, and not a time-lapse
 
 
 def load_footage(folders: Sequence[Path], size: Size | None, *, seconds: float = math.inf) -> Footage:
     """Read for about `seconds` at most, and stay within MAX_BYTES."""
-    footage = Footage([], [])
-    for folder in folders:
-        frames = _read(folder, size, time.monotonic() + seconds / len(folders), MAX_BYTES // len(folders))
+    listings = [list_images(folder) for folder in folders]
+    footage = Footage([], [], photos=all(map(_are_photos, listings)))
+    if footage.photos:
+        say("These images are not a time-lapse, so they are taken as separate photos.")
+    for folder, paths in zip(folders, listings, strict=True):
+        deadline, room = time.monotonic() + seconds / len(folders), MAX_BYTES // len(folders)
+        frames = _read(folder, _shuffled(paths) if footage.photos else _runs(paths), size, deadline, room)
         if len(frames) < 2:
-            raise InputError(f"{folder} has fewer than two usable images; training needs a time-lapse.")
-        held = min(HELD_BACK, -(-len(frames) // 5))
+            raise InputError(f"{folder} has fewer than two usable images. Give it more to train on.")
+        held = min(HELD_PHOTOS if footage.photos else HELD_BACK, -(-len(frames) // 5))
         for part, clips in ((frames[:-held], footage.training), (frames[-held:], footage.validation)):
-            clips += [list(clip) for _, clip in groupby(part, key=lambda frame: frame.shape)]
+            if footage.photos:
+                part.sort(key=np.shape)
+            clips += [list(clip) for _, clip in groupby(part, key=np.shape)]
     return footage
 
 
-def _read(folder: Path, size: Size | None, deadline: float, room: int) -> Clip:
-    """Runs of consecutive frames spread over the folder, the latest first if not all can be read."""
-    paths = list_images(folder)
-    if len(paths) > MAX_FRAMES:
-        starts = np.linspace(0, len(paths) - RUN, MAX_FRAMES // RUN).astype(int)
-        paths = [path for start in starts for path in paths[start : start + RUN]]
+def _are_photos(paths: Sequence[Path]) -> bool:
+    """Whether an image's edges say nothing of the next one's."""
+
+    def edges(path: Path) -> Floats:
+        grey = read_frame(path, (32, 32)).mean(2, dtype=np.float32)
+        detail: Floats = (grey - cv2.blur(grey, (5, 5))).ravel()
+        return detail
+
+    likeness = []
+    for index in np.unique(np.linspace(0, len(paths) - 2, _PROBES, dtype=int)) if len(paths) > 1 else ():
+        with suppress(InputError):
+            first, second = edges(paths[index]), edges(paths[index + 1])
+            if min(first.std(), second.std()) > 1:  # a night frame has none
+                likeness.append(np.corrcoef(first, second)[0, 1])
+    return bool(likeness) and bool(np.percentile(likeness, 75) < _UNRELATED)
+
+
+def _shuffled(paths: Sequence[Path]) -> list[Path]:
+    return [paths[index] for index in np.random.default_rng(0).permutation(len(paths))[:MAX_PHOTOS]]
+
+
+def _runs(paths: list[Path]) -> list[Path]:
+    """Runs of consecutive frames, spread over a time-lapse."""
+    if len(paths) <= MAX_FRAMES:
+        return paths
+    starts = np.linspace(0, len(paths) - RUN, MAX_FRAMES // RUN).astype(int)
+    return [path for start in starts for path in paths[start : start + RUN]]
+
+
+def _read(folder: Path, paths: Sequence[Path], size: Size | None, deadline: float, room: int) -> Clip:
+    """The last of the paths, if not all can be read."""
     frames, small = [], 0
     for frame in read_frames(paths[::-1], size, f"Reading {folder}"):
         if min(frame.shape[:2]) < MIN_SIDE:
@@ -61,7 +98,7 @@ def _read(folder: Path, size: Size | None, deadline: float, room: int) -> Clip:
         frames.append(frame)
         room -= frame.nbytes
         if _LEAST_FRAMES <= len(frames) < len(paths) and (room < frame.nbytes or time.monotonic() > deadline):
-            say(f"Time or memory allows only the latest {len(frames)} images of {folder}.")
+            say(f"Time or memory allows only {len(frames)} images of {folder}.")
             break
     if small:
         say(f"Skipped {small} frames of {folder} that are under {MIN_SIDE} pixels a side at this --size.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flcs_model.evaluate import evaluate
 from flcs_model.evidence import Evidence
 from flcs_model.field import FieldModel
 from flcs_model.metrics import psnr
@@ -15,13 +16,20 @@ from flcs_shared.layout import BLOCK, Pixels
 from flcs_shared.rate import DEFAULT_QUALITY
 
 _SIDES = (480, 640)  # larger frames are cropped about their centre
-_MAX_CLIPS = 4
+_MAX_CLIPS, _MAX_FRAMES = 4, 8
+_RATES = (0.01, 0.05)  # at which separate photos are also scored, unquantised
+_PHOTO_PIXELS = 500_000
 _NATS_PER_DB = 0.28  # bytes grow by about a third for each decibel
 
 
 class Validator:
-    def __init__(self, clips: Sequence[Clip]) -> None:
-        self._clips = [[_centre(frame) for frame in clip] for clip in clips[:_MAX_CLIPS]]
+    def __init__(self, clips: Sequence[Clip], *, photos: bool = False) -> None:
+        self._clips = [[_centre(frame) for frame in clip[:_MAX_FRAMES]] for clip in clips[:_MAX_CLIPS]]
+        images = [_centre(frame) for clip in clips for frame in clip] if photos else []
+        self._photos = images[
+            : np.cumsum([image.size / 3 for image in images]).searchsorted(_PHOTO_PIXELS) + 1
+        ]
+        self._exact: dict[float, float] = {}
         self._sampler_id = ""
         self._frames: list[tuple[Evidence, Pixels]] = []
         self.bytes = 0.0  # a frame, under the sampler last scored
@@ -44,7 +52,13 @@ class Validator:
                 rebuilt[0] = model.recall(rebuilt[0], known, evidence.scale()[0])
             scores.append(psnr(pixels, to_pixels(rebuilt)[0]))
         self.psnr = float(np.mean(scores))
-        return self.psnr - math.log(self.bytes) / _NATS_PER_DB
+        if self._photos:
+            self._exact = {rate: evaluate(model, self._photos, rate, 0).psnr for rate in _RATES}
+        return self.psnr - math.log(self.bytes) / _NATS_PER_DB + sum(self._exact.values())
+
+    def summary(self) -> str:
+        exact = "".join(f", {psnr:.2f} dB at rate {rate:g}" for rate, psnr in self._exact.items())
+        return f"{self.bytes:,.0f} B a frame at {self.psnr:.2f} dB{exact}"
 
 
 def _centre(frame: Pixels) -> Pixels:

@@ -3,27 +3,50 @@
 import time
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flcs_server.cli.data_option import DataOption, data_folder
 from flcs_shared.console import INTERRUPTED, say
+from flcs_shared.errors import InputError
 from flcs_shared.extras import require
+
+if TYPE_CHECKING:
+    from flcs_model.training.footage import Footage
 
 
 class Preset(StrEnum):
     FIELD = "field"
+    PAPER = "paper"
+
+
+class Phi(StrEnum):
+    LEARNED = "learned"
+    GAUSSIAN = "gaussian"
+
+
+class Part(StrEnum):
+    SAMPLER = "sampler"
+    SOLVER = "solver"
+    REBUILDER = "rebuilder"
 
 
 def train(
-    folders: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="A time-lapse for each camera.")],
     out: Annotated[Path, typer.Option(metavar="M.flcs", help="Where the best model goes.")],
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FOLDER...]", help="A time-lapse for each camera, or photos."),
+    ] = None,
     preset: Annotated[Preset, typer.Option(help="The kind of model.")] = Preset.FIELD,
     minutes: Annotated[float, typer.Option(help="Stop within this time.")] = 10,
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="The nodes' frame size [default: 640 wide].")
     ] = None,
-    rate: Annotated[float | None, typer.Option(help="Also train for `evaluate` at this rate.")] = None,
+    rate: Annotated[
+        float | None,
+        typer.Option(help="field: also train for `evaluate` at this rate. paper: m / n [default: 0.1]."),
+    ] = None,
     start: Annotated[
         Path | None,
         typer.Option("--from", metavar="M.flcs", help="The model to improve [default: the starter]."),
@@ -38,21 +61,60 @@ def train(
         bool, typer.Option(help="Keep a picture of the scene in the model, to restore faint texture.")
     ] = True,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Seeds the order of clips.")] = 0,
+    audits: Annotated[
+        bool, typer.Option("--audits", help="Train on the audit images that nodes have sent.")
+    ] = False,
+    data: DataOption = None,
+    node: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this node's audits. Repeatable.")
+    ] = None,
+    width: Annotated[
+        int | None, typer.Option(help="paper: channels at 4x4. Try 64 on a CPU [default: 512].")
+    ] = None,
+    norm: Annotated[int | None, typer.Option(help="paper: p of the image loss, 1 or 2 [default: 1].")] = None,
+    phi: Annotated[Phi | None, typer.Option(help="paper: the measurement matrix [default: learned].")] = None,
+    freeze: Annotated[
+        list[Part] | None, typer.Option(help="paper: keep this part of --from. Repeatable.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="paper: train for this many batches, not --minutes.")
+    ] = None,
 ) -> None:
     """Fit a model to your own frames. Run it again after Ctrl-C to resume."""
     started = time.monotonic()
+    audits = audits or bool(data or node)
+    if audits == bool(folders):
+        raise InputError("Give folders of images to train on, or --audits for the nodes' own, but not both.")
+    if audits and size:
+        raise InputError("Audit images keep their own size. Leave out --size.")
+    if preset is Preset.FIELD and (freeze or {width, norm, phi, steps} != {None}):
+        raise InputError("--width, --norm, --phi, --freeze and --steps go with --preset paper.")
     require("server", "torch", "cv2")
     from flcs_model.training import run
     from flcs_shared.images import parse_size
 
-    options = run.Options(minutes, parse_size(size), start, scratch, keep_sampler, backdrop, rate, seed)
-    result = run.train(folders, out, options, started)
-    print(
-        f"Wrote {out}. On the frames kept back: {result.bytes[1]:,.0f} B a frame at {result.psnr[1]:.2f} dB "
-        f"(at the start, {result.bytes[0]:,.0f} B at {result.psnr[0]:.2f} dB)."
+    frozen = frozenset(part.value for part in freeze or ())
+    paper = (
+        run.Paper(width, norm, phi and phi is Phi.GAUSSIAN, frozen, steps) if preset is Preset.PAPER else None
     )
+    options = run.Options(
+        minutes, parse_size(size), start, scratch, keep_sampler, backdrop, rate, seed, paper=paper
+    )
+    result = run.train(folders or _audits(data, node or []), out, options, started)
+    print(f"Wrote {out}. On the frames kept back: {result.summary[1]} (at the start, {result.summary[0]}).")
     if result.interrupted:
         say("Interrupted. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED)
-    if result.new_sampler:
+    if audits:
+        nodes = " ".join(f"--node {name}" for name in node or ["NAME"])
+        print(f"Check it and send it to nodes with: flcs-server rollout {out} {nodes}")
+    elif result.new_sampler:
         print(f"It has a new sampler. Make the nodes' file with: flcs-export {out} --out node.npz")
+
+
+def _audits(data: Path | None, nodes: list[str]) -> "Footage":
+    from flcs_server.store import Store
+    from flcs_server.upkeep.footage import audit_footage
+
+    with Store(data_folder(data)) as store:
+        return audit_footage(store, nodes)

@@ -1,0 +1,87 @@
+"""Training the field preset: the sampler first, then the decoder for what it sends, then the backdrop."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flcs_model.field import FieldModel
+from flcs_model.networks import Config, Decoder
+from flcs_model.training.backdrop import MIN_FRAMES, BackdropTrainer
+from flcs_model.training.decoder import DecoderTrainer
+from flcs_model.training.footage import Clip, Footage, draw_clip
+from flcs_model.training.loop import Loop, Result
+from flcs_model.training.options import Options
+from flcs_model.training.phi import learn_phi
+from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
+from flcs_model.training.validate import Validator
+from flcs_shared.console import say
+
+_SAMPLER_SHARE = 0.15  # of the time
+_BACKDROP_SHARE, _BACKDROP_RATE = 0.2, 0.02
+
+
+@dataclass(frozen=True)
+class Recipe:
+    variety: float  # the share of clips that are made to look like another camera's
+    sampler_rate: float
+    decoder_rate: float
+    exact_share: float = 0.03  # of clips that the decoder is shown unquantised
+
+
+FROM_SCRATCH = Recipe(variety=0.8, sampler_rate=0.004, decoder_rate=0.008)
+FROM_A_MODEL = Recipe(variety=0.2, sampler_rate=0.0015, decoder_rate=0.0025)
+# Separate photos are a kind of scene, not one camera's, and are what `evaluate` is for.
+ON_PHOTOS = Recipe(variety=0.8, sampler_rate=0.0015, decoder_rate=0.0015, exact_share=0.75)
+
+
+def train_field(loop: Loop[FieldModel], footage: Footage, options: Options) -> Result:
+    recipe = FROM_SCRATCH if options.scratch else ON_PHOTOS if footage.photos else FROM_A_MODEL
+    clips = (draw_clip(footage.training, loop.rng, recipe.variety) for _ in itertools.count())
+    scene = _scene(footage) if options.backdrop and not options.scratch else None
+    model = loop.origin
+    if model is None:
+        phi = learn_phi(clips, min(round(40 * options.minutes), 300))
+        model = FieldModel(untrained_sampler(phi), Decoder(Config()), options.device)
+    if options.rate is not None:
+        model.rows_at(options.rate, (1, 1))
+    sampler_end = _SAMPLER_SHARE if loop.progress.train_sampler else 0
+    decoder_end = 1 - _BACKDROP_SHARE if scene else 1
+
+    def phases() -> None:
+        if loop.done < sampler_end:
+            node = SamplerTrainer(model.sampler, clips, loop.rng)
+
+            def current() -> FieldModel:
+                return FieldModel(node.sampler, model.decoder, options.device)
+
+            loop.phase("sampler", (0, sampler_end), _falling(node.step, recipe.sampler_rate), current)
+        if loop.done < decoder_end:
+            share = max(recipe.exact_share, 0.5 if options.rate or footage.photos else 0)
+            decoder = DecoderTrainer(loop.model, clips, loop.rng, exact_share=share, exact_rate=options.rate)
+            step = _falling(decoder.step, recipe.decoder_rate)
+            loop.phase("decoder", (sampler_end, decoder_end), step, decoder.model)
+        if scene:
+            gate = BackdropTrainer(loop.model, scene, loop.rng)
+            loop.phase("backdrop", (loop.done, 1), _falling(gate.step, _BACKDROP_RATE), gate.model)
+
+    best = loop.load_best() or model
+    if not options.backdrop:
+        best = FieldModel(best.sampler, best.decoder, options.device)
+    judge = Validator(footage.validation, photos=footage.photos)
+    return loop.run(model, best, judge, phases, last=options.rate is not None)
+
+
+def _scene(footage: Footage) -> Clip | None:
+    """The frames for a backdrop, which is one camera's scene."""
+    if footage.photos or len(footage.training) > 1:
+        return None
+    (frames,) = footage.training
+    if len(frames) < MIN_FRAMES:
+        say(f"No backdrop: it needs {MIN_FRAMES} frames to train on, not {len(frames)}.")
+        return None
+    return frames
+
+
+def _falling(step: Callable[[float], None], rate: float) -> Callable[[float], None]:
+    """A step whose learning rate falls to zero at the end of its phase."""
+    return lambda left: step(rate * min(1.25 * left + 0.01, 1))

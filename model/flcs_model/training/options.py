@@ -1,0 +1,64 @@
+"""What a training run is asked to do."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from flcs_shared.errors import InputError
+from flcs_shared.images import Size
+
+PARTS = ("sampler", "solver", "rebuilder")
+
+
+@dataclass(frozen=True)
+class Paper:
+    """The paper preset's choices. None keeps the starting model's, or else takes the paper's."""
+
+    width: int | None = None
+    norm: int | None = None
+    gaussian: bool | None = None
+    frozen: frozenset[str] = frozenset()  # of PARTS
+    steps: int | None = None  # in place of minutes
+
+
+@dataclass(frozen=True)
+class Options:
+    minutes: float = 10
+    size: Size | None = None
+    start: Path | None = None  # the model to improve; for the field preset, the starter by default
+    scratch: bool = False
+    keep_sampler: bool = False
+    backdrop: bool = True
+    rate: float | None = None  # field: also train for unquantised measurements at this rate
+    seed: int = 0
+    device: str | None = None
+    paper: Paper | None = None  # None for the field preset
+
+    def check(self) -> None:
+        if not (math.isfinite(self.minutes) and self.minutes > 0):
+            raise InputError(f"--minutes must be more than 0, not {self.minutes:g}.")
+        if self.rate is not None and not 0 < self.rate <= 1:
+            raise InputError(f"--rate must be above 0 and at most 1, not {self.rate:g}.")
+        if not self.paper and self.scratch and (self.start or self.keep_sampler):
+            raise InputError("--scratch starts from nothing, so it cannot go with --from or --keep-sampler.")
+
+    @property
+    def preset(self) -> str:
+        return "paper" if self.paper else "field"
+
+    @property
+    def request(self) -> str:
+        """The options that say where the run starts, which a resumed run must repeat."""
+        words = ["--scratch"] * self.scratch + ["--keep-sampler"] * self.keep_sampler
+        values: dict[str, object] = {"from": self.start}
+        if paper := self.paper:
+            phi = {True: "gaussian", False: "learned", None: None}[paper.gaussian]
+            values |= {
+                "preset": "paper",
+                "rate": self.rate,
+                "width": paper.width,
+                "norm": paper.norm,
+                "phi": phi,
+            }
+            words += [f"--freeze {part}" for part in sorted(paper.frozen)]
+        return " ".join(words + [f"--{name} {value}" for name, value in values.items() if value is not None])
