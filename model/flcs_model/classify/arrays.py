@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import get_blas_funcs
 
 Matrix = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
@@ -20,3 +21,13 @@ def soft(values: Matrix, threshold: float) -> Matrix:
     """The proximal operator of threshold * ||.||_1."""
     shrunk: Matrix = values - values.clip(-threshold, threshold)
     return shrunk
+
+
+def norm(values: Matrix) -> float:
+    return float(np.linalg.norm(values))
+
+
+def add_product(total: Matrix, left: Matrix, right: Matrix) -> None:
+    """total += left @ right, without the temporary. `total` is C-contiguous."""
+    gemm = get_blas_funcs("gemm", (total,))
+    gemm(1.0, right.T, left.T, beta=1.0, c=total.T, overwrite_c=True)

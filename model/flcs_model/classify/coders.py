@@ -1,0 +1,208 @@
+"""Classifiers that write a sample as a mix of the training samples, and ask which class explains it best."""
+
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flcs_model.classify import graphs
+from flcs_model.classify.arrays import Indices, Matrix
+from flcs_model.classify.base import Estimator, Verdict
+from flcs_model.classify.coding import Dictionary, sparse_codes
+from flcs_model.classify.graphs import Graph
+from flcs_model.classify.low_rank import self_representation
+from flcs_shared.console import progress
+
+BATCH = 1250
+GRAPHS = ("low-rank", "mutual-low-rank", "neighbours")
+
+
+class Coder(Estimator):
+    """`atoms_` are the training samples in order of class, and `targets_` their classes."""
+
+    batch_size: int
+
+    def codes(self, X: ArrayLike, edges: ArrayLike | None = None) -> Matrix:
+        """The coding matrix [sample, atom]."""
+        rows = self._rows(X)
+        codes = np.empty((len(rows), len(self.atoms_)), self.atoms_.dtype)
+        self._explain(rows, graphs.known_graph(edges, len(rows)), codes)
+        return codes
+
+    def state(self) -> dict[str, Any]:
+        return {"atoms": self.atoms_, "targets": self.targets_.astype("<i4")}
+
+    def restore(self, state: dict[str, Any], classes: int) -> Self:
+        return self.fit(state["atoms"], state["targets"])
+
+    def _fit(self, rows: Matrix, targets: Indices) -> None:
+        order = np.argsort(targets, kind="stable")
+        self.atoms_, self.targets_ = rows[order], targets[order]
+        self.dictionary_ = Dictionary(self.atoms_)
+
+    def _explain(self, rows: Matrix, known: Graph, keep: Matrix | None = None) -> Verdict:
+        rows, known = self._prepare(rows.astype(self.atoms_.dtype, copy=False), known)
+        scores = np.empty((len(rows), len(self.classes_)), rows.dtype)
+        residuals = np.empty_like(scores)
+        verdict = Verdict(scores, residuals)
+        for batch in progress(graphs.batches(rows, known, self.batch_size), "Labelling batches"):
+            codes = self._code(rows[batch], known[batch][:, batch], verdict)
+            residuals[batch], scores[batch] = self._judge(rows[batch], codes)
+            if keep is not None:
+                keep[batch] = codes
+        return verdict
+
+    def _prepare(self, rows: Matrix, known: Graph) -> tuple[Matrix, Graph]:
+        """A method that codes each sample alone takes known edges by smoothing the samples first."""
+        return graphs.smooth(rows, known), Graph(known.shape)
+
+    @abstractmethod
+    def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
+        """One batch's codes. Adds its solvers' reports to `verdict`."""
+
+    def _judge(self, rows: Matrix, codes: Matrix) -> tuple[Matrix, Matrix]:
+        """Residuals and scores."""
+        residuals = self._residuals(rows, codes)
+        return residuals, 1 - residuals
+
+    def _residuals(self, goal: Matrix, codes: Matrix) -> Matrix:
+        parts = (codes[:, part] @ self.atoms_[part] for part in self._slices())
+        return np.stack([np.linalg.norm(goal - part, axis=1) for part in parts], axis=1)
+
+    def _slices(self) -> list[slice]:
+        ends = np.searchsorted(self.targets_, np.arange(len(self.classes_) + 1))
+        return list(map(slice, ends, ends[1:]))
+
+
+class SelfSupervisedSparseCoding(Coder):
+    """Li et al., "Self-supervised sparse coding scheme for image classification based on low rank
+    representation", PLOS ONE 2018. A sample's label depends on the rest of its batch.
+
+    `eta` weighs the codes' sparsity and `xi` the learned graph. `beta` and `lam` weigh that graph's sparsity
+    and its errors; by default `lam` follows the data. `graph` is one of GRAPHS, of which the first is the
+    paper's. Known edges join the graph with their own weights, which `xi` does not scale.
+    """
+
+    def __init__(
+        self,
+        eta: float = 0.02,
+        xi: float = 0.3,
+        *,
+        beta: float = 3.0,
+        lam: float | None = None,
+        graph: str = "low-rank",
+        batch_size: int = BATCH,
+        max_rounds: int = 200,
+        tol: float = 0.004,
+        min_score: float | None = None,
+    ) -> None:
+        self.eta, self.xi, self.beta, self.lam, self.graph = eta, xi, beta, lam, graph
+        self.batch_size, self.max_rounds, self.tol, self.min_score = batch_size, max_rounds, tol, min_score
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        if self.graph not in GRAPHS:
+            raise ValueError(f"graph must be one of {', '.join(GRAPHS)}, not {self.graph!r}")
+
+    def _prepare(self, rows: Matrix, known: Graph) -> tuple[Matrix, Graph]:
+        return rows, known
+
+    def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
+        weights = known.toarray().astype(rows.dtype)
+        if self.xi:
+            weights += self.xi * graphs.normalised(self._learn_graph(rows, verdict))
+        codes, report = sparse_codes(
+            self.dictionary_,
+            rows,
+            self.eta,
+            graphs.laplacian(weights),
+            max_rounds=self.max_rounds,
+            tol=self.tol,
+        )
+        verdict.coding.append(report)
+        return codes
+
+    def _learn_graph(self, rows: Matrix, verdict: Verdict) -> Matrix:
+        if self.graph == "neighbours":
+            return graphs.mutual(graphs.similarity(rows))
+        # A row costs 1 + beta as its own copy and lam * |row|_1 as pure error. Only near the balance of the
+        # two is it worth writing with other rows.
+        lam = self.lam or 1.2 * (1 + self.beta) / max(float(np.abs(rows).sum(axis=1).mean()), 1)
+        z, report = self_representation(rows, self.beta, lam, max_rounds=self.max_rounds, tol=6 * self.tol)
+        verdict.graph.append(report)
+        return graphs.affinity(z) if self.graph == "low-rank" else graphs.mutual(graphs.affinity(z))
+
+    def _judge(self, rows: Matrix, codes: Matrix) -> tuple[Matrix, Matrix]:
+        """The paper's rule takes residuals from the reconstruction. Where little is reconstructed they are
+        all small, so the score is how much of it a class accounts for."""
+        rebuilt = codes @ self.atoms_
+        residuals = self._residuals(rebuilt, codes)
+        return residuals, np.linalg.norm(rebuilt, axis=1, keepdims=True) - residuals
+
+
+class SRC(Coder):
+    """Sparse representation classification (Wright et al. 2009), by the lasso."""
+
+    def __init__(
+        self,
+        eta: float = 0.02,
+        *,
+        batch_size: int = BATCH,
+        max_rounds: int = 200,
+        tol: float = 0.004,
+        min_score: float | None = None,
+    ) -> None:
+        self.eta, self.batch_size, self.max_rounds = eta, batch_size, max_rounds
+        self.tol, self.min_score = tol, min_score
+
+    def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
+        codes, report = sparse_codes(
+            self.dictionary_, rows, self.eta, max_rounds=self.max_rounds, tol=self.tol
+        )
+        verdict.coding.append(report)
+        return codes
+
+
+class CRC(Coder):
+    """Collaborative representation classification (Zhang et al. 2011): ridge codes of weight `c`, and each
+    class's residual over the length of its part of the code."""
+
+    def __init__(self, c: float = 0.1, *, batch_size: int = BATCH, min_score: float | None = None) -> None:
+        self.c, self.batch_size, self.min_score = c, batch_size, min_score
+
+    def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
+        dictionary = self.dictionary_
+        codes: Matrix = (rows @ dictionary.axes / (dictionary.energy + self.c)) @ dictionary.atoms.T
+        return codes
+
+    def _judge(self, rows: Matrix, codes: Matrix) -> tuple[Matrix, Matrix]:
+        lengths = np.stack([np.linalg.norm(codes[:, part], axis=1) for part in self._slices()], axis=1)
+        residuals = (self._residuals(rows, codes) + 1e-6) / (lengths + 1e-12)
+        return residuals, 1 / residuals
+
+
+class LLC(Coder):
+    """Locality-constrained linear coding (Wang et al. 2010), in its fast form: the best affine mix of the
+    nearest training samples. The label follows SRC's rule."""
+
+    def __init__(
+        self,
+        neighbours: int = 15,
+        c: float = 0.01,
+        *,
+        batch_size: int = BATCH,
+        min_score: float | None = None,
+    ) -> None:
+        self.neighbours, self.c, self.batch_size, self.min_score = neighbours, c, batch_size, min_score
+
+    def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
+        count = min(self.neighbours, len(self.atoms_))
+        nearest = np.argpartition(rows @ self.atoms_.T, -count, axis=1)[:, -count:]
+        offsets = self.atoms_[nearest] - rows[:, None]  # [sample, neighbour, feature]
+        gram = (offsets @ offsets.transpose(0, 2, 1)).astype(np.float64)
+        gram += (self.c * np.einsum("sii->s", gram) / count + 1e-9)[:, None, None] * np.eye(count)
+        weights = np.linalg.solve(gram, np.ones((len(rows), count, 1)))[..., 0]
+        codes = np.zeros((len(rows), len(self.atoms_)), rows.dtype)
+        np.put_along_axis(codes, nearest, weights / weights.sum(axis=1, keepdims=True), axis=1)
+        return codes

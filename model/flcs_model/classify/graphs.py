@@ -1,0 +1,107 @@
+"""Graphs over a batch: those learned from it, and those that a caller knows."""
+
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import splu
+
+from flcs_model.classify.arrays import Indices, Matrix, unit
+
+Graph = sparse.csr_array
+
+_NEIGHBOURS = 3
+_FADE_S = 6 * 3600
+
+
+def affinity(z: Matrix) -> Matrix:
+    """The paper's W = (|Z| + |Z'|) / 2, less its diagonal, which cancels in the Laplacian."""
+    weights: Matrix = (np.abs(z) + np.abs(z.T)) / 2
+    np.fill_diagonal(weights, 0)
+    return weights
+
+
+def similarity(rows: Matrix) -> Matrix:
+    weights: Matrix = (rows @ rows.T).clip(0)
+    np.fill_diagonal(weights, 0)
+    return weights
+
+
+def mutual(weights: Matrix) -> Matrix:
+    """Only the edges that are among the three heaviest at both of their ends."""
+    kept = min(_NEIGHBOURS, len(weights))
+    heavy = weights >= np.partition(weights, -kept, axis=1)[:, -kept, None]
+    return np.where(heavy & heavy.T, weights, 0)
+
+
+def normalised(weights: Matrix) -> Matrix:
+    """With a mean degree of 1, so that xi means the same on all data."""
+    return weights * (len(weights) / max(float(weights.sum()), 1e-6))
+
+
+def laplacian(weights: Matrix) -> Matrix:
+    matrix: Matrix = np.diag(weights.sum(axis=1)) - weights
+    return matrix
+
+
+def known_graph(edges: ArrayLike | None, count: int) -> Graph:
+    """The symmetric graph of rows (i, j) or (i, j, weight). Edges that are given twice add up."""
+    table = np.asarray([] if edges is None else edges, np.float64)
+    if not table.size:
+        return Graph((count, count))
+    if table.ndim != 2 or table.shape[1] not in (2, 3):
+        raise ValueError(f"edges must be rows of (i, j) or (i, j, weight), not of shape {table.shape}")
+    ends, weights = table[:, :2], table[:, 2] if table.shape[1] == 3 else np.ones(len(table))
+    if not ((ends >= 0) & (ends < count) & (ends == np.floor(ends))).all():
+        raise ValueError(f"edges must join rows of X, which are numbered 0 to {count - 1}")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("the weights of edges must be finite, and 0 or more")
+    one_way = Graph((weights, tuple(ends.astype(np.intp).T)), shape=(count, count))
+    return one_way + one_way.T
+
+
+def time_edges(views: Sequence[Hashable], times: Sequence[float]) -> NDArray[np.float64]:
+    """Rows (i, j, weight) that join each sample to the next in time of the same view.
+
+    `times` are in seconds. The weight is 1 for no gap, and falls by a factor of e every six hours.
+    """
+    series: dict[Hashable, list[int]] = {}
+    for index in sorted(range(len(times)), key=times.__getitem__):
+        series.setdefault(views[index], []).append(index)
+    pairs = (pair for indices in series.values() for pair in pairwise(indices))
+    return np.array([(i, j, np.exp((times[i] - times[j]) / _FADE_S)) for i, j in pairs]).reshape(-1, 3)
+
+
+def smooth(rows: Matrix, graph: Graph) -> Matrix:
+    """argmin_S ||S - rows||^2 + tr(S' L S), at unit length: Algorithm 2's penalty, without the codes."""
+    if not graph.nnz:
+        return rows
+    system = sparse.csc_array(sparse.identity(len(rows)) + csgraph.laplacian(graph))
+    return unit(splu(system).solve(rows.astype(np.float64)).astype(rows.dtype))
+
+
+def batches(rows: Matrix, known: Graph, size: int) -> list[Indices]:
+    """The rows in the fewest equal batches of at most `size`, like with like, whatever their order.
+
+    Rows that known edges connect are placed by their mean, so only a cut through them parts them.
+    """
+    if len(rows) <= size:
+        return [np.arange(len(rows))]
+    _, groups = csgraph.connected_components(known, directed=False)
+    members = Graph((1 / np.bincount(groups)[groups], (groups, np.arange(len(rows)))))
+    means = members @ rows
+
+    def split(indices: Indices, parts: int) -> list[Indices]:
+        if parts == 1:
+            return [indices]
+        present, which = np.unique(groups[indices], return_inverse=True)
+        axis: Any = np.linalg.eigh(np.atleast_2d(np.cov(means[groups[indices]].T)))[1][:, -1]
+        ordered = indices[np.lexsort((indices, which, (means[present] @ axis)[which]))]
+        cut = len(indices) * (parts // 2) // parts
+        return split(ordered[:cut], parts // 2) + split(ordered[cut:], parts - parts // 2)
+
+    return split(np.arange(len(rows)), -(-len(rows) // size))
