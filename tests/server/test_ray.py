@@ -1,14 +1,17 @@
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 
-from flcs_server.reconstruct.engine import ClusterError, ray_head
+from flcs_server.reconstruct.engine import ClusterError, RayAddress
 from flcs_server.reconstruct.reprocess import Totals, reprocess
 from flcs_server.reconstruct.worker import Worker
 from flcs_server.store import State, Store
@@ -16,8 +19,8 @@ from flcs_server.store.backup import back_up
 from flcs_shared.errors import InputError
 from support.archives import pictures, stocked, work_off
 from support.brokers import wait_until
-from support.ray_cluster import Cluster, environment
-from support.services import Server, run
+from support.ray_cluster import Cluster
+from support.services import Server, command, run
 
 pytest.importorskip("ray")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cluster's processes are found in /proc")
@@ -55,10 +58,8 @@ def cluster():
 
 
 @pytest.fixture
-def nowhere(monkeypatch):
+def nowhere():
     """An address of our own at which nothing listens."""
-    for name, value in environment().items():
-        monkeypatch.setenv(name, value)
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{held.getsockname()[1]}"
@@ -83,8 +84,18 @@ def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, c
         assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1
 
         before, until = pictures(store, "a"), next(store.frames("a")).time + 1
-        result = run("server", "reprocess", "--data", store.data, "--ray", cluster.address, "--refine", 2,
-                     "--until", datetime.fromtimestamp(until, UTC).isoformat())
+        result = run(
+            "server",
+            "reprocess",
+            "--data",
+            store.data,
+            "--ray",
+            cluster.address,
+            "--refine",
+            2,
+            "--until",
+            datetime.fromtimestamp(until, UTC).isoformat(),
+        )
         assert result.stdout == "Rebuilt 2 frames.\n", result.stderr
         assert reprocess(local, until=until, refine=2) == Totals(rebuilt=2)
         assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1
@@ -94,12 +105,34 @@ def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, c
 def test_a_faulty_cluster_blames_no_frame_and_a_faulty_frame_stops_no_other(tmp_path, cluster):
     """In a process of its own, since Ray reads its settings once and takes over signals."""
     store = stocked(tmp_path / "data", ["a", "b"], 3).store
-    command = [sys.executable, "-c", _FAULTS, store.data, cluster.address]
-    result = subprocess.run(command, env=os.environ | cluster.variables, capture_output=True, text=True)
+    script = [sys.executable, "-c", _FAULTS, store.data, cluster.address]
+    result = subprocess.run(script, env=os.environ | cluster.variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "this server has 0.0.1" in result.stderr
     states = [[frame.state for frame in store.frames(node)] for node in "ab"]
     assert states == [[State.RECONSTRUCTED] * 2 + [State.UNDECODABLE], [State.RECONSTRUCTED] * 3]
+
+
+def test_a_local_cluster_names_no_address_but_loopback(tmp_path):
+    """In a network namespace that has only loopback, so that a failure reaches nothing either."""
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    if (
+        not all(map(shutil.which, ("strace", "unshare", "ip")))
+        or subprocess.run([*isolated, "true"]).returncode
+    ):
+        pytest.skip("needs strace and network namespaces")
+    store, trace = stocked(tmp_path / "data", ["a"], 1).store, tmp_path / "trace"
+    work_off(store)
+    traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto", "-s0", "-o", trace]
+    job = command("server", "reprocess", "--data", store.data, "--ray", "local", "--refine", 1)
+    with tempfile.TemporaryDirectory(prefix="ray") as logs:
+        variables = os.environ | {"RAY_TMPDIR": logs}
+        result = subprocess.run([*isolated, *traced, *job], env=variables, capture_output=True, text=True)
+    assert result.stdout == "Rebuilt 1 frames.\n", result.stderr
+    calls = trace.read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
+    assert {"127.0.0.1"} <= addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert "htons(53)" not in calls
 
 
 def test_frames_wait_while_the_cluster_is_away(tmp_path, nowhere, caplog):
@@ -108,16 +141,18 @@ def test_frames_wait_while_the_cluster_is_away(tmp_path, nowhere, caplog):
     assert "Cannot join the Ray cluster" in caplog.text
     assert [(frame.state, frame.crashes) for frame in store.frames("a")] == [(State.PENDING, 0)] * 2
     work_off(store)
-    with pytest.raises(ClusterError, match="ray status"):
+    with pytest.raises(ClusterError, match="leave --ray out"):
         reprocess(store, refine=1, ray=nowhere)
 
 
-@pytest.mark.parametrize("address", ["", "local", "head", "head:port", "head:99999", "ray://head:10001", "[::1"])
+@pytest.mark.parametrize(
+    "address", ["", "me@head:1", "head", "head:port", "head:99999", "ray://head:10001", "[::1"]
+)
 def test_what_is_not_a_running_cluster_is_refused(address):
     with pytest.raises(InputError, match="HOST:PORT"):
-        ray_head(address)
+        RayAddress.parse(address)
 
 
 def test_addresses_are_read_as_people_write_them():
-    addresses = " auto", "head:6379 ", "[::1]:6379"
-    assert list(map(ray_head, addresses)) == [None, ("head", 6379), ("::1", 6379)]
+    addresses = " auto", "Local", "head:6379 ", "[::1]:6379"
+    assert [RayAddress.parse(text).head for text in addresses] == [None, None, ("head", 6379), ("::1", 6379)]

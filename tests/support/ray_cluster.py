@@ -1,8 +1,4 @@
-"""A Ray cluster on loopback that contacts nothing outside this machine.
-
-Turning usage reports and the dashboard off is not enough for that. `environment` and `Cluster` say what else
-it takes.
-"""
+"""The cluster of `--ray local`, in a process of its own, so that others can join it by its address."""
 
 import os
 import secrets
@@ -15,25 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 _HEAD = """
-import sys, ray
-cluster = ray.init(
-    "local", num_cpus=int(sys.argv[1]), num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
-    object_store_memory=300 << 20, _temp_dir=sys.argv[2], log_to_driver=False,
-)
-print(cluster.address_info["gcs_address"], flush=True)
+import sys
+from pathlib import Path
+from flcs_server.reconstruct.ray_session import start_local
+print(start_local(Path(sys.argv[1]), int(sys.argv[2])), flush=True)
 sys.stdin.read()
 """
-
-
-def environment():
-    return {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "none",  # A head that `ray start` made reports that reports are off.
-        # Despite its name, this binds to loopback on Linux too, and Ray does not look for a route outside.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(16),
-    }
 
 
 class Cluster:
@@ -41,15 +24,13 @@ class Cluster:
 
     def __init__(self, workers=2):
         self._workers = workers
-        self.variables = environment()
 
     def __enter__(self):
         self._home = Path(tempfile.mkdtemp(prefix="ray"))  # Short, since Unix sockets go under it.
-        # Without this file, the head asks the clouds' metadata addresses which of them it runs on.
-        (self._home / "ray_bootstrap_config.yaml").write_text("{}")
+        self.variables = {"RAY_AUTH_TOKEN": secrets.token_hex(16), "RAY_TMPDIR": str(self._home)}
         self._head = subprocess.Popen(
-            [sys.executable, "-c", _HEAD, str(self._workers), self._home],
-            env=os.environ | self.variables | {"HOME": str(self._home)},
+            [sys.executable, "-c", _HEAD, self._home, str(self._workers)],
+            env=os.environ | self.variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
