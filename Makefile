@@ -6,7 +6,7 @@ BIN := .venv/bin
 
 WHEELS := build/wheel
 
-.PHONY: demo test lint wheel test-arm test-oldest
+.PHONY: demo test lint wheel test-arm test-oldest test-install
 
 demo: .venv/server.done
 	$(BIN)/flcs-server demo
@@ -25,7 +25,7 @@ wheel: .venv/dev.done
 	rm -rf build/lib $(WHEELS)
 	$(BIN)/pip wheel -q --no-deps -w $(WHEELS) .
 
-test-arm test-oldest: test-%: wheel
+test-arm test-oldest test-install: test-%: wheel
 	bash .ci/$*.sh $(WHEELS)/*.whl
 
 .venv/torch.done:
