@@ -1,4 +1,4 @@
-"""The running server: a broker, ingest in this process, and reconstruction in another."""
+"""The running server: ingest in this process, and the broker, reconstruction and dashboard each in another."""
 
 import logging
 import threading
@@ -14,6 +14,7 @@ from flcs_server.oneway.lorawan import UPLINK_TOPICS, Network, Uplinks, subscrib
 from flcs_server.reconstruct.gallery import DEFAULT_CAP
 from flcs_server.reconstruct.process import WorkerProcess
 from flcs_server.store import Store
+from flcs_server.web.process import Dashboard, Web
 from flcs_shared import topics
 from flcs_shared.connection import PLAIN_PORT, Broker, BrokerError, LoginError
 from flcs_shared.database import sole_use
@@ -37,6 +38,7 @@ def listen(
     image_cap: int = DEFAULT_CAP,
     ray: str | None = None,
     lorawan: Network | None = None,
+    web: Web | None = None,
     stop: threading.Event | None = None,
 ) -> None:
     """Serve until `stop` is set. A broker that is away is waited for."""
@@ -45,6 +47,7 @@ def listen(
         sole_use(data, "flcs-server listen", "--data"),
         Store(data, create=True) as store,
         open_broker(data, broker, port=port, bind=bind) as running,
+        Dashboard(data, web) if web else nullcontext() as dashboard,
         WorkerProcess(data, model=model, refine=refine, image_cap=image_cap, ray=ray) as worker,
         closing(_Connection(running.address, data)) as connection,
         subscribed(lorawan, connection.uplinks) if lorawan else nullcontext(),
@@ -53,6 +56,8 @@ def listen(
         while not stop.is_set():
             running.check()
             worker.check()
+            if dashboard:
+                dashboard.check()
             connection.check()
             connection.send(ingest.handle(connection.inbox.take(_TICK_S)))
             summary.tick()

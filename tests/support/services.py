@@ -76,17 +76,27 @@ class Service:
 
 
 class Server(Service):
-    """With no `--broker` among the arguments, it runs the embedded broker on a free port."""
+    """With no `--broker` among the arguments, it runs the embedded broker on a free port.
+
+    It serves the dashboard only if given a `--web-port`.
+    """
 
     def __init__(self, data, *arguments):
         self.data = data
         data.parent.mkdir(parents=True, exist_ok=True)
         port = () if "--broker" in arguments else ("--port", 0)
-        super().__init__(data.with_suffix(".log"), "server", "listen", "--data", data, *port, *arguments)
+        web = () if "--web-port" in arguments else ("--no-web",)
+        super().__init__(
+            data.with_suffix(".log"), "server", "listen", "--data", data, *port, *web, *arguments
+        )
 
     @property
     def url(self):
         return self.wait_for(r"Listening on (\S+),")[1]
+
+    @property
+    def dashboard(self):
+        return self.wait_for(r"The dashboard is at (\S+)/")[1]
 
     def status(self, node):
         with suppress(InputError), Store(self.data) as store:  # `listen` may not have made it yet.

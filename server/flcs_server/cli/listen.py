@@ -8,6 +8,13 @@ import typer
 from flcs_server.cli.data_option import DataOption, data_folder
 from flcs_shared.errors import InputError
 
+WebPortOption = Annotated[
+    int | None,
+    typer.Option(
+        min=0, max=65535, metavar="N", help="The dashboard's. Default: 8760, or the next that is free."
+    ),
+]
+
 
 def listen(
     broker: Annotated[
@@ -18,8 +25,17 @@ def listen(
         int | None, typer.Option(min=0, max=65535, metavar="N", help="The embedded broker's. Default: 1883.")
     ] = None,
     bind: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Serve enrolled nodes on this address only.")
+        str | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Serve on this address. Default: the dashboard on loopback, and enrolled nodes on all.",
+        ),
     ] = None,
+    web_port: WebPortOption = None,
+    web_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate and key.")
+    ] = None,
+    no_web: Annotated[bool, typer.Option("--no-web", help="Serve no dashboard.")] = False,
     data: DataOption = None,
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use this for every node that has its sampler.")
@@ -38,10 +54,11 @@ def listen(
         Path | None, typer.Option(metavar="FILE", help="Also take uplinks from this LoRaWAN network server.")
     ] = None,
 ) -> None:
-    """Receive frames, store them, and reconstruct them."""
+    """Receive frames, store and reconstruct them, and serve the dashboard."""
     from flcs_edge.values import byte_count
     from flcs_server import listen as server
     from flcs_server.oneway.lorawan import read_network
+    from flcs_server.web.process import Web
     from flcs_shared.connection import PLAIN_PORT
 
     if broker is not None and port is not None:
@@ -62,5 +79,6 @@ def listen(
         image_cap=image_cap,
         ray=ray,
         lorawan=read_network(lorawan) if lorawan else None,
+        web=None if no_web else Web(bind, web_port, web_cert),
         stop=stop,
     )

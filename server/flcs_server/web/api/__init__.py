@@ -1,0 +1,1 @@
+"""The JSON API. A route's summary and docstring are its documentation, at /api."""

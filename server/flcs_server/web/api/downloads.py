@@ -1,0 +1,122 @@
+"""Exports. Each is checked before its first byte, and then made as fast as it is read."""
+
+import asyncio
+import logging
+import subprocess
+from collections.abc import AsyncGenerator, Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from flcs_server.exports import table
+from flcs_server.exports.stills import Layout
+from flcs_server.store import Store
+from flcs_server.web import errands
+from flcs_server.web.inputs import Data, Range, store_with
+from flcs_shared.errors import FlcsError
+
+log = logging.getLogger(__name__)
+
+router = APIRouter(prefix="/nodes/{node}/export", default_response_class=Response)
+
+Nights = Annotated[bool, Query(description="Also take dark, infrared and overexposed frames.")]
+Export = Callable[..., Generator[bytes, None, None]]
+
+_TURNS = asyncio.Semaphore(3)
+"""Each export of pictures may hold a model in memory, so more than these wait."""
+_CHUNK = 2**16
+
+
+class _Download(StreamingResponse):
+    """Lets go of the export however the download ends. One that fails is cut off, and never looks whole."""
+
+    def __init__(self, chunks: AsyncGenerator[bytes, None], name: str, kind: str) -> None:
+        super().__init__(
+            chunks, media_type=kind, headers={"Content-Disposition": f'attachment; filename="{name}"'}
+        )
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._chunks):
+            try:
+                await super().__call__(scope, receive, send)
+            except FlcsError as error:
+                log.error("A download was cut off. %s", error)
+
+
+@router.get("/traits.csv", summary="Traits as CSV", responses={200: {"content": {"text/csv": {}}}})
+def traits(
+    data: Data,
+    node: str,
+    span: Range,
+    region: Annotated[str | None, Query(description="Empty for the whole frame. Default: all.")] = None,
+    daily: Annotated[bool, Query(description="A row a day, in place of a row a frame.")] = False,
+) -> Response:
+    """With the versions of the software and the model."""
+
+    def export(store: Store) -> Generator[bytes, None, None]:
+        return table.trait_csv(store, [node], span, region=region, daily=daily)
+
+    _check(data, node, export)
+    return _Download(_in_thread(data, export), f"{node}-{'daily-' * daily}traits.csv", "text/csv")
+
+
+@router.get("/frames.zip", summary="Frames as a ZIP", responses={200: {"content": {"application/zip": {}}}})
+def frames(
+    data: Data, node: str, span: Range, layout: Layout = Layout.PHENOCAM, nights: Nights = False
+) -> Response:
+    """Named for PhenoCam or PlantCV, with the capture time in EXIF."""
+    chunks = _errand(data, node, errands.frames, span, nights, layout.value)
+    return _Download(chunks, f"{node}-{layout.value}.zip", "application/zip")
+
+
+@router.get("/timelapse.mp4", summary="A time-lapse", responses={200: {"content": {"video/mp4": {}}}})
+def timelapse(
+    data: Data, node: str, span: Range, fps: Annotated[int, Query(ge=1, le=60)] = 24, nights: Nights = False
+) -> Response:
+    """H.264 in MP4."""
+    return _Download(_errand(data, node, errands.timelapse, span, nights, fps), f"{node}.mp4", "video/mp4")
+
+
+def _check(data: Path, node: str, export: Export, *arguments: Any) -> None:
+    with store_with(data, node) as store:
+        export(store, *arguments).close()
+
+
+async def _in_thread(data: Path, export: Export) -> AsyncGenerator[bytes, None]:
+    """One thread throughout, as a connection to the store belongs to one."""
+
+    def produce() -> Generator[bytes, None, None]:
+        with Store(data) as store:
+            yield from filter(None, export(store))
+
+    chunks, thread = produce(), ThreadPoolExecutor(1)
+    try:
+        while chunk := await asyncio.wrap_future(thread.submit(next, chunks, b"")):
+            yield chunk
+    finally:
+        thread.submit(chunks.close)
+        thread.shutdown(wait=False)
+
+
+def _errand(data: Path, node: str, export: Export, *arguments: Any) -> AsyncGenerator[bytes, None]:
+    _check(data, node, export, node, *arguments)
+    return _output(errands.command(export.__name__, data, node, *arguments))
+
+
+async def _output(command: list[str]) -> AsyncGenerator[bytes, None]:
+    async with _TURNS:
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, bufsize=0) as child:
+            assert child.stdout
+            try:
+                while chunk := await asyncio.to_thread(child.stdout.read, _CHUNK):
+                    yield chunk
+                if await asyncio.to_thread(child.wait):
+                    raise FlcsError(f"The export ended with status {child.returncode}.")
+            finally:
+                child.kill()

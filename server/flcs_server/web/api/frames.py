@@ -1,0 +1,158 @@
+"""Frames: lists of them, their readings, and their pictures."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import JSONResponse
+
+from flcs_server.classify import labels
+from flcs_server.crop import series
+from flcs_server.reconstruct.gallery import image_name
+from flcs_server.span import parse_span
+from flcs_server.store import State, Store, StoredFrame
+from flcs_server.web import timeline
+from flcs_server.web.inputs import Data, Id, Range, Time, store_with
+from flcs_server.web.timeline import Stop, Timeline
+
+router = APIRouter()
+
+Daylight = Annotated[bool, Query(description="Leave out dark, infrared and overexposed frames.")]
+Wait = Annotated[bool, Query(description="Wait for a picture that must be rebuilt, in place of a 202.")]
+
+
+@dataclass(frozen=True)
+class RegionTraits:
+    """`region` is empty for the whole frame. `label` and `confidence` come from a classifier."""
+
+    region: str
+    gcc: float
+    rcc: float
+    canopy_cover: float
+    area_cm2: float | None
+    label: str | None
+    confidence: float | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`bytes` is the packet's size. `light` is day, dark, infrared or overexposed, once it is measured."""
+
+    id: int
+    node: str
+    time: int
+    received: float
+    bytes: int
+    width: int | None
+    height: int | None
+    model: str | None
+    light: str | None
+    traits: list[RegionTraits]
+
+
+@router.get("/nodes/{node}/timeline", summary="A node's reconstructed frames")
+def list_frames(
+    data: Data,
+    node: str,
+    span: Range,
+    daylight: Daylight = False,
+    limit: Annotated[int, Query(ge=10, le=5000)] = 2000,
+) -> Timeline:
+    """A range that holds more than `limit` frames gives an even selection. Shorten it to get them all."""
+    with store_with(data, node) as store:
+        return timeline.timeline(store, node, span, daylight=daylight, limit=limit)
+
+
+@router.get("/nodes/{node}/nearest", summary="The frame nearest to a time")
+def nearest(data: Data, node: str, time: Time, daylight: Daylight = False) -> Stop:
+    """It may lie before or after that time."""
+    with store_with(data, node) as store:
+        found = timeline.nearest(store, node, parse_span(time, None, prefix="").since, daylight=daylight)
+    if found is None:
+        raise HTTPException(404, f"{node} has no reconstructed frame{' in daylight' * daylight} yet.")
+    return found
+
+
+@router.get(
+    "/frames/{id}.jpg",
+    summary="A frame to look at",
+    responses={200: {"content": {"image/jpeg": {}}}},
+    response_class=Response,
+)
+async def jpeg(
+    request: Request,
+    id: Id,
+    width: Annotated[int, Query(ge=16, le=8192, description="At most.")] = 1600,
+    wait: Wait = False,
+) -> Response:
+    """If its image is no longer kept, the answer is 202 until it has been rebuilt. Ask again each second."""
+    pictures = request.app.state.pictures
+    return await _picture(request, id, wait, "jpg", lambda store, frame: pictures.jpeg(store, frame, width))
+
+
+@router.get(
+    "/frames/{id}.png",
+    summary="A frame to measure",
+    responses={200: {"content": {"image/png": {}}}},
+    response_class=Response,
+)
+async def png(request: Request, id: Id, wait: Wait = False) -> Response:
+    """Exactly as it was reconstructed. The answer is 202 while it is being rebuilt."""
+    return await _picture(request, id, wait, "png", lambda _, frame: request.app.state.pictures.png(frame))
+
+
+@router.get("/frames/{id}", summary="A frame's traits and labels")
+def describe(data: Data, id: Id) -> Frame:
+    """For the whole frame and each region."""
+    with Store(data) as store:
+        frame = _frame(store, id)
+        light, points = series.of_frame(store, frame)
+        named = {found.region: (found.label, found.confidence) for found in labels.of_frame(store, id)}
+    traits = [
+        RegionTraits(
+            name, point.gcc, point.rcc, point.canopy_cover, point.area_cm2, *named.get(name, (None, None))
+        )
+        for name, point in points.items()
+    ]
+    lit = None if light is None else light.name.lower()
+    return Frame(
+        id,
+        frame.node,
+        frame.time,
+        frame.received,
+        frame.bytes,
+        frame.width,
+        frame.height,
+        frame.model,
+        lit,
+        traits,
+    )
+
+
+def _frame(store: Store, id: int) -> StoredFrame:
+    for frame in store.select("f.id = ? AND f.state = ?", id, State.RECONSTRUCTED):
+        return frame
+    raise HTTPException(404, f"There is no reconstructed frame {id}.")
+
+
+async def _picture(
+    request: Request, id: int, wait: bool, suffix: str, read: Callable[[Store, StoredFrame], bytes | None]
+) -> Response:
+    def attempt() -> Response | None:
+        with Store(request.app.state.data) as store:
+            frame = _frame(store, id)
+            tag = f'"{frame.chain.hex()}-{frame.model}-{frame.refine}"'
+            if request.headers.get("if-none-match") == tag:
+                return Response(status_code=304, headers={"ETag": tag})
+            content = read(store, frame)
+        name = image_name(frame).removesuffix("png") + suffix
+        headers = {"ETag": tag, "Content-Disposition": f'inline; filename="{name}"'}
+        kind = "image/png" if suffix == "png" else "image/jpeg"
+        return Response(content, media_type=kind, headers=headers) if content else None
+
+    while not (answer := await asyncio.to_thread(attempt)) and wait and not await request.is_disconnected():
+        await asyncio.sleep(0.2)
+    note = {"detail": "The picture is being rebuilt from its packets. Ask again, or add wait=true."}
+    return answer or JSONResponse(note, 202, {"Retry-After": "1"})

@@ -1,0 +1,82 @@
+"""Series for charts: traits, true PSNR and labels."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, get_type_hints
+
+from fastapi import APIRouter, Query
+from pydantic import create_model
+
+from flcs_server.classify import labels
+from flcs_server.crop import days, series
+from flcs_server.upkeep.summary import psnr_series
+from flcs_server.web.inputs import Data, Range, store_with
+
+router = APIRouter(prefix="/nodes/{node}")
+
+
+def _as_object(row: type) -> Any:
+    """A model of a NamedTuple, which would otherwise be written and documented as an array."""
+    fields: dict[str, Any] = {name: (kind, ...) for name, kind in get_type_hints(row).items()}
+    return create_model(row.__name__, __doc__=row.__doc__, **fields)
+
+
+Day, Label = _as_object(days.Day), _as_object(labels.Label)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Frames in daylight, oldest first. The lists have one length."""
+
+    time: list[int]
+    frame: list[int]
+    gcc: list[float]
+    rcc: list[float]
+    canopy_cover: list[float]
+    area_cm2: list[float | None]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Of the range's `total` frames, `left_out` are dark, infrared or overexposed."""
+
+    frames: Columns
+    days: list[Day]  # type: ignore[valid-type]
+    total: int
+    left_out: int
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The PSNR in dB of a run of reconstructions, against pictures that the node sent whole."""
+
+    time: int
+    psnr: float
+
+
+@router.get("/traits", summary="A region's traits")
+def traits(
+    data: Data,
+    node: str,
+    span: Range,
+    region: Annotated[str, Query(description="Default: the whole frame.")] = "",
+    limit: Annotated[int, Query(ge=10, le=10_000)] = 2000,
+) -> Series:
+    """Past `limit`, the frames are an even selection. The days always take in all, and so does the CSV."""
+    with store_with(data, node) as store:
+        chart = series.chart(store, node, region, span, limit)
+    summaries = [Day(**day._asdict()) for day in chart.days]
+    return Series(Columns(**chart.frames), summaries, chart.total, chart.left_out)
+
+
+@router.get("/audits", summary="True PSNR")
+def audits(data: Data, node: str, span: Range) -> list[Audit]:
+    """Oldest first."""
+    with store_with(data, node) as store:
+        return [Audit(*row) for row in psnr_series(store, node, *span)]
+
+
+@router.get("/labels", summary="The newest labels", response_model=list[Label])  # type: ignore[valid-type]
+def newest_labels(data: Data, node: str) -> Any:
+    """Of each region that has a classifier."""
+    with store_with(data, node) as store:
+        return [label._asdict() for label in labels.latest(store, node)]

@@ -1,0 +1,46 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.staticfiles import StaticFiles
+
+from flcs_server.web import failures, metrics, pages
+from flcs_server.web.api import downloads, frames, nodes, regions, traits
+from flcs_server.web.guard import Guard
+from flcs_server.web.login import Logins
+from flcs_server.web.pictures import Pictures
+from flcs_server.web.render import TEMPLATES
+
+_ABOUT = (
+    "Times in answers are seconds since 1970. If the dashboard has a password, send it by HTTP Basic under any "
+    'user name. An error is {"detail": "its cause"}, with status 400 for bad input.'
+)
+
+
+def create_app(data: Path, *, local: bool) -> FastAPI:
+    """`local` says that it will be served on loopback only, where it needs no password."""
+    app = FastAPI(
+        title="flcs",
+        version=version("flcs"),
+        description=_ABOUT,
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        responses={"4XX": {"model": failures.Failure}},
+        exception_handlers=dict.fromkeys(failures.EXPLAINED, failures.explain),
+    )
+    app.state.data, app.state.logins, app.state.pictures = data, Logins(data), Pictures(data)
+    for part in (nodes, frames, traits, regions, downloads):
+        app.include_router(part.router, prefix="/api")
+    app.include_router(metrics.router)
+    app.include_router(pages.router)
+    app.mount("/static/plotly", StaticFiles(packages=[("plotly", "package_data")]))
+    app.mount("/static", StaticFiles(packages=[("flcs_server.web", "static")]))
+    app.add_middleware(GZipMiddleware, compresslevel=1)
+    app.add_middleware(Guard, logins=app.state.logins, local=local)
+    for name in TEMPLATES.list_templates():  # So that no first visitor waits for this.
+        TEMPLATES.get_template(name)
+    return app

@@ -1,0 +1,71 @@
+"""All that the fleet page says of each node. It costs a few look-ups a node, whatever the number of frames."""
+
+from dataclasses import dataclass
+
+from flcs_server.crop import previews, series, sites
+from flcs_server.crop.sites import Site
+from flcs_server.store import Store
+from flcs_server.store.status import NodeStatus, fleet_status
+
+
+@dataclass(frozen=True)
+class Latest:
+    """The newest frame in daylight or, if there has been none, the newest."""
+
+    frame: int
+    time: int
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Of the whole of the newest frame in daylight."""
+
+    time: int
+    frame: int
+    gcc: float
+    rcc: float
+    canopy_cover: float
+    area_cm2: float | None
+
+
+@dataclass(frozen=True)
+class Savings:
+    """The bytes of the frames measured so far, and an estimate of the same frames as JPEG of equal PSNR."""
+
+    bytes: int
+    estimated_jpeg_bytes: int
+
+
+@dataclass(frozen=True)
+class Node(NodeStatus):
+    """What `flcs-server status --json` says of a node, and more."""
+
+    name: str
+    site: Site
+    latest: Latest | None
+    traits: Traits | None
+    savings: Savings | None
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """`trouble` says why the server is not acknowledging frames, if it is not."""
+
+    nodes: dict[str, Node]
+    trouble: str | None
+
+
+def read_fleet(store: Store, only: str | None = None) -> Fleet:
+    status, savings, nodes = fleet_status(store), sites.savings(store), {}
+    for name in [only] if only else status.nodes:
+        latest, point = previews.latest(store, store.node_id(name)), series.latest(store, name)
+        own, as_jpeg = savings.get(name, (0, 0))
+        nodes[name] = Node(
+            **vars(status.nodes[name]),
+            name=name,
+            site=sites.get(store, name),
+            latest=Latest(*latest) if latest else None,
+            traits=Traits(*point) if point else None,
+            savings=Savings(own, as_jpeg) if own and as_jpeg else None,
+        )
+    return Fleet(nodes, status.trouble)

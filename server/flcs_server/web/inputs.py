@@ -1,0 +1,43 @@
+"""What many routes take from a request."""
+
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Query, Request
+from fastapi import Path as PathPart
+
+from flcs_server.span import Span, parse_span
+from flcs_server.store import Store
+from flcs_shared.errors import InputError
+
+_TIME = "Such as 2027-05-01 or 2027-05-01T06:00Z. UTC unless it names a zone. In a URL, + is %2B."
+
+
+async def _data(request: Request) -> Path:
+    data: Path = request.app.state.data
+    return data
+
+
+async def _span(
+    since: Annotated[str | None, Query(description=_TIME)] = None,
+    until: Annotated[str | None, Query(description="Up to, and without, this time.")] = None,
+) -> Span:
+    return parse_span(since, until, prefix="")
+
+
+Data = Annotated[Path, Depends(_data)]
+"""A route opens its own Store here, as a connection belongs to one thread."""
+Range = Annotated[Span, Depends(_span)]
+Id = Annotated[int, PathPart(ge=0, lt=2**63)]
+Time = Annotated[str, Query(min_length=1, description=_TIME)]
+
+
+def store_with(data: Path, node: str) -> Store:
+    """The store, or 404 if it has no such node."""
+    store = Store(data)
+    try:
+        store.node_id(node)
+    except InputError:
+        store.db.close()
+        raise HTTPException(404, f"There is no node {node[:80]!r}.") from None
+    return store

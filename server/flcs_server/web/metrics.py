@@ -1,0 +1,95 @@
+"""The fleet for Prometheus, read from the store at each scrape."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import APIRouter, Response
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from flcs_server.alerts.record import Kind
+from flcs_server.store import Store
+from flcs_server.web.fleet import Fleet, Node, read_fleet
+from flcs_server.web.inputs import Data
+
+router = APIRouter()
+
+
+def _health(key: str, scale: float = 1) -> Callable[[Node], Any]:
+    def read(node: Node) -> float | None:
+        value: Any = (node.health or {}).get(key)
+        return None if value is None else value * scale
+
+    return read
+
+
+# A node has no sample of what is None for it.
+_OF_A_NODE: list[tuple[str, str, Callable[[Node], Any]]] = [
+    ("frames_received_total", "Frames stored.", lambda node: node.received),
+    ("received_bytes_total", "Bytes of the stored frames.", lambda node: node.bytes),
+    ("frames_reconstructed", "Frames turned into images.", lambda node: node.reconstructed),
+    ("frames_pending", "Frames that reconstruction has not reached.", lambda node: node.pending),
+    ("frames_needing_model", "Frames whose model is not in the store.", lambda node: node.needs_model),
+    ("frames_undecodable", "Frames that are damaged or follow one that is.", lambda node: node.undecodable),
+    ("frames_missing", "Frames that the node made and no longer holds.", lambda node: node.missing),
+    ("last_seen_timestamp_seconds", "When any message last came.", lambda node: node.last_seen),
+    ("last_frame_timestamp_seconds", "When a frame last came.", lambda node: node.last_stored),
+    ("backlog_frames", "Frames waiting on the node.", _health("backlog_frames")),
+    ("backlog_bytes", "Bytes waiting on the node.", _health("backlog_bytes")),
+    ("battery_ratio", "The battery's charge, 0 to 1.", _health("battery_percent", 0.01)),
+    ("battery_volts", "The battery's voltage.", _health("battery_mv", 0.001)),
+    ("temperature_celsius", "The node's temperature.", _health("temperature_c")),
+    (
+        "canopy_cover_ratio",
+        "Of the newest frame in daylight.",
+        lambda node: node.traits and node.traits.canopy_cover,
+    ),
+    ("gcc_ratio", "Of the newest frame in daylight.", lambda node: node.traits and node.traits.gcc),
+    ("rcc_ratio", "Of the newest frame in daylight.", lambda node: node.traits and node.traits.rcc),
+    ("true_psnr_db", "PSNR in the latest run of audits.", lambda node: node.upkeep and node.upkeep.psnr),
+    (
+        "model_behind",
+        "1 if the scene has left the model behind.",
+        lambda node: node.upkeep and node.upkeep.behind,
+    ),
+]
+
+
+@dataclass(eq=False)
+class _Scrape(Collector):
+    fleet: Fleet
+
+    def collect(self) -> Iterator[Metric]:
+        nodes = self.fleet.nodes.values()
+        yield GaugeMetricFamily(
+            "flcs_acknowledging", "0 while frames cannot be stored.", not self.fleet.trouble
+        )
+        for name, meaning, read in _OF_A_NODE:
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"flcs_{name}", meaning, labels=["node"])
+            for node in nodes:
+                if (value := read(node)) is not None:
+                    family.add_metric([node.name], value)
+            yield family
+        alerts = GaugeMetricFamily(
+            "flcs_alert", "1 while an alert of the kind is open.", labels=["node", "kind"]
+        )
+        for node in nodes:
+            for which in Kind:
+                alerts.add_metric([node.name, which.value], any(alert.kind == which for alert in node.alerts))
+        yield alerts
+
+
+@router.get(
+    "/metrics",
+    summary="Prometheus metrics",
+    responses={200: {"content": {"text/plain": {}}}},
+    response_class=Response,
+)
+def metrics(data: Data) -> Response:
+    """Counts, health, newest traits and open alerts, labelled by node."""
+    with Store(data) as store:
+        fleet = read_fleet(store)
+    return Response(generate_latest(_Scrape(fleet)), media_type="text/plain; version=0.0.4")

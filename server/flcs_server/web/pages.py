@@ -1,0 +1,83 @@
+"""The pages. What is quick to say is in the HTML, and scripts fetch pictures and series from the API."""
+
+import re
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from flcs_server.alerts import record
+from flcs_server.crop import regions
+from flcs_server.crop.observer import frames_behind
+from flcs_server.store import Store
+from flcs_server.web import timeline
+from flcs_server.web.fleet import read_fleet
+from flcs_server.web.inputs import Data, store_with
+from flcs_server.web.login import cookie_name
+from flcs_server.web.password import SESSION_S
+from flcs_server.web.render import page
+
+router = APIRouter(include_in_schema=False)
+
+_OWN_PAGE = re.compile(r"/(\w[\w./-]*)?", re.ASCII)
+
+
+@router.get("/")
+def fleet(request: Request, data: Data) -> Response:
+    with Store(data) as store:
+        return page(request, "fleet", fleet=read_fleet(store))
+
+
+@router.get("/nodes/{node}")
+def node_page(request: Request, data: Data, node: str) -> Response:
+    with store_with(data, node) as store:
+        newest, (width, height) = timeline.newest(store, node), regions.frame_size(store, node) or (4, 3)
+        return page(
+            request,
+            "node",
+            node=read_fleet(store, node).nodes[node],
+            newest=newest.time if newest else 0,
+            aspect=width / height,
+            behind=frames_behind(store, node),
+            region_ids=[region.id for region in regions.of_node(store, node)],
+            recent=record.recent(store, node, 5),
+        )
+
+
+@router.get("/alerts")
+def alerts(request: Request, data: Data) -> Response:
+    with Store(data) as store:
+        return page(request, "alerts", current=record.open_now(store), recent=record.recent(store))
+
+
+@router.get("/api")
+def reference(request: Request) -> Response:
+    """FastAPI's own pages load from the internet."""
+    return page(request, "api", spec=request.app.openapi())
+
+
+@router.get("/login")
+def login_form(request: Request) -> Response:
+    return page(request, "login", wrong=False) if request.state.password else RedirectResponse("/", 303)
+
+
+@router.post("/login")
+async def login(request: Request, next: str = "/") -> Response:
+    answer: Response = RedirectResponse(next if _OWN_PAGE.fullmatch(next) else "/", 303)
+    if known := request.state.password:
+        given = parse_qs((await request.body()).decode(errors="replace")).get("password", [""])[0]
+        if await request.app.state.logins.check(request, known, given):
+            secure = request.scope["scheme"] == "https"
+            answer.set_cookie(cookie_name(known), known.new_token(), SESSION_S, httponly=True, secure=secure)
+        else:
+            answer = page(request, "login", wrong=True)
+            answer.status_code = 401
+    return answer
+
+
+@router.post("/logout")
+def logout(request: Request) -> Response:
+    answer = RedirectResponse("/login", 303)
+    if request.state.password:
+        answer.delete_cookie(cookie_name(request.state.password))
+    return answer
