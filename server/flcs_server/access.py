@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from flcs_server.alerts import topics as alert_topics
 from flcs_shared import topics
 from flcs_shared.connection import TLS_PORT, Broker
 from flcs_shared.enrolment import Enrolment
@@ -39,7 +40,7 @@ topic read {topics.ALL_UP}
 topic read {topics.CHIRPSTACK_UP}
 topic read {topics.THINGS_STACK_UP}
 topic write {topics.ALL_DOWN}
-"""
+""" + "".join(f"topic readwrite {topic}\n" for topic in alert_topics.ALL)
 
 
 @dataclass

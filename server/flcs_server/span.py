@@ -1,6 +1,6 @@
 """A range of time as users give it, and times as flcs writes them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 from flcs_shared.errors import InputError
@@ -8,7 +8,7 @@ from flcs_shared.packet import MAX_TIME
 
 DAY_S = 86_400
 
-Moment = str | datetime | None
+Moment = str | date | None
 
 
 class Span(NamedTuple):
@@ -30,7 +30,7 @@ def parse_span(since: Moment, until: Moment, *, prefix: str = "--") -> Span:
             f"The range is empty: {prefix}since ({since}) must come before {prefix}until ({until}). "
             "For one day, end it at the next."
         )
-    return Span(start, end)
+    return Span(*(min(max(moment, ALWAYS.since), ALWAYS.until) for moment in (start, end)))
 
 
 def iso(seconds: float) -> str:
@@ -43,9 +43,9 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.0f} {unit}"
 
 
-def _seconds(name: str, given: str | datetime) -> float:
+def _seconds(name: str, given: str | date) -> float:
     try:
-        moment = datetime.fromisoformat(given.strip()) if isinstance(given, str) else given
+        moment = datetime.fromisoformat(str(given).strip())
     except ValueError:
         raise InputError(
             f"{name} must be a time such as 2027-05-01 or 2027-05-01T06:00+02:00, not {str(given)[:40]!r}."

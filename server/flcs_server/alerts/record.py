@@ -8,6 +8,7 @@ from typing import Any
 
 from flcs_server.store import Store
 from flcs_shared.database import transaction
+from flcs_shared.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,19 @@ def open_now(store: Store, node: str | None = None) -> list[Alert]:
     if node is None:
         return select(store, "ended IS NULL ORDER BY a.node, kind")
     return select(store, "ended IS NULL AND a.node = ?", store.node_id(node))
+
+
+def recent(store: Store, node: str | None = None, limit: int = 100) -> list[Alert]:
+    """Open or not, newest first."""
+    if node is None:
+        return select(store, "1 ORDER BY a.id DESC LIMIT ?", limit)
+    return select(store, "a.node = ? ORDER BY a.id DESC LIMIT ?", store.node_id(node), limit)
+
+
+def get(store: Store, alert: int) -> Alert:
+    for found in select(store, "a.id = ?", alert):
+        return found
+    raise InputError(f"There is no alert {alert}.")
 
 
 def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> None:

@@ -1,5 +1,8 @@
 """The alerts that no frame announces: a node that is late, and one that skips its frames as dark by day."""
 
+import time
+from collections.abc import Callable
+
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
 from flcs_server.alerts.rhythm import GRACE_S, HOUR_S, MISSED, Rhythm, usually_light
@@ -9,7 +12,9 @@ from flcs_server.store import Store
 from flcs_shared.health import Activity, Health
 from flcs_shared.packet import Packet
 
-DARK_BY_DAY = "The picture is dark at a time when it is usually light. The lens may be covered, or a lamp out."
+DARK_BY_DAY = (
+    "The picture is dark at a time when it is usually light. The lens may be covered, or a lamp out."
+)
 
 _FAULTS = {
     Activity.CAMERA_FAILED: "Its camera fails",
@@ -18,9 +23,17 @@ _FAULTS = {
 
 
 class Silence:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, listening_since: Callable[[], float | None] = lambda: 0) -> None:
         self._store = store
+        self._listening_since = listening_since
         self._rhythms: dict[int, tuple[float, Rhythm]] = {}
+
+    def step(self) -> None:
+        if (since := self._listening_since()) is not None:
+            self.check(time.time(), since)
+
+    def close(self) -> None:
+        pass
 
     def check(self, now: float, listening_since: float) -> None:
         """A node is not blamed for the time before `listening_since`, when the server could not hear it."""

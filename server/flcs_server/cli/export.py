@@ -1,2 +1,118 @@
-def export() -> None:
-    """Not written yet."""
+"""flcs-server export"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.site_options import DailyOption
+from flcs_server.cli.span_option import SinceOption, UntilOption
+from flcs_server.span import parse_span
+from flcs_shared.commands import group
+from flcs_shared.console import progress, say
+from flcs_shared.errors import FlcsError
+from flcs_shared.extras import require
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from flcs_server.exports.selection import Selection
+
+export = group("Write traits as CSV, and frames for PhenoCam, for PlantCV or as a video.")
+
+_Node = Annotated[str, typer.Argument(metavar="NODE")]
+_Nights = Annotated[bool, typer.Option(help="Whether to take dark and infrared frames.")]
+
+
+@export.command()
+def csv(
+    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="Default: all.")] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Default: standard output.")] = Path("-"),
+    region: Annotated[
+        str | None, typer.Option(metavar="NAME", help='Only this one. "" is the whole frame.')
+    ] = None,
+    daily: DailyOption = False,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    data: DataOption = None,
+) -> None:
+    """Traits of each frame and region, with the software and model that made them."""
+    require("server", "cv2")
+    from flcs_server.crop.observer import catch_up
+    from flcs_server.exports import output
+    from flcs_server.exports.table import trait_table
+    from flcs_server.store import Store
+
+    span = parse_span(since, until)
+    output.check(out)
+    with Store(data_folder(data)) as store:
+        nodes = nodes or [name for (name,) in store.db.execute("SELECT name FROM nodes ORDER BY name")]
+        table = trait_table(store, nodes, span, region=region, daily=daily, show_progress=True)
+        for node in nodes:
+            catch_up(store, node)
+        output.write(out, table.csv())
+
+
+def _stills(layout: str) -> Callable[..., None]:
+    def command(
+        node: _Node,
+        out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
+        nights: _Nights = True,
+        since: SinceOption = None,
+        until: UntilOption = None,
+        data: DataOption = None,
+    ) -> None:
+        require("server", "cv2")
+        from flcs_server.crop import sites
+        from flcs_server.exports import stills
+        from flcs_server.exports.selection import Selection
+        from flcs_server.store import Store
+        from flcs_shared.outputs import claim_folder
+
+        with Store(data_folder(data)) as store:
+            frames = Selection(store, node, parse_span(since, until), nights=nights)
+            claim_folder(out)
+            files = stills.files(progress(frames, "Writing"), sites.get(store, node), stills.Layout(layout))
+            stills.write_folder(out, files)
+        _report(frames, out)
+
+    return command
+
+
+export.command("phenocam", help="JPEG files in PhenoCam's folders, in local standard time.")(
+    _stills("phenocam")
+)
+export.command("plantcv", help="PNG files called NODE_TIME, as PlantCV splits them.")(_stills("plantcv"))
+
+
+@export.command()
+def mp4(
+    node: _Node,
+    out: Annotated[Path, typer.Option(metavar="FILE")],
+    fps: Annotated[int, typer.Option(min=1, max=120, metavar="N", help="Frames a second.")] = 24,
+    nights: _Nights = False,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    data: DataOption = None,
+) -> None:
+    """A time-lapse video."""
+    require("server", "cv2", "av")
+    from flcs_server.exports.selection import Selection
+    from flcs_server.exports.video import write_mp4
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        frames = Selection(store, node, parse_span(since, until), nights=nights)
+        write_mp4(out, progress(frames, "Encoding"), fps)
+    _report(frames, out)
+
+
+def _report(frames: Selection, out: Path) -> None:
+    say(f"Wrote {frames.given} frames to {out}.")
+    if frames.failed:
+        raise FlcsError(
+            f"{frames.failed} frames could not be decoded. `flcs-server status` and `verify` say why."
+        )

@@ -4,12 +4,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from flcs_server.crop.outlines import MAX_REGIONS, check_name
 from flcs_server.crop.shapes import Shape
 from flcs_server.store import Store
 from flcs_shared.database import transaction
 from flcs_shared.errors import InputError
-
-MAX_REGIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,11 @@ WHOLE = Region(0, "", Shape())
 
 def of_node(store: Store, node: str) -> list[Region]:
     """The node's named regions, oldest first."""
-    rows = store.db.execute(
-        "SELECT id, name, polygon, mask FROM regions WHERE node = ? ORDER BY id", (store.node_id(node),)
-    )
+    return _select(store, "node = ? ORDER BY id", store.node_id(node))
+
+
+def _select(store: Store, clause: str, *values: object) -> list[Region]:
+    rows = store.db.execute(f"SELECT id, name, polygon, mask FROM regions WHERE {clause}", values)
     return [
         Region(number, name, Shape(polygon and tuple(map(tuple, json.loads(polygon))), mask))
         for number, name, polygon, mask in rows
@@ -36,9 +37,9 @@ def of_node(store: Store, node: str) -> list[Region]:
 
 def named(store: Store, node: str, name: str) -> Region:
     """The region called `name`, or the whole frame for an empty one."""
-    for region in (WHOLE, *of_node(store, node)):
-        if region.name == name:
-            return region
+    node_id = store.node_id(node)
+    for region in _select(store, "node = ? AND name = ?", node_id, check_name(name)) if name else [WHOLE]:
+        return region
     raise InputError(f"{node} has no region {name!r}. `flcs-server region list {node}` shows those it has.")
 
 
@@ -50,6 +51,7 @@ def frame_size(store: Store, node: str) -> tuple[int, int] | None:
 
 def save(store: Store, node: str, shapes: Mapping[str, Shape]) -> None:
     """Add the regions, each in place of any that has its name. All are saved, or none."""
+    shapes = {check_name(name): shape for name, shape in shapes.items()}
     with transaction(store.db):
         node_id, known = store.node_id(node), {region.name: region for region in of_node(store, node)}
         if len(known.keys() | shapes.keys()) > MAX_REGIONS:
@@ -64,9 +66,10 @@ def save(store: Store, node: str, shapes: Mapping[str, Shape]) -> None:
             )
 
 
-def remove(store: Store, node: str, name: str) -> None:
-    """Forget a region and its traits."""
-    region = named(store, node, name)
-    if region is WHOLE:
-        raise InputError("The whole frame cannot be removed. Give the name of a region.")
-    store.db.execute("DELETE FROM regions WHERE id = ?", (region.id,))
+def remove(store: Store, node: str, *names: str) -> None:
+    """Forget regions and their traits. All go, or none."""
+    with transaction(store.db):
+        for region in [named(store, node, name) for name in names]:
+            if region is WHOLE:
+                raise InputError("The whole frame cannot be removed. Give the name of a region.")
+            store.db.execute("DELETE FROM regions WHERE id = ?", (region.id,))

@@ -30,6 +30,10 @@ class Shape:
     polygon: tuple[Point, ...] | None = None
     mask: bytes | None = field(default=None, repr=False)
 
+    @property
+    def mask_size(self) -> tuple[int, int] | None:
+        return Image.open(io.BytesIO(self.mask)).size if self.mask else None
+
     def stencil(self, width: int, height: int) -> Stencil:
         """A pixel is inside if its centre is, so shapes that share an edge share no pixel."""
         return _stencil(self, width, height)

@@ -53,3 +53,9 @@ def put(store: Store, node: str, site: Site) -> None:
         "ON CONFLICT DO UPDATE SET width_cm = ?2, utc_offset = ?3",
         (store.node_id(node), site.width_cm, site.utc_offset),
     )
+
+
+def savings(store: Store) -> dict[str, tuple[int, int]]:
+    """For each node, the bytes of its measured frames, and an estimate of the same frames as JPEG."""
+    query = "SELECT name, own_bytes, jpeg_bytes FROM sites JOIN nodes ON id = node WHERE jpeg_bytes > 0"
+    return {name: (own, jpeg) for name, own, jpeg in store.db.execute(query)}

@@ -1,0 +1,142 @@
+"""Each node as a Home Assistant device: its picture, traits, battery and alerts.
+
+Nothing is retained, since neither of flcs's brokers keeps messages. All is told again when Home Assistant
+announces that it has started.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from flcs_server.alerts import record, topics
+from flcs_server.alerts.record import Kind
+from flcs_server.crop import previews, regions, series
+from flcs_server.exports.output import SOFTWARE
+from flcs_server.span import DAY_S, Span, iso
+from flcs_server.store import Store
+from flcs_shared.health import Health
+from flcs_shared.packet import Packet
+
+Message = tuple[str, bytes]
+
+MAX_REGIONS = 100
+
+_POLL_S = 3
+_MEASURED = {"state_class": "measurement"}
+_COVER = {"unit_of_measurement": "%", "suggested_display_precision": 1, "icon": "mdi:sprout", **_MEASURED}
+_SENSORS: dict[str, dict[str, Any]] = {
+    "canopy_cover": {"name": "Canopy cover", **_COVER},
+    "gcc": {"name": "Greenness (GCC)", "suggested_display_precision": 3, **_MEASURED},
+    "rcc": {"name": "Redness (RCC)", "suggested_display_precision": 3, **_MEASURED},
+    "area_cm2": {"name": "Plant area", "unit_of_measurement": "cm²", **_MEASURED},
+    "growth_rate": {"name": "Growth in cover", **_COVER, "unit_of_measurement": "%/d"},
+    "battery": {"name": "Battery", "device_class": "battery", "unit_of_measurement": "%", **_MEASURED},
+    "last_frame": {"name": "Last frame", "device_class": "timestamp"},
+}
+_ALERTS = {
+    Kind.LATE: "Late",
+    Kind.MOVED: "Camera moved",
+    Kind.COVERED: "Camera covered",
+    Kind.FALL: "Cover fell",
+}
+
+# Changes whenever anything that is told of a node may have.
+_MARKS = """SELECT name, health, last_stored,
+    (SELECT frame FROM previews WHERE node = n.id AND day = -1),
+    (SELECT group_concat(id) FROM alerts WHERE node = n.id AND ended IS NULL),
+    (SELECT total(id) + 0.5 * (count(after_time) > 0) FROM regions WHERE node = n.id),
+    (SELECT width_cm FROM sites WHERE node = n.id) FROM nodes n WHERE received > 0"""
+
+
+class Discovery:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._marks: dict[str, tuple[Any, ...]] = {}
+        self._configs: dict[str, dict[str, int]] = {}
+        self._shown: dict[str, int] = {}
+        self._due = 0.0
+
+    def forget(self) -> None:
+        """Tell everything again."""
+        self._marks, self._shown, self._due = {}, {}, 0
+        self._configs = {node: dict.fromkeys(configs, 0) for node, configs in self._configs.items()}
+
+    def news(self) -> Iterator[Message]:
+        """What has changed. A state follows its entities a round later, when Home Assistant has subscribed."""
+        if time.monotonic() < self._due:
+            return
+        self._due, online = time.monotonic() + _POLL_S, False
+        for mark in self._store.db.execute(_MARKS).fetchall():
+            node, health, stored, picture, *_ = mark
+            if self._marks.get(node) == mark:
+                continue
+            state, named = self._state(node, health, stored)
+            configs, told = dict(_configs(node, state, named)), self._configs.get(node, {})
+            self._configs[node] = digests = {topic: hash(config) for topic, config in configs.items()}
+            if digests != told:
+                yield from ((topic, b"") for topic in told.keys() - configs.keys())
+                yield from ((topic, configs[topic]) for topic in configs if told.get(topic) != digests[topic])
+                continue
+            self._marks[node] = mark
+            if not online:
+                online = True
+                yield topics.SERVER_STATUS, b"online"
+            yield topics.state(node), json.dumps(state).encode()
+            if self._shown.get(node) != picture and (jpeg := previews.of_frame(self._store, picture)):
+                self._shown[node] = picture
+                yield topics.image(node), jpeg
+
+    def _state(self, node: str, health: bytes | None, stored: float) -> tuple[dict[str, Any], dict[str, str]]:
+        """The values, and the names of the regions among them."""
+        store, state = self._store, dict[str, Any](last_frame=iso(stored))
+        if point := series.latest(store, node):
+            day = series.chart(store, node, "", Span(point.time - DAY_S, point.time + 1), 0).days[-1]
+            state |= {"canopy_cover": _percent(point.canopy_cover), "gcc": point.gcc, "rcc": point.rcc}
+            state["growth_rate"] = _percent(day.growth_rate)
+            if point.area_cm2 is not None:
+                state["area_cm2"] = point.area_cm2
+        if (
+            health
+            and (battery := Health.from_bytes(Packet.from_bytes(health).body).battery_percent) is not None
+        ):
+            state["battery"] = battery
+        raised = {alert.kind for alert in record.open_now(store, node)}
+        state |= {kind.value: "ON" if kind in raised else "OFF" for kind in Kind}
+        named = {}
+        for region in regions.of_node(store, node)[:MAX_REGIONS]:
+            key = "region_" + hashlib.sha256(region.name.encode()).hexdigest()[:12]
+            part = series.latest(store, node, region.id)
+            named[key], state[key] = region.name, _percent(part.canopy_cover) if part else None
+        return state, named
+
+
+def _configs(node: str, state: dict[str, Any], named: dict[str, str]) -> Iterator[Message]:
+    device = "flcs_" + node.replace("_", "__").replace(".", "_d")  # A dot is not allowed in the topic.
+    entities: list[tuple[str, str, dict[str, Any]]] = [
+        *(("sensor", key, fields) for key, fields in _SENSORS.items() if key in state),
+        *(("sensor", key, {"name": f"Cover of {name}", **_COVER}) for key, name in named.items()),
+        *(
+            ("binary_sensor", k.value, {"name": name, "device_class": "problem"})
+            for k, name in _ALERTS.items()
+        ),
+        (
+            "image",
+            "frame",
+            {"name": "Frame", "image_topic": topics.image(node), "content_type": "image/jpeg"},
+        ),
+    ]
+    for component, key, fields in entities:
+        config = fields | {
+            "unique_id": f"{device}-{key}",
+            "availability_topic": topics.SERVER_STATUS,
+            "device": {"identifiers": [device], "name": node, "model": "Crop camera", "sw_version": SOFTWARE},
+        }
+        if component != "image":
+            config |= {"state_topic": topics.state(node), "value_template": f"{{{{ value_json.{key} }}}}"}
+        yield topics.discovery(component, device, key), json.dumps(config).encode()
+
+
+def _percent(share: float | None) -> float | None:
+    return None if share is None else round(100 * share, 3)

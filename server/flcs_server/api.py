@@ -1,0 +1,77 @@
+"""The Python API: a node's frames as arrays and its traits as rows. docs/traits.md describes it."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from flcs_server import archive, traits
+from flcs_server.cli.data_option import data_folder
+from flcs_server.crop import regions
+from flcs_server.crop.observer import catch_up
+from flcs_server.exports.table import trait_table
+from flcs_server.span import Moment, parse_span
+from flcs_server.store import Store
+from flcs_shared.images import Rgb
+
+__all__ = ["Archive", "Frame"]
+
+
+class Frame(NamedTuple):
+    id: int
+    """The `frame` of its trait rows."""
+    time: datetime
+    rgb: Rgb
+    light: str
+
+
+class Archive:
+    """The server's data folder, for one thread. It may be open while `listen` runs.
+
+    `since` and `until` are dates, datetimes or ISO text, in UTC unless they name a zone. `until` is excluded.
+    """
+
+    def __init__(self, data: str | os.PathLike[str] | None = None) -> None:
+        self._store = Store(data_folder(None if data is None else Path(data).expanduser()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._store.db.close()
+
+    def nodes(self) -> list[str]:
+        return [name for (name,) in self._store.db.execute("SELECT name FROM nodes ORDER BY name")]
+
+    def regions(self, node: str) -> list[str]:
+        return [region.name for region in regions.of_node(self._store, node)]
+
+    def frames(self, node: str, *, since: Moment = None, until: Moment = None) -> Iterator[Frame]:
+        """Each frame that can be decoded, in order of time."""
+        span = parse_span(since, until, prefix="")
+        self._store.node_id(node)
+        stored = self._store.frames(node, since=span.since, until=span.until)
+        return (
+            Frame(frame.id, datetime.fromtimestamp(frame.time, UTC), rgb, traits.light(rgb).name.lower())
+            for frame, rgb in archive.images(self._store, stored)
+            if rgb is not None
+        )
+
+    def traits(
+        self,
+        node: str,
+        *,
+        region: str | None = None,
+        since: Moment = None,
+        until: Moment = None,
+        daily: bool = False,
+    ) -> Iterator[dict[str, Any]]:
+        """The rows of the trait CSV: of one region, "" for the whole frame, or by default of each in turn."""
+        span = parse_span(since, until, prefix="")
+        columns, rows = trait_table(self._store, [node], span, region=region, daily=daily)
+        catch_up(self._store, node)
+        return (dict(zip(columns, row, strict=True)) for row in rows)

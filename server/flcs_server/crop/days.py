@@ -1,0 +1,147 @@
+"""From one region's readings to its traits: for each frame, and for each day as PhenoCam summarises them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flcs_server.crop.sites import Site
+from flcs_server.span import DAY_S
+from flcs_server.traits import BRIGHTEST, DARKEST, Light
+
+Column: TypeAlias = NDArray[Any]
+
+GROWTH_DAYS = 7
+"""Growth is not reckoned across a longer gap."""
+
+_DIGITS = 6
+_LIGHTS = np.array([light.name.lower() for light in Light], object)
+
+
+class Day(NamedTuple):
+    """90th percentiles of a local day's frames in daylight, and of the three days that it belongs to."""
+
+    date: str
+    frames: int
+    gcc_90: float | None
+    rcc_90: float | None
+    canopy_cover_90: float
+    area_cm2_90: float | None
+    gcc_90_3day: float | None
+    rcc_90_3day: float | None
+    canopy_cover_90_3day: float
+    area_cm2_90_3day: float | None
+    growth_rate: float | None = None
+    """The change in `canopy_cover_90` a day, since the last day that had frames."""
+    growth_cm2: float | None = None
+    relative_growth_rate: float | None = None
+
+
+FRAME_COLUMNS = ("gcc", "rcc", "canopy_cover", "area_px", "area_cm2", "light", *Day._fields[2:])
+
+
+class Traits(NamedTuple):
+    """A column for each trait of some frames. NaN stands for an unknown time or area."""
+
+    time: Column
+    frame: Column
+    light: Column
+    gcc: Column
+    rcc: Column
+    canopy_cover: Column
+    area_px: Column
+    area_cm2: Column
+    well_exposed: Column
+
+    @classmethod
+    def of(cls, readings: Sequence[Sequence[float]] | Column, site: Site) -> "Traits":
+        """Each reading is a time, a frame's id, and the fields of a `traits.Reading`."""
+        time, frame, light, red, green, blue, plant, pixels, width = (
+            np.array(readings, float).reshape(-1, 9).T
+        )
+        total = red + green + blue
+        gcc, rcc = (np.divide(c, total, out=np.full_like(c, 1 / 3), where=total > 0) for c in (green, red))
+        area = plant * ((site.width_cm or np.nan) / width) ** 2
+        exposed = (total >= DARKEST) & (total <= BRIGHTEST)
+        counts = frame.astype(int), light.astype(int)
+        return cls(time, *counts, gcc, rcc, plant / pixels, plant.astype(int), area, exposed)
+
+    def take(self, rows: Column | slice) -> "Traits":
+        return Traits(*(column[rows] for column in self))
+
+
+def three_days(day: Column | int) -> Column:
+    """The first day of PhenoCam's period: they start on days 1, 4, 7... of each year."""
+    dates = np.asarray(day).astype("datetime64[D]")
+    return np.asarray(day - (dates - dates.astype("datetime64[Y]")).astype(int) % 3)
+
+
+def summarise(traits: Traits, site: Site, before: Day | None = None) -> list[Day]:
+    """The days of `traits`, which hold whole three-day periods. `before` is the last day before them."""
+    traits = traits.take((traits.light == Light.DAY) & ~np.isnan(traits.time))
+    day = _local_days(traits.time, site)
+    days, counts = np.unique(day, return_counts=True)
+    # As in PhenoCam's vegindex, a region that is itself too dark or bright has no colour to speak of.
+    colours = [np.where(traits.well_exposed, column, np.nan) for column in (traits.gcc, traits.rcc)]
+    columns = [
+        values(_percentile(column, groups, wanted))
+        for groups, wanted in ((day, days), (three_days(day), three_days(days)))
+        for column in (*colours, traits.canopy_cover, traits.area_cm2)
+    ]
+    summaries = []
+    for fields in zip(_dates(days), counts.tolist(), *columns, strict=True):
+        before = _grown(Day(*fields), before)
+        summaries.append(before)
+    return summaries
+
+
+def frame_rows(traits: Traits, days: Sequence[Day], site: Site) -> Iterator[tuple[Any, ...]]:
+    """FRAME_COLUMNS for each frame. One that is left out of its day's figures does not show them."""
+    by_date, blank = {day.date: day[2:] for day in days}, (None,) * (len(Day._fields) - 2)
+    counted = (traits.light == Light.DAY) & ~np.isnan(traits.time)
+    dates = _dates(_local_days(np.nan_to_num(traits.time), site))
+    own = (traits.gcc, traits.rcc, traits.canopy_cover, traits.area_px, traits.area_cm2)
+    rows = zip(*map(values, own), _LIGHTS[traits.light], strict=True)
+    for row, date, counts in zip(rows, dates, counted.tolist(), strict=True):
+        yield row + (by_date[date] if counts else blank)
+
+
+def values(column: Column) -> list[Any]:
+    """Rounded, with None for NaN."""
+    rounded = column.round(_DIGITS).astype(object)
+    rounded[np.isnan(column)] = None
+    return list(rounded.tolist())
+
+
+def _local_days(time: Column, site: Site) -> Column:
+    return np.asarray((time + site.utc_offset * 3600) // DAY_S, int)
+
+
+def _dates(days: Column) -> list[str]:
+    return list(np.datetime_as_string(days.astype("datetime64[D]")).tolist())
+
+
+def _percentile(column: Column, groups: Column, wanted: Column) -> Column:
+    """The 90th of each `wanted` group, interpolated as numpy and vegindex do. NaN counts for nothing."""
+    known = ~np.isnan(column)
+    column, groups = column[known], groups[known]
+    order = np.lexsort((column, groups))
+    first, end = (np.searchsorted(groups[order], wanted, side) for side in ("left", "right"))
+    if not len(order):
+        return np.full(len(wanted), np.nan)
+    found = np.interp(first + 0.9 * (end - first - 1), np.arange(len(order)), column[order])
+    return np.where(end > first, found, np.nan)
+
+
+def _grown(day: Day, before: Day | None) -> Day:
+    gap = int((np.datetime64(day.date) - np.datetime64(before.date)).astype(int)) if before else 0
+    if before is None or gap > GROWTH_DAYS:
+        return day
+    then, now = before.canopy_cover_90, day.canopy_cover_90
+    area = None if day.area_cm2_90 is None else day.area_cm2_90 - (before.area_cm2_90 or 0)
+    relative = float(np.log(now / then)) if then and now else None
+    rates = [
+        None if change is None else round(change / gap, _DIGITS) for change in (now - then, area, relative)
+    ]
+    return day._replace(growth_rate=rates[0], growth_cm2=rates[1], relative_growth_rate=rates[2])

@@ -1,0 +1,66 @@
+"""Where an export goes: to a file that appears only when it is whole, or to a reader piece by piece."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from flcs_shared.errors import InputError
+
+SOFTWARE = f"flcs {version('flcs')}"
+
+
+class Pipe:
+    """A file that cannot seek, for libraries that write where a stream must yield."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._pieces.append(bytes(data))
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def take(self) -> bytes:
+        data, self._pieces = b"".join(self._pieces), []
+        return data
+
+
+def check(out: Path) -> None:
+    if out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"Cannot write {out}. Give --out the name of a file in an existing folder.")
+
+
+@contextmanager
+def whole(out: Path) -> Iterator[Path]:
+    """A hidden file that takes the place of `out` if all goes well."""
+    check(out)
+    out = out.resolve()
+    partial = out.with_name(f".{out.name}.part")
+    try:
+        yield partial
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def is_stream(out: Path) -> bool:
+    return str(out) in ("-", "/dev/stdout") or out.is_char_device() or out.is_fifo()
+
+
+def write(out: Path, pieces: Iterable[bytes]) -> None:
+    """`-` is standard output."""
+    if str(out) in ("-", "/dev/stdout"):
+        sys.stdout.buffer.writelines(pieces)
+    elif is_stream(out):
+        with out.open("wb") as file:
+            file.writelines(pieces)
+    else:
+        with whole(out) as partial, partial.open("wb") as file:
+            file.writelines(pieces)

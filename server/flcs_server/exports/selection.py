@@ -1,0 +1,60 @@
+"""The frames that an export takes."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from flcs_server import traits
+from flcs_server.archive import Images
+from flcs_server.span import ALWAYS, Span, iso
+from flcs_server.store import Store, StoredFrame
+from flcs_shared.errors import InputError
+from flcs_shared.images import Rgb
+
+_NIGHT = "SELECT {} FROM traits WHERE node = ? AND region = 0 AND light != 0 AND {}"
+
+
+class Selection:
+    """A node's frames with their images, in order of time. Without `nights`, only those in daylight."""
+
+    def __init__(self, store: Store, node: str, span: Span = ALWAYS, *, nights: bool = True) -> None:
+        self._store, self._node, self._span, self._nights = store, node, span, nights
+        self.given = self.failed = 0
+        """So far: the frames given, and those that could not be decoded."""
+        within = (store.node_id(node), *span)
+        (self._count,) = store.db.execute(
+            "SELECT count(*) FROM frames WHERE node = ? AND time >= ? AND time < ? AND state != 4", within
+        ).fetchone()
+        if not self._count:
+            raise InputError(_nothing(store, node))
+        if not nights:
+            query = _NIGHT.format("count(*)", "time >= ? AND time < ?")
+            self._count -= store.db.execute(query, within).fetchone()[0]
+        if not self._count:
+            raise InputError(
+                f"All of {node}'s frames in that range are dark or infrared. --nights takes them."
+            )
+
+    def __len__(self) -> int:
+        return int(self._count)
+
+    def __iter__(self) -> Iterator[tuple[StoredFrame, Rgb]]:
+        store, node_id = self._store, self._store.node_id(self._node)
+        night = _NIGHT.format("1", "time = ? AND frame = ?")
+        with closing(Images(store)) as images:
+            for frame in store.frames(self._node, since=self._span.since, until=self._span.until):
+                if not self._nights and store.db.execute(night, (node_id, frame.time, frame.id)).fetchall():
+                    continue
+                if (rgb := images.get(frame)) is None:
+                    self.failed += 1
+                elif self._nights or traits.light(rgb) is traits.Light.DAY:  # It may not be measured yet.
+                    self.given += 1
+                    yield frame, rgb
+
+
+def _nothing(store: Store, node: str) -> str:
+    first, last = store.db.execute(
+        "SELECT min(time), max(time) FROM frames WHERE node = ? AND state != 4", (store.node_id(node),)
+    ).fetchone()
+    if first is None:
+        return f"{node} has sent no frames yet."
+    return f"{node} has no frames in that range. Its frames run from {iso(first)} to {iso(last)}."

@@ -1,0 +1,106 @@
+"""Traits as rows, and rows as CSV."""
+
+import csv
+import io
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flcs_server.crop import regions, series, sites
+from flcs_server.crop.days import FRAME_COLUMNS, Day, frame_rows
+from flcs_server.crop.regions import WHOLE, Region
+from flcs_server.exports.output import SOFTWARE
+from flcs_server.span import ALWAYS, Span
+from flcs_server.store import Store
+from flcs_shared.console import progress
+from flcs_shared.packet import Flag
+
+Row = tuple[Any, ...]
+
+_USERS_TEXT = ("file", "region", "label")
+_PIECE_ROWS = 1000
+_REMARKS = [" ".join(str(flag.name).lower() for flag in Flag(bits)) for bits in range(4)]
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Iterable[Row]
+
+    def csv(self) -> Generator[bytes, None, None]:
+        """UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe."""
+        texts = [index for index, name in enumerate(self.columns) if name in _USERS_TEXT]
+        rows: Iterator[Row] = iter(self.rows)
+        piece: list[list[Any]] = [list(self.columns)]
+        while piece:
+            for row in piece:
+                for index in texts:
+                    if row[index] and row[index].lstrip(" ")[:1] in "=+-@\t\r\n":
+                        row[index] = "'" + row[index]
+            text = io.StringIO()
+            csv.writer(text).writerows(piece)
+            yield text.getvalue().encode(errors="backslashreplace")
+            piece = list(map(list, islice(rows, _PIECE_ROWS)))
+
+
+def trait_table(
+    store: Store,
+    nodes: Sequence[str],
+    span: Span = ALWAYS,
+    *,
+    region: str | None = None,
+    daily: bool = False,
+    show_progress: bool = False,
+) -> Table:
+    """A row for each frame, or each day, of each region in turn. The region "" is the whole frame."""
+    places = [
+        (node, place)
+        for node in nodes
+        for place in (
+            (WHOLE, *regions.of_node(store, node))
+            if region is None
+            else (regions.named(store, node, region),)
+        )
+    ]
+    columns = (
+        ("node", "region", *Day._fields, "software", "models")
+        if daily
+        else ("node", "region", "time", *FRAME_COLUMNS, "remarks", "frame", "software", "model", "refine")
+    )
+    rows = _day_rows if daily else _frame_rows
+    turns = progress(places, "Writing") if show_progress else places
+    return Table(columns, (row for node, place in turns for row in rows(store, node, place, span)))
+
+
+def trait_csv(
+    store: Store, nodes: Sequence[str], span: Span = ALWAYS, *, region: str | None = None, daily: bool = False
+) -> Generator[bytes, None, None]:
+    return trait_table(store, nodes, span, region=region, daily=daily).csv()
+
+
+def _frame_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[Row]:
+    node_id, site = store.node_id(node), sites.get(store, node)
+    for traits, days in series.pages(store, node, region.id, span):
+        if not len(traits.time):
+            continue
+        query = "SELECT id, flags, model, refine FROM frames WHERE node = ? AND time BETWEEN ? AND ?"
+        made = {row[0]: row for row in store.db.execute(query, (node_id, traits.time[0], traits.time[-1]))}
+        times = np.datetime_as_string(
+            traits.time.astype(int).astype("datetime64[s]"), timezone="UTC"
+        ).tolist()
+        for time, frame, row in zip(
+            times, traits.frame.tolist(), frame_rows(traits, days, site), strict=True
+        ):
+            _, flags, model, refine = made[frame]
+            yield node, region.name, time, *row, _REMARKS[flags & 3], frame, SOFTWARE, model, refine
+
+
+def _day_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[Row]:
+    node_id, site = store.node_id(node), sites.get(store, node)
+    query = "SELECT DISTINCT model FROM frames WHERE node = ? AND time >= ? AND time < ? AND state = 1"
+    for _, days in series.pages(store, node, region.id, span):
+        for day in days:
+            number = int(np.datetime64(day.date).astype(int))
+            models = store.db.execute(query, (node_id, site.midnight(number), site.midnight(number + 1)))
+            yield node, region.name, *day, SOFTWARE, " ".join(str(model) for (model,) in models)
