@@ -17,7 +17,7 @@ _HEADINGS = ("NODE", "RECEIVED", "RECONSTRUCTED", "MISSING", "BYTES", "LAST FRAM
 def status(
     data: DataOption = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
-    """Show each node's frames, gaps, health and problems."""
+    """Show each node's frames, gaps, health, alerts and problems."""
     from flcs_server.store import Store
     from flcs_server.store.status import fleet_status
 
@@ -36,13 +36,16 @@ def status(
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     for name, node in fleet.nodes.items():
+        for alert in node.alerts:
+            print(f"{name}, alert since {age(alert.started)}: {alert.message}")
         for problem in node.problems:
             print(f"{name}, {age(problem.time)}: {problem.text}")
 
 
 def _row(name: str, node: NodeStatus) -> tuple[str, ...]:
-    health = node.health or {}
+    health, upkeep = node.health or {}, node.upkeep
     notes = [
+        *(f"ALERT: {alert.kind}" for alert in node.alerts),
         node.pending and f"{node.pending} pending",
         node.needs_model and f"{node.needs_model} need a model",
         node.undecodable and f"{node.undecodable} undecodable",
@@ -51,6 +54,9 @@ def _row(name: str, node: NodeStatus) -> tuple[str, ...]:
         health.get("doubtful_clock") and "doubtful clock",
         health.get("battery_percent") is not None and f"battery {health['battery_percent']}%",
         health.get("temperature_c") is not None and f"{health['temperature_c']} C",
+        upkeep and upkeep.psnr is not None and f"{upkeep.psnr:.1f} dB true",
+        upkeep and upkeep.behind and "model behind",
+        upkeep and upkeep.rollout,
     ]
     counts = map(str, (node.received, node.reconstructed, node.missing))
     times = age(node.last_stored), age(node.last_seen)

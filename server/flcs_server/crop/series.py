@@ -8,11 +8,13 @@ import numpy as np
 from flcs_server.crop import regions, sites
 from flcs_server.crop.days import GROWTH_DAYS, Day, Traits, summarise, three_days, values
 from flcs_server.span import ALWAYS, Span, iso
-from flcs_server.store import Store
+from flcs_server.store import Store, StoredFrame
 from flcs_server.traits import Light
 
 _PAGE_ROWS = 4000
-_READINGS = "SELECT time, frame, light, red, green, blue, plant, pixels, width FROM traits WHERE node = ? AND region = ?"
+_FIELDS = "time, frame, light, red, green, blue, plant, pixels, width"
+_FROM = "FROM traits WHERE node = ? AND region = ?"
+_READINGS = f"SELECT {_FIELDS} {_FROM}"
 
 
 class Point(NamedTuple):
@@ -40,7 +42,7 @@ def pages(store: Store, node: str, region: int, span: Span = ALWAYS) -> Iterator
     start, end = site.midnight(int(three_days(first - GROWTH_DAYS))), _period_end(site, last)
     dates, before = (iso(first * 86_400)[:10], iso(last * 86_400)[:10]), None
     while start < end:
-        further = "SELECT time FROM traits WHERE node = ? AND region = ? AND time >= ? ORDER BY time LIMIT 1 OFFSET ?"
+        further = f"SELECT time {_FROM} AND time >= ? ORDER BY time LIMIT 1 OFFSET ?"
         row = store.db.execute(further, (*key, start, _PAGE_ROWS)).fetchone()
         stop = min(end, _period_end(site, site.day(row[0]))) if row else end
         query = f"{_READINGS} AND time >= ? AND time < ? ORDER BY time, frame"
@@ -74,6 +76,19 @@ def latest(store: Store, node: str, region: str | int = "") -> Point | None:
     if not rows:
         return None
     return Point(*(column[0] for column in _lists(Traits.of(rows, sites.get(store, node))).values()))
+
+
+def of_frame(store: Store, frame: StoredFrame) -> tuple[Light | None, dict[str, Point]]:
+    """A frame's light, and a point for each region that it has been measured for, whatever the light."""
+    rows = store.db.execute(
+        f"SELECT r.name, {_FIELDS} FROM (SELECT 0 AS id, '' AS name UNION ALL "
+        "SELECT id, name FROM regions WHERE node = ?1) r CROSS JOIN traits t "
+        "WHERE t.node = ?1 AND t.region = r.id AND t.time = ?2 AND t.frame = ?3 ORDER BY r.id",
+        (store.node_id(frame.node), frame.time, frame.id),
+    ).fetchall()
+    traits = Traits.of([row[1:] for row in rows], sites.get(store, frame.node))
+    points = zip(rows, *_lists(traits).values(), strict=True)
+    return Light(traits.light[0]) if rows else None, {row[0]: Point(*point) for row, *point in points}
 
 
 def _lists(traits: Traits) -> dict[str, list[Any]]:

@@ -19,6 +19,12 @@ from flcs_shared.packet import Flag
 
 Row = tuple[Any, ...]
 
+_DAY_COLUMNS = ("node", "region", *Day._fields, "label", "software", "models")
+_FRAME_COLUMNS = (
+    *("node", "region", "time", *FRAME_COLUMNS, "label", "label_confidence"),
+    *("remarks", "frame", "software", "model", "refine"),
+)
+_LABELS = "SELECT {} FROM labels WHERE node = ? AND region = ? AND time >= ? AND time < ?"
 _USERS_TEXT = ("file", "region", "label")
 _PIECE_ROWS = 1000
 _REMARKS = [" ".join(str(flag.name).lower() for flag in Flag(bits)) for bits in range(4)]
@@ -63,11 +69,7 @@ def trait_table(
             else (regions.named(store, node, region),)
         )
     ]
-    columns = (
-        ("node", "region", *Day._fields, "software", "models")
-        if daily
-        else ("node", "region", "time", *FRAME_COLUMNS, "remarks", "frame", "software", "model", "refine")
-    )
+    columns = _DAY_COLUMNS if daily else _FRAME_COLUMNS
     rows = _day_rows if daily else _frame_rows
     turns = progress(places, "Writing") if show_progress else places
     return Table(columns, (row for node, place in turns for row in rows(store, node, place, span)))
@@ -84,8 +86,11 @@ def _frame_rows(store: Store, node: str, region: Region, span: Span) -> Iterator
     for traits, days in series.pages(store, node, region.id, span):
         if not len(traits.time):
             continue
-        query = "SELECT id, flags, model, refine FROM frames WHERE node = ? AND time BETWEEN ? AND ?"
-        made = {row[0]: row for row in store.db.execute(query, (node_id, traits.time[0], traits.time[-1]))}
+        within = traits.time[0], traits.time[-1] + 1
+        query = _LABELS.format("frame, label, round(confidence, 4)")
+        labels = {row[0]: row[1:] for row in store.db.execute(query, (node_id, region.id, *within))}
+        query = "SELECT id, flags, model, refine FROM frames WHERE node = ? AND time >= ? AND time < ?"
+        made = {row[0]: row for row in store.db.execute(query, (node_id, *within))}
         times = np.datetime_as_string(
             traits.time.astype(int).astype("datetime64[s]"), timezone="UTC"
         ).tolist()
@@ -93,14 +98,18 @@ def _frame_rows(store: Store, node: str, region: Region, span: Span) -> Iterator
             times, traits.frame.tolist(), frame_rows(traits, days, site), strict=True
         ):
             _, flags, model, refine = made[frame]
-            yield node, region.name, time, *row, _REMARKS[flags & 3], frame, SOFTWARE, model, refine
+            label = labels.get(frame, (None, None))
+            yield node, region.name, time, *row, *label, _REMARKS[flags & 3], frame, SOFTWARE, model, refine
 
 
 def _day_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[Row]:
     node_id, site = store.node_id(node), sites.get(store, node)
     query = "SELECT DISTINCT model FROM frames WHERE node = ? AND time >= ? AND time < ? AND state = 1"
+    commonest = _LABELS.format("label") + " GROUP BY label ORDER BY total(confidence) DESC LIMIT 1"
     for _, days in series.pages(store, node, region.id, span):
         for day in days:
             number = int(np.datetime64(day.date).astype(int))
-            models = store.db.execute(query, (node_id, site.midnight(number), site.midnight(number + 1)))
-            yield node, region.name, *day, SOFTWARE, " ".join(str(model) for (model,) in models)
+            within = site.midnight(number), site.midnight(number + 1)
+            models = " ".join(str(model) for (model,) in store.db.execute(query, (node_id, *within)))
+            (label,) = store.db.execute(commonest, (node_id, region.id, *within)).fetchone() or (None,)
+            yield node, region.name, *day, label, SOFTWARE, models

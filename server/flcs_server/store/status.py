@@ -4,8 +4,10 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from flcs_server.alerts.record import Alert, open_now
 from flcs_server.store import Store
 from flcs_server.store.space import read_trouble
+from flcs_server.upkeep.summary import Upkeep, fleet_upkeep
 from flcs_shared.health import Health
 from flcs_shared.packet import Flag, Packet
 
@@ -45,6 +47,9 @@ class NodeStatus:
     health: dict[str, object] | None
     gaps: list[Gap]
     problems: list[Problem]
+    alerts: list[Alert]
+    """Those that are open."""
+    upkeep: Upkeep | None
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,10 @@ def fleet_status(store: Store) -> FleetStatus:
         (time.time() - _PROBLEM_LIFE_S,),
     ):
         problems.setdefault(node, []).append(Problem(*problem))
-    nodes = {}
+    alerts: dict[str, list[Alert]] = {}
+    for alert in open_now(store):
+        alerts.setdefault(alert.node, []).append(alert)
+    nodes, upkeep = {}, fleet_upkeep(store)
     for node, name, health, health_time, *counts in store.db.execute(
         "SELECT id, name, health, health_time, received, reconstructed, needs_model, undecodable, "
         "received - reconstructed - needs_model - undecodable, "
@@ -73,6 +81,8 @@ def fleet_status(store: Store) -> FleetStatus:
             _health(health, health_time),
             _gaps(store, node),
             problems.get(node, []),
+            alerts.get(name, []),
+            upkeep.get(name),
         ]
         nodes[name] = NodeStatus(*values)
     return FleetStatus(nodes, read_trouble(store.data))
