@@ -34,7 +34,7 @@ _WAITING_DAYS = 2
 class Audits:
     """An Errand."""
 
-    def __init__(self, config: Config, clock: Clock, share: Share | None) -> None:
+    def __init__(self, config: Config, frames: Outbox, clock: Clock, share: Share | None) -> None:
         folder, hardware = config.state / FOLDER, hardware_id()
         make_private_folder(folder)
         self._outbox = Outbox(folder, hardware)
@@ -48,6 +48,7 @@ class Audits:
             audits=True,
         )
         self._config = config
+        self._frames = frames
         self._share = share
         self._every = config.audit_every or 1
         self._run = min(config.audit_run, self._every)
@@ -94,7 +95,8 @@ class Audits:
 
     def run(self, channel: Channel) -> None:
         try:
-            if backlog := self._sender.backlog():
+            # Asked in this order, so that no audit arrives before its frame.
+            if (backlog := self._sender.backlog()) and not self._frames.totals().frames:
                 self._sender.advance(channel, backlog)
         except FlcsError:
             self._sender.forget()
@@ -102,8 +104,6 @@ class Audits:
 
     def _store(self, frame: Packet, rgb: Rgb, place: int) -> None:
         outbox = self._outbox
-        if outbox.totals().bytes + self._room > self._cap:
-            raise StorageError("Too many wait to be sent. If that lasts, raise --audit-every.")
         check = frame.to_bytes()[-4:]
         run = [frame.stream, frame.sequence - place, *rgb.shape]
         earlier, box = outbox.note("crop", (None, None))
@@ -116,4 +116,6 @@ class Audits:
         slot = outbox.next_slot(self._config.node)
         flags = frame.flags & Flag.DOUBTFUL_CLOCK
         packet = Packet(Kind.AUDIT, slot.stream, slot.sequence, frame.time, audit.to_bytes(), flags)
+        if outbox.totals().bytes + len(packet.to_bytes()) > self._cap:
+            raise StorageError("Too many wait to be sent. If that lasts, raise --audit-every.")
         outbox.append(packet, self._config.node, b"", {"crop": (run, box)})

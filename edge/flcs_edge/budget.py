@@ -50,7 +50,7 @@ class Budget:
 
 
 class Share(Budget):
-    """The part of a budget for what can wait. It never takes the last of the whole, which a frame may need."""
+    """The part of a budget for what can wait. It leaves the last of the whole, which a frame may need."""
 
     _note = "spent aside"
 

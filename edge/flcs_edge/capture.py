@@ -81,7 +81,7 @@ class Node:
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
         share = budget and Share(budget)
-        self._audits = Audits(config, clock, share) if config.audit_every else None
+        self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
         errands: list[Errand] = [self._audits] if self._audits else []
         sender: Sender | OneWaySender
         if config.cut:

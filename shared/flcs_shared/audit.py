@@ -1,4 +1,4 @@
-"""The body of an audit packet: what the camera really saw in one frame. docs/formats.md is the specification."""
+"""The body of an audit packet: what the camera saw in one frame. docs/formats.md is the specification."""
 
 import io
 from dataclasses import dataclass, field

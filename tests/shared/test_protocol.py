@@ -8,7 +8,19 @@ from flcs_shared.errors import InputError, PacketError
 from flcs_shared.fields import pack_fields
 from flcs_shared.fragments import MIN_MESSAGE_BYTES, is_fragment
 from flcs_shared.health import Activity, CameraSettings, Health
-from flcs_shared.protocol import Ack, Hello, Pong, Reason, Refusal, is_control, parse
+from flcs_shared.protocol import (
+    Ack,
+    Ask,
+    Hello,
+    Offer,
+    Outcome,
+    Piece,
+    Pong,
+    Reason,
+    Refusal,
+    is_control,
+    parse,
+)
 
 MESSAGES = {
     "50 01 0007 6861726477617265 00000009 03 02 6261736562617365": Hello(
@@ -17,6 +29,15 @@ MESSAGES = {
     "51 01 0007 00000009 05 636861696e636861 0104 005abc 04": Ack(7, 9, 5, b"chaincha", True, (0x5ABC, 4)),
     "52 02 6b000000 0108 6861726477617265": Pong(0x6B000000, Reason.DISK_FULL, b"hardware"),
     "53 01 0007": Refusal(7, Reason.OTHER_HARDWARE),
+    "50 02 0007 6861726477617265 00000009 00 01 6261736562617365": Hello(
+        7, b"hardware", 9, 0, 1, b"basebase", audits=True
+    ),
+    "51 02 0000 00000009 05 636861696e636861": Ack(0, 9, 5, b"chaincha", news=True),
+    "54 07 6861726477617265 00000009 01 e807 08 27": Ask(7, b"hardware", 9, Outcome.IN_USE, 1000, 8, 39),
+    f"55 07 00000009 0123456789abcdef {'68' * 32} 80c2d72f": Offer(
+        7, 9, "0123456789abcdef", b"h" * 32, 10**8
+    ),
+    "56 00 00000009 e807 02 6162": Piece(9, 1000, b"ab"),
 }
 
 
@@ -35,7 +56,7 @@ def test_noise_raises_only_packet_errors():
         with suppress(PacketError):
             Health.from_bytes(noise)
         with suppress(PacketError):
-            parsed += bool(parse(bytes([chance.randrange(0x50, 0x55)]) + noise))
+            parsed += bool(parse(bytes([chance.randrange(0x50, 0x58)]) + noise))
     assert 0 < parsed < 3000
 
 

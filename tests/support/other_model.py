@@ -3,15 +3,26 @@
 from flcs_shared.sampler import FieldSampler, load_sampler
 
 
-def other_sampler():
+def other_sampler(which=0):
     arrays = load_sampler(None).arrays
     classes = arrays["flag_classes"].copy()
-    classes[0] = classes[0] - 1 if classes[0] else 1
+    classes[which] = classes[which] - 1 if classes[which] else 1
     return FieldSampler(arrays | {"flag_classes": classes})
 
 
-def other_model():
+def other_model(which=0):
     from flcs_model.field import FieldModel
     from flcs_model.model import load_model
 
-    return FieldModel(other_sampler(), load_model(None).decoder)
+    return FieldModel(other_sampler(which), load_model(None).decoder)
+
+
+def worse_model():
+    """The starter's sampler, with a decoder that corrects the wrong way."""
+    from flcs_model.field import FieldModel
+    from flcs_model.model import load_model
+
+    starter = load_model(None)
+    for parameter in starter.decoder.rebuilder.last.parameters():
+        parameter.data *= -1
+    return FieldModel(starter.sampler, starter.decoder)

@@ -77,7 +77,7 @@ def rollout(
                 return (
                     f"It fetches the sampler of model {new.id} after its next frame, and then changes to it."
                 )
-            return f"Model {new.id} rebuilds its frames from now on. The sampler is the same, so nothing is sent."
+            return f"Model {new.id} rebuilds its new frames. It has the sampler, so nothing is sent."
 
         _for_each(names, give)
 

@@ -128,7 +128,7 @@ def _describe(store: Store, stored: StoredFrame, node: int) -> tuple[int | None,
     audit = read(store, stored.id)
     height, width = audit.picture().shape[:2] if audit.jpeg else (0, 0)
     candidates = store.select(
-        "f.stream IN (SELECT id FROM streams WHERE node = ? AND label = ?) AND f.sequence = ? AND f.state != 4",
+        "f.stream = (SELECT id FROM streams WHERE node = ? AND label = ?) AND sequence = ? AND state != 4",
         *(node, audit.stream, audit.sequence),
     )
     frame = next((frame.id for frame in candidates if store.packet_bytes(frame)[-4:] == audit.check), None)

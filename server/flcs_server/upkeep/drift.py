@@ -29,7 +29,7 @@ def fall(runs: Sequence[Run], *, warned: bool = False) -> str | None:
     ):
         before, now = ([getattr(run, name) for run in some] for some in (first, latest))
         if None not in before + now and median_low(before) - max(now) >= (limit / 2 if warned else limit):
-            return f"{words} has fallen from {median_low(before):.1f} dB to {median_low(now):.1f} dB"
+            return f"{words} has fallen from {median_low(before):.1f} dB to {max(now):.1f} dB or less"
     return None
 
 

@@ -39,8 +39,8 @@ def standing(store: Store, node: str) -> Standing:
     node_id = store.node_id(node)
     if store.db.execute("SELECT 1 FROM one_way_nodes WHERE node = ?", (node_id,)).fetchone():
         raise InputError(
-            "Its link is one way, so nothing can be rolled out to it. Change its sampler on the node, or give "
-            "`flcs-server add-model` a better decoder for the sampler that it has."
+            "Its link is one way, so nothing can be rolled out to it. Change its sampler on the node, or "
+            "give `flcs-server add-model` a better decoder for the sampler that it has."
         )
     form = _latest_format(store, node_id)
     offered = store.db.execute("SELECT sampler FROM offers WHERE node = ?", (node_id,)).fetchone()
@@ -68,7 +68,7 @@ def roll_out(store: Store, node: str, model: Model) -> bool:
 
 
 def roll_back(store: Store, node: str) -> tuple[str, bool]:
-    """Undo the node's last rollout. Returns the model that it goes back to, and whether its sampler changes."""
+    """Undo the node's last rollout. Returns the model that it has then, and whether its sampler changes."""
     with transaction(store.db):
         now = standing(store, node).sampler
         row = store.db.execute(
@@ -89,8 +89,8 @@ def roll_back(store: Store, node: str) -> tuple[str, bool]:
 def rolled_out(store: Store) -> list[tuple[str, str, float, bool]]:
     """Each node's last rollout: the node, the model, its time, and whether it has been undone."""
     return store.db.execute(
-        "SELECT name, model, coalesce(undone, time), undone NOT NULL FROM rollouts r JOIN nodes n ON n.id = r.node "
-        "WHERE r.id IN (SELECT max(id) FROM rollouts GROUP BY node) ORDER BY name"
+        "SELECT name, model, coalesce(undone, time), undone NOT NULL FROM rollouts r "
+        "JOIN nodes n ON n.id = r.node WHERE r.id IN (SELECT max(id) FROM rollouts GROUP BY node) ORDER BY 1"
     ).fetchall()
 
 

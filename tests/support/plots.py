@@ -1,0 +1,69 @@
+"""A real node and a real store in this process, with the broker replaced by a function call."""
+
+import itertools
+from functools import partial
+
+from flcs_edge import capture
+from flcs_edge.clock import Clock
+from flcs_edge.config import load_config
+from flcs_model.model import load_model
+from flcs_server import synthetic
+from flcs_server.store.verify import faults
+from flcs_shared.images import write_png
+from support.archives import work_off
+from support.wire import Depot, Wire
+
+
+class Plot:
+    """`up` and `down` collect the messages of each direction. `drop` and `alter` spoil the link."""
+
+    def __init__(self, folder, monkeypatch, size=(96, 80)):
+        self.data, self.state, self.source = folder / "data", folder / "state", folder / "source"
+        self.source.mkdir(parents=True)
+        self.depot = Depot(self.data)
+        self.store = self.depot.store
+        self.store.add_model(load_model(None), chosen=False)
+        self.scene = map(synthetic.Tray(size).frame, itertools.count())
+        self.size, self.taken, self.up, self.down = size, [], [], []
+        self.drop, self.alter, self.uptime = (lambda message: False), (lambda message: message), 0
+        self._monkeypatch = monkeypatch
+
+    def send(self, count=1, *, images=None, **settings):
+        """Run `capture` over some more images."""
+        for image in images or itertools.islice(self.scene, count):
+            time = synthetic.START + len(self.taken) * synthetic.INTERVAL
+            write_png(self.source / f"{time:%Y%m%dT%H%M%SZ}.png", image)
+            self.taken.append(image)
+        self._last_wire = None
+        self._monkeypatch.setattr(capture, "_open_channel", lambda config: self._wire(config.node))
+        self._monkeypatch.setattr(capture, "Clock", partial(Clock, boot="same", uptime=lambda: self.uptime))
+        settings = {"node": "cam", "interval": 0, "size": self.size} | settings
+        capture.capture(load_config(None, source=self.source, state=self.state, **settings))
+        if self._last_wire and (unanswered := self._last_wire._queued):
+            self.up += unanswered
+            self.depot.ingest.handle({"cam": unanswered})
+
+    def frames(self):
+        """Every frame, once reconstructed and checked."""
+        work_off(self.store)
+        assert list(faults(self.store, decode=True)) == []
+        status = self.depot.status()
+        assert (status.reconstructed, status.missing) == (len(self.taken), 0)
+        return list(self.store.frames("cam"))
+
+    def problems(self):
+        return {problem.kind: problem.text for problem in self.depot.status().problems}
+
+    def _wire(self, node):
+        depot = Depot(self.data)  # SQLite's connection must belong to the uplink's thread.
+        handle = depot.ingest.handle
+
+        def watched(batch):
+            self.up += batch[node]
+            replies = [(name, self.alter(reply)) for name, reply in handle(batch)]
+            self.down += [reply for _, reply in replies]
+            return replies
+
+        depot.ingest.handle = watched
+        self._last_wire = Wire(depot, node, lambda message: self.drop(message))
+        return self._last_wire

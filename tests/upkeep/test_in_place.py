@@ -1,0 +1,101 @@
+"""Starter, audits, train, rollout and rollback, with real processes that are killed on the way."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+from flcs_model.metrics import psnr
+from flcs_model.model import load_model
+from flcs_server import archive, synthetic
+from flcs_server.store import Store
+from flcs_server.store.verify import faults
+from flcs_server.upkeep import audits
+from flcs_server.upkeep.summary import fleet_upkeep
+from flcs_shared.images import read_image
+from support.brokers import wait_until
+from support.services import ENVIRONMENT, Server, Service, run
+
+AUDITED, FRAMES = 24, 36
+# Training goes by the clock. On the CPU's clock, a busy machine gets as far as an idle one.
+TRAIN = "import time; time.monotonic = time.process_time; from flcs_server.cli import main; main()"
+
+
+def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path, broker):
+    paths = synthetic.write_frames(tmp_path / "all", FRAMES, (96, 80))
+    source, state, data, file = (tmp_path / name for name in ("source", "state", "data", "site.flcs"))
+    source.mkdir()
+
+    def capture(upto, *more):
+        for path in paths[len(list(source.iterdir())) : upto]:
+            (source / path.name).hardlink_to(path)
+        where = "--source", source, "--state", state, "--broker", broker.url, "--node", "cam"
+        return Service(tmp_path / "node.log", "edge", "capture", *where, "--interval", 0, *more)
+
+    def restart(*victims):
+        assert all(victim.process.poll() is None for victim in victims)
+        for victim in victims:
+            victim.kill()
+        for victim in victims:
+            victim.start()
+
+    def deliver(upto):
+        with capture(upto) as node:
+            assert node.process.wait(120) == 0, node.output
+
+    def downloaded():
+        return sum(path.stat().st_size for path in state.glob("samplers/*.part"))
+
+    with Server(data, "--broker", broker.url, "--keep-images", 0) as server:
+        server.wait_for("Listening")
+        with Store(data) as store:
+            with capture(AUDITED, "--audit-every", 4, "--max-packet", 115) as node:
+                wait_until(lambda: store.select("f.kind = 3"), 120)
+                restart(node, server)
+                assert node.process.wait(120) == 0, node.output
+            wait_until(lambda: sum(a.psnr is not None for a in audits.listed(store, "cam")) == AUDITED, 120)
+
+            arguments = "train", "--data", data, "--out", file, "--minutes", 0.25
+            trained = subprocess.run(
+                [sys.executable, "-c", TRAIN, *map(str, arguments)],
+                capture_output=True,
+                text=True,
+                env=os.environ | ENVIRONMENT,
+            )
+            assert trained.returncode == 0, trained.stderr
+            starter, site = load_model(None), load_model(file)
+            assert site.sampler.id != starter.sampler.id
+            rolled = run("server", "rollout", file, "--node", "cam", "--data", data)
+            assert rolled.returncode == 0 and "unseen frames" in rolled.stdout, rolled
+            file.unlink()
+
+            # The budget and the interval keep the node in mid-download until it is killed.
+            with capture(AUDITED + 2, "--daily-budget", "150KB", "--interval", 1000) as node:
+                wait_until(downloaded, 120)
+                node.kill()
+                held = downloaded()
+                assert 0 < held < len(site.sampler.to_bytes())
+                restart(server, broker)
+            deliver(AUDITED + 2)
+            with capture(AUDITED + 7, "--interval", 0.2) as node:
+                wait_until(lambda: server.status("cam").received > AUDITED + 2, 120)
+                restart(node)
+                assert node.process.wait(120) == 0, node.output
+            assert not fleet_upkeep(store)["cam"].rollout
+
+            server.kill()
+            assert run("server", "rollback", "--node", "cam", "--data", data).returncode == 0
+            server.start()
+            deliver(AUDITED + 8)
+            deliver(FRAMES)
+            status = server.wait_until_settled("cam", FRAMES)
+            assert not fleet_upkeep(store)["cam"].rollout
+
+    assert (status.received, status.reconstructed, status.missing, status.problems) == (FRAMES, FRAMES, 0, [])
+    with Store(data) as store:
+        assert list(faults(store, decode=True)) == []
+        frames, images = zip(*archive.images(store, store.frames("cam")), strict=True)
+    expected = [starter.id] * (AUDITED + 2) + [site.id] * 6 + [starter.id] * 4
+    assert [frame.model for frame in frames] == expected
+    assert np.min([psnr(read_image(path), rgb) for path, rgb in zip(paths, images, strict=True)]) > 26
