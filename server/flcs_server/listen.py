@@ -1,4 +1,4 @@
-"""The running server: ingest in this process, and the broker, reconstruction and dashboard each in another."""
+"""The running server: ingest here, and the broker, reconstruction and dashboard each in its own process."""
 
 import logging
 import threading
@@ -7,6 +7,7 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 
 from flcs_server.access import Access
+from flcs_server.alerts.notifier import Notifier, Outlets
 from flcs_server.broker import open_broker
 from flcs_server.inbox import Inbox
 from flcs_server.ingest import Ingest, Replies
@@ -38,6 +39,7 @@ def listen(
     image_cap: int = DEFAULT_CAP,
     ray: str | None = None,
     lorawan: Network | None = None,
+    outlets: Outlets | None = None,
     web: Web | None = None,
     stop: threading.Event | None = None,
 ) -> None:
@@ -50,6 +52,7 @@ def listen(
         Dashboard(data, web) if web else nullcontext() as dashboard,
         WorkerProcess(data, model=model, refine=refine, image_cap=image_cap, ray=ray) as worker,
         closing(_Connection(running.address, data)) as connection,
+        Notifier(data, running.address, outlets or Outlets()) as notifier,
         subscribed(lorawan, connection.uplinks) if lorawan else nullcontext(),
     ):
         ingest, summary = Ingest(store), _Summary(store)
@@ -59,6 +62,7 @@ def listen(
             if dashboard:
                 dashboard.check()
             connection.check()
+            notifier.hearing(connection.alive)
             connection.send(ingest.handle(connection.inbox.take(_TICK_S)))
             summary.tick()
 
@@ -76,9 +80,13 @@ class _Connection:
         self._complaint = ""
         self._retry_at = self._up_at = time.monotonic()
 
+    @property
+    def alive(self) -> bool:
+        return self._link is not None and self._link.alive
+
     def check(self) -> None:
         now = time.monotonic()
-        if self._link and self._link.alive:
+        if self.alive:
             self._up_at = now
             return
         if now < self._retry_at:

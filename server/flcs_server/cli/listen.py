@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.outlet_options import HomeAssistantOption, PublishToOption, WebhookOption
 from flcs_shared.errors import InputError
 
 WebPortOption = Annotated[
@@ -53,10 +54,14 @@ def listen(
     lorawan: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also take uplinks from this LoRaWAN network server.")
     ] = None,
+    webhook: WebhookOption = None,
+    home_assistant: HomeAssistantOption = False,
+    publish_to: PublishToOption = None,
 ) -> None:
     """Receive frames, store and reconstruct them, and serve the dashboard."""
     from flcs_edge.values import byte_count
     from flcs_server import listen as server
+    from flcs_server.alerts.notifier import Outlets
     from flcs_server.oneway.lorawan import read_network
     from flcs_server.web.process import Web
     from flcs_shared.connection import PLAIN_PORT
@@ -79,6 +84,7 @@ def listen(
         image_cap=image_cap,
         ray=ray,
         lorawan=read_network(lorawan) if lorawan else None,
+        outlets=Outlets.read(webhook, home_assistant, publish_to),
         web=None if no_web else Web(bind, web_port, web_cert),
         stop=stop,
     )

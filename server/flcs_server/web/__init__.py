@@ -1,1 +1,1 @@
-"""The dashboard and its API. `process` runs them for `listen`, `guard` admits requests, `app` joins the rest."""
+"""The dashboard and its API. `process` runs them, `guard` admits requests, and `app` joins the rest."""

@@ -15,8 +15,8 @@ from flcs_server.web.pictures import Pictures
 from flcs_server.web.render import TEMPLATES
 
 _ABOUT = (
-    "Times in answers are seconds since 1970. If the dashboard has a password, send it by HTTP Basic under any "
-    'user name. An error is {"detail": "its cause"}, with status 400 for bad input.'
+    "Times in answers are seconds since 1970. If the dashboard has a password, send it by HTTP Basic under "
+    'any user name. An error is {"detail": "its cause"}, with status 400 for bad input.'
 )
 
 

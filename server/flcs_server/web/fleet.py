@@ -1,4 +1,4 @@
-"""All that the fleet page says of each node. It costs a few look-ups a node, whatever the number of frames."""
+"""All that the fleet page says of each node. It costs a few look-ups a node, however many its frames."""
 
 from dataclasses import dataclass
 

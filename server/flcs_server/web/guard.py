@@ -8,11 +8,12 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from flcs_server.crop.outlines import MAX_MASK_BYTES
 from flcs_server.web import failures
 from flcs_server.web.login import Logins
 from flcs_shared.errors import FlcsError
 
-MAX_BODY, MAX_MASK = 2**20, 64 * 2**20
+MAX_BODY = 2**20
 
 _HEADERS = {
     # Plotly writes its own style sheet into the page.
@@ -80,7 +81,8 @@ def _asked_here(request: Request) -> bool:
 def _check_site(request: Request) -> None:
     """Another site may link to a page, and nothing more.
 
-    Browsers send Sec-Fetch-Site only to HTTPS and loopback, but Origin with every write. Programs send neither.
+    Browsers send Sec-Fetch-Site only to HTTPS and loopback, but Origin with every write.
+    Programs send neither.
     """
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
@@ -93,7 +95,7 @@ def _check_site(request: Request) -> None:
 
 
 def _check_size(request: Request) -> None:
-    limit = MAX_MASK if request.scope["path"].endswith("/regions/mask") else MAX_BODY
+    limit = MAX_MASK_BYTES if request.scope["path"].endswith("/regions/mask") else MAX_BODY
     if "transfer-encoding" in request.headers:
         raise HTTPException(411, "Send the body with a Content-Length.")
     if int(request.headers.get("content-length", 0)) > limit:

@@ -68,7 +68,7 @@ def traits(
 
 @router.get("/frames.zip", summary="Frames as a ZIP", responses={200: {"content": {"application/zip": {}}}})
 def frames(
-    data: Data, node: str, span: Range, layout: Layout = Layout.PHENOCAM, nights: Nights = False
+    data: Data, node: str, span: Range, layout: Layout = Layout.PHENOCAM, nights: Nights = True
 ) -> Response:
     """Named for PhenoCam or PlantCV, with the capture time in EXIF."""
     chunks = _errand(data, node, errands.frames, span, nights, layout.value)

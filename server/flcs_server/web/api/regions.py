@@ -13,11 +13,15 @@ from flcs_server.crop import outlines, regions
 from flcs_server.crop.shapes import Point, Shape
 from flcs_server.store import Store
 from flcs_server.web.inputs import Data, Id, store_with
-from flcs_shared.database import transaction
+from flcs_shared.images import parse_size
 
 router = APIRouter()
 
-_POINTS = "[x, y] from the top left, in fractions of the frame's width and height."
+_POINTS = (
+    "[x, y] from the top left, in fractions of the frame's width and height, or in pixels of `drawn_on`."
+)
+_DRAWN_ON = "WxH of the picture on which it was drawn, in pixels."
+_SIZE = r"^[1-9][0-9]{0,4}x[1-9][0-9]{0,4}$"
 _FILE = {"requestBody": {"required": True, "content": {"application/octet-stream": {}}}}
 
 
@@ -35,6 +39,7 @@ class Polygon(BaseModel):
 
     name: str
     polygon: list[list[float]] = Field(description=f"Three or more corners, each {_POINTS}")
+    drawn_on: str | None = Field(None, pattern=_SIZE, description=_DRAWN_ON)
 
 
 class Grid(BaseModel):
@@ -46,9 +51,10 @@ class Grid(BaseModel):
     corners: list[list[float]] | None = Field(
         None, description=f"Two opposite, or four clockwise from the top left. Each is {_POINTS}"
     )
+    drawn_on: str | None = Field(None, pattern=_SIZE, description=_DRAWN_ON)
 
     def cells(self) -> dict[str, Shape]:
-        return outlines.grid(self.name, self.rows, self.columns, self.corners)
+        return outlines.grid(self.name, self.rows, self.columns, self.corners, parse_size(self.drawn_on))
 
 
 @router.get("/nodes/{node}/regions", summary="A node's regions")
@@ -61,7 +67,7 @@ def list_regions(data: Data, node: str) -> list[Region]:
 @router.post("/nodes/{node}/regions", summary="Save a polygon")
 def save_polygon(data: Data, node: str, body: Polygon) -> list[Region]:
     """It replaces any region of its name, and its whole history is measured."""
-    return _save(data, node, {body.name: outlines.polygon(body.polygon)})
+    return _save(data, node, {body.name: outlines.polygon(body.polygon, parse_size(body.drawn_on))})
 
 
 @router.post("/nodes/{node}/regions/grid", summary="Save a grid for a tray")
@@ -77,13 +83,19 @@ def lay_out_grid(body: Grid) -> list[tuple[Point, ...] | None]:
 
 
 @router.post("/nodes/{node}/regions/mask", summary="Save a PhenoCam mask", openapi_extra=_FILE)
-async def save_mask(request: Request, data: Data, node: str, name: Annotated[str, Query()]) -> list[Region]:
+async def save_mask(
+    request: Request,
+    data: Data,
+    node: str,
+    name: str,
+    drawn_on: Annotated[str | None, Query(pattern=_SIZE, description=_DRAWN_ON)] = None,
+) -> list[Region]:
     """The body is the image file, of the frame's size. Black is inside."""
 
     def save(file: bytes) -> list[Region]:
         with store_with(data, node) as store:
             size = regions.frame_size(store, node)
-        return _save(data, node, {name: outlines.mask_from_bytes(file, size)})
+        return _save(data, node, {name: outlines.mask_from_bytes(file, size, parse_size(drawn_on))})
 
     return await asyncio.to_thread(save, await request.body())
 
@@ -113,9 +125,8 @@ def remove(data: Data, node: str, id: Id) -> None:
 @router.delete("/nodes/{node}/regions", summary="Remove all of a node's regions", status_code=204)
 def remove_all(data: Data, node: str) -> None:
     """The whole frame's traits stay."""
-    with store_with(data, node) as store, transaction(store.db):
-        for region in regions.of_node(store, node):
-            regions.remove(store, node, region.name)
+    with store_with(data, node) as store:
+        regions.remove(store, node, *(region.name for region in regions.of_node(store, node)))
 
 
 def _listed(store: Store, node: str) -> list[Region]:

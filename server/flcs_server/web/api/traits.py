@@ -29,8 +29,8 @@ class Columns:
 
     time: list[int]
     frame: list[int]
-    gcc: list[float]
-    rcc: list[float]
+    gcc: list[float | None]
+    rcc: list[float | None]
     canopy_cover: list[float]
     area_cm2: list[float | None]
 

@@ -6,7 +6,7 @@ import { api } from "./site.js";
 
 const form = $("#draft");
 const fields = form.elements;
-const name = () => fields.label.value.trim();
+const name = () => fields.label.value.trim().replace(/\s+/g, " ").normalize();
 const grid = () => ({
   name: name(),
   rows: fields.rows.valueAsNumber,
@@ -29,7 +29,10 @@ const TOOLS = {
   mask: {
     hint: "Choose a PhenoCam mask of the frame's size. Black is inside.",
     corners: [0, 0],
-    save: () => request(address(`${api}/regions/mask`, { name: name() }), { method: "POST", body: fields.mask.files[0] }),
+    save() {
+      const url = address(`${api}/regions/mask`, { name: name(), drawn_on: fields.drawnOn.value });
+      return request(url, { method: "POST", body: fields.mask.files[0] });
+    },
   },
   scale: {
     hint: "Click or tap both ends of something of known length, at the height of the plants.",
