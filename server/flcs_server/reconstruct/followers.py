@@ -20,17 +20,18 @@ _REST_S = 60
 class _Follower(Protocol):
     def step(self) -> int: ...
 
+    def close(self) -> None: ...
+
 
 class Followers:
     def __init__(self, store: Store) -> None:
         self._observer = Observer(store)
-        self._labeller = Labeller(store)
-        self._all: list[_Follower] = [self._observer, Auditor(store), self._labeller]
+        self._all: list[_Follower] = [self._observer, Auditor(store), Labeller(store)]
         self._resting: dict[str, float] = {}
 
     def close(self) -> None:
-        self._observer.close()
-        self._labeller.close()
+        for follower in self._all:
+            follower.close()
 
     def see(self, frame: StoredFrame, rgb: Rgb) -> None:
         """Traits are quickest to take while the image is at hand. `step` takes up any that this misses."""

@@ -1,0 +1,117 @@
+"""What sending one frame takes on each kind of link. Every codec gets the same packets, parity and prices."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from flcs_server.plan.constants import Constants
+from flcs_server.span import DAY_S
+from flcs_shared.airtime import MAX_PAYLOAD, airtime
+from flcs_shared.errors import InputError
+from flcs_shared.rate import DEFAULT_KEY_INTERVAL
+from flcs_shared.symbols import KEY_INTERVAL, Cut
+
+
+class Load(NamedTuple):
+    bytes: float  # on the link, with headers and parity
+    seconds: float  # for which the node stays on
+    joules: float  # of the radio alone
+    price: float
+    share: float  # of all that the link may carry in a day
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    constants: Constants
+
+    key_interval = DEFAULT_KEY_INTERVAL
+
+    def __getitem__(self, key: str) -> float:
+        return self.constants[f"{self.name}_{key}"]
+
+    def interval(self, frames_a_day: float) -> float:
+        """The usual seconds from one frame to the next."""
+        return self._window(frames_a_day) / frames_a_day
+
+    def schedule(self, frames_a_day: float) -> str:
+        """The options of `flcs-edge capture` by which a node shares out its budget."""
+        options, half = (
+            f"--once --interval {math.ceil(self.interval(frames_a_day))}",
+            self._window(frames_a_day) / 2,
+        )
+        start, end = (time.strftime("%H:%M", time.gmtime(DAY_S / 2 + side)) for side in (-half, half))
+        return options if start == end else f"{options} --daylight {start}-{end}"
+
+    def load(self, frame_bytes: int) -> Load:
+        raise NotImplementedError
+
+    def options(self) -> str:
+        """Those of `flcs-edge capture` that set a node up for this link."""
+        raise NotImplementedError
+
+    def _window(self, frames_a_day: float) -> float:
+        return DAY_S if frames_a_day <= 1 else 3600 * self.constants["daylight_hours"]
+
+    def _share(self, sent: float, seconds: float) -> float:
+        return max(sent / (self["daily_bytes"] or math.inf), seconds / DAY_S)
+
+
+class Mqtt(Link):
+    def load(self, frame_bytes: int) -> Load:
+        sent = frame_bytes * (1 + self.constants["header_share"])
+        sent += self.constants["connection_bytes"] / self["send_every"]
+        seconds = self["connect_seconds"] / self["send_every"] + sent / self["bytes_a_second"]
+        price = sent / 10**6 * self["price_per_mb"]
+        return Load(sent, seconds, seconds * self["watts"], price, self._share(sent, seconds))
+
+    def options(self) -> str:
+        return f"--send-every {self['send_every']}" if self["send_every"] > 1 else ""
+
+
+class Lorawan(Link):
+    key_interval = KEY_INTERVAL
+
+    def load(self, frame_bytes: int) -> Load:
+        factor = int(self["spreading_factor"])
+        cut = Cut(MAX_PAYLOAD[factor], int(self["parity"]))
+        messages = cut.cost(frame_bytes) // cut.max_packet
+        on_air = messages * airtime(cut.max_packet, factor)
+        seconds = max(messages * self["message_seconds"], on_air)
+        share = max(on_air / self["daily_airtime"], seconds / DAY_S)
+        return Load(cut.cost(frame_bytes), seconds, on_air * self["watts"], 0, share)
+
+    def options(self) -> str:
+        return (
+            f"--spreading-factor {self['spreading_factor']} "
+            f"--daily-airtime {self['daily_airtime']:g} --parity {self['parity']}"
+        )
+
+
+class Satellite(Link):
+    key_interval = KEY_INTERVAL
+
+    def load(self, frame_bytes: int) -> Load:
+        cut = Cut(int(self["message_bytes"]), int(self["parity"]))
+        sent = cut.cost(frame_bytes)
+        messages = sent // cut.max_packet
+        seconds = messages * self["message_seconds"]
+        price = messages * math.ceil(cut.max_packet / self["credit_bytes"]) * self["credit_price"]
+        return Load(sent, seconds, seconds * self["watts"], price, self._share(sent, seconds))
+
+    def options(self) -> str:
+        return f"--one-way --max-packet {self['message_bytes']} --parity {self['parity']}"
+
+
+_KINDS = {"wifi": Mqtt, "cellular": Mqtt, "lorawan": Lorawan, "satellite": Satellite}
+NAMES = tuple(_KINDS)
+
+
+def links_named(names: Sequence[str], constants: Constants) -> list[Link]:
+    """All of them, if none is named."""
+    wanted = {name.strip().lower().replace("-", "") for name in names} or set(NAMES)
+    if unknown := sorted(wanted - set(NAMES)):
+        raise InputError(f"There is no link {unknown[0]!r}. Choose from {', '.join(NAMES)}.")
+    return [kind(name, constants) for name, kind in _KINDS.items() if name in wanted]
