@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flcs_shared.layout import BLOCK, ROW_OF, ROWS, WINDOW
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler
 
 _TEMPLATE = Path(__file__).with_name("template.h")
 
 
-def to_header(sampler: Sampler) -> bytes:
+def to_header(sampler: FieldSampler) -> bytes:
     tables = {
         "colour": sampler.phi.colour,
         "luma": sampler.phi.luma,

@@ -7,7 +7,7 @@ from flcs_model.model import load_model
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
 from flcs_shared.files import write_private
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler, Sampler
 
 
 def export(model: Path | None, out: Path) -> Sampler:
@@ -24,6 +24,11 @@ def export(model: Path | None, out: Path) -> Sampler:
 
         write_private(out, to_onnx(sampler))
     elif suffix == ".h":
+        if not isinstance(sampler, FieldSampler):
+            raise InputError(
+                "The paper preset's Phi takes megabytes, too many for a microcontroller. "
+                "Export a model of the field preset, or end --out with .npz or .onnx."
+            )
         write_private(out, to_header(sampler))
     else:
         write_private(out, sampler.to_bytes())
