@@ -1,13 +1,15 @@
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from flcs_export.export import export
 from flcs_shared.body import Tile
+from flcs_shared.errors import InputError
 from flcs_shared.layout import ROWS
-from flcs_shared.sampler import load_sampler
+from flcs_shared.sampler import PaperSampler, load_sampler
 from flcs_shared.slices import tile_pixels
 from flcs_shared.transform import Picture
 
@@ -74,3 +76,11 @@ def test_it_needs_no_library(program):
     bare = ["-Os", "-ffreestanding", "-fno-stack-protector", "-c", user, "-o", user.with_suffix(".o")]
     subprocess.run(["gcc", *STRICT, *bare], check=True)
     assert subprocess.check_output(["nm", "--undefined-only", user.with_suffix(".o")]) == b""
+
+
+def test_the_papers_sampler_is_refused(tmp_path, monkeypatch):
+    paper = SimpleNamespace(sampler=PaperSampler.__new__(PaperSampler))
+    monkeypatch.setattr("flcs_export.export.load_model", lambda *_: paper)
+    with pytest.raises(InputError, match="field preset"):
+        export(None, tmp_path / "node.h")
+    assert not list(tmp_path.iterdir())

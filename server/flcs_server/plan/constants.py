@@ -131,5 +131,8 @@ def to_toml(constants: Constants) -> str:
         lines += ["", f"## {title}"]
         for name, constant in group.items():
             about = constant.about if constants[name] == constant.default else "Your own value."
-            lines += [*(f"# {line}" for line in textwrap.wrap(about, 100)), f"{name} = {constants[name]!r}"]
+            lines += [
+                *(f"# {line}" for line in textwrap.wrap(about, 100)),
+                f"{name} = {constants[name]:.16g}",
+            ]
     return "\n".join(lines)
