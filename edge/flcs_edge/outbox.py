@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 FILE = "outbox.db"
 
+_NOT_LEFT_OUT = "stream NOT IN (SELECT value FROM json_each(?))"
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -92,6 +94,8 @@ class Outbox:
     def __init__(self, state: Path, hardware: str, *, cap: int = 500_000_000, mend: bool = True) -> None:
         self.path = state / FILE
         self.cap = cap
+        self.left_out: list[int] = []
+        """Streams that this run's link cannot carry. `backlog` and `totals` pass over them."""
         self._hardware = hardware
         self._mend = mend
         self._lock = threading.RLock()
@@ -169,8 +173,9 @@ class Outbox:
     def backlog(self, *, max_bytes: int, max_packets: int) -> Backlog | None:
         """The oldest stream of this hardware that the server does not know in full, or None."""
         while row := self._db.execute(
-            "SELECT stream, next, chain FROM streams WHERE hardware = ? AND confirmed < next ORDER BY id",
-            (self._hardware,),
+            "SELECT stream, next, chain FROM streams WHERE hardware = ? AND confirmed < next "
+            f"AND {_NOT_LEFT_OUT} ORDER BY id",
+            (self._hardware, json.dumps(self.left_out)),
         ).fetchone():
             stream, end, base = row
             packets: list[Held] = []
@@ -239,8 +244,8 @@ class Outbox:
     def totals(self) -> Totals:
         row = self._db.execute(
             "SELECT total(frames * own), total(bytes * own), total(frames * NOT own) "
-            "FROM (SELECT frames, bytes, hardware = ? AS own FROM streams)",
-            (self._hardware,),
+            f"FROM (SELECT frames, bytes, hardware = ? AS own FROM streams WHERE {_NOT_LEFT_OUT})",
+            (self._hardware, json.dumps(self.left_out)),
         ).fetchone()
         return Totals(*map(int, row))
 

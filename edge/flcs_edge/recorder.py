@@ -42,6 +42,8 @@ class Recorder:
         self._full_pace = None
         if config.daily_budget is not None:
             frames = frames_a_day(config.daylight, config.interval)
+            if config.once:  # Some 24 hours hold one more wake, and a node that is off cannot wait for room.
+                frames += config.send_every
             if config.one_way:
                 self._full_pace = Pace(config.daily_budget, frames, 0, usable=0.98)
             else:
@@ -150,9 +152,10 @@ class Recorder:
                 ), encoder
             except FrameTooLargeError:
                 if self._pace and limit is not None and limit >= self._pace.ceiling:
+                    option = "--daily-airtime" if self._config.spreading_factor else "--daily-budget"
                     raise FrameTooLargeError(
                         f"One frame needs more than the daily budget of {self._pace.limit:,} bytes even at "
-                        "the lowest quality. Raise --daily-budget, or give a smaller --size."
+                        f"the lowest quality. Raise {option}, or give a smaller --size."
                     ) from None
                 if limit is None or most is None or limit >= most:
                     raise

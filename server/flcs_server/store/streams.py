@@ -100,7 +100,8 @@ class NodeStreams:
 
     def _keep(self, stream: _Stream, packet: Packet, data: bytes, base: bytes, chain: bytes) -> None:
         if packet.sequence < stream.extent:
-            if self._has(stream.id, packet.sequence, chain):
+            came_one_way = extend_chain(CHAIN_START, data)
+            if any(self._has(stream.id, packet.sequence, known) for known in (chain, came_one_way)):
                 return
             if not stream.audits and not self._fill(stream.id, packet.sequence):
                 self._store.report(
