@@ -1,10 +1,9 @@
 """Empties the outbox into a link that acknowledges nothing. A frame is deleted once it has been handed over."""
 
 import base64
+import logging
 import math
 import time
-from collections.abc import Callable
-from typing import Any
 
 from flcs_edge.budget import Budget
 from flcs_edge.channel import Channel
@@ -13,8 +12,11 @@ from flcs_edge.outbox import Backlog, Outbox
 from flcs_edge.sender import OverBudgetError
 from flcs_edge.shield import Shield
 from flcs_shared.airtime import airtime
+from flcs_shared.errors import FlcsError
 from flcs_shared.protocol import extend_chain
 from flcs_shared.symbols import Cut
+
+log = logging.getLogger(__name__)
 
 
 class OneWaySender:
@@ -26,13 +28,12 @@ class OneWaySender:
         self, outbox: Outbox, clock: Clock, cut: Cut, budget: Budget | None, spreading_factor: int | None
     ) -> None:
         self._outbox = outbox
+        self._clock = clock
         self._cut = cut
         self._budget = budget
         self._spreading_factor = spreading_factor
-        self._paid_for: bytes | None = None
         self.advances = 0
-        if not clock.synced:  # No server will ever give the time, so the node's own clock has to do.
-            clock.sync(time.time())
+        self._trust_clock()
         if budget:
             budget.settle()
 
@@ -43,6 +44,7 @@ class OneWaySender:
         """Progress is saved as it is made."""
 
     def backlog(self) -> Backlog | None:
+        self._trust_clock()
         return self._outbox.backlog(max_bytes=1, max_packets=1)
 
     def check_budget(self, backlog: Backlog) -> None:
@@ -53,46 +55,60 @@ class OneWaySender:
         upto, chain = backlog.oldest, backlog.base
         for held in backlog.packets:
             upto, chain = upto + 1, extend_chain(chain, held.data)
-            messages = self._queue(chain.hex(), held.data)
-            for index in range(self._outbox.note("handed", 0), len(messages)):
-                self._send(channel.send, messages[index])
-                self._outbox.save_notes({"handed": index + 1})
-                self.advances += 1
+            name, messages = self._queued()
+            if name != chain.hex() or max(map(len, messages)) > self._cut.max_packet:
+                self._enqueue(chain.hex(), *self._shielded(held.data))
+            self._hand_over(channel)
         self._outbox.confirm(backlog.stream, upto, chain)
         self.advances += 1
 
     def send_aside(self, channel: Channel, packet: bytes) -> bool:
         """Send a health packet, unless the budget has no room for it."""
-        try:
-            for message in self._shielded(packet, lambda _: {}):
-                self._send(channel.send, message)
-        except OverBudgetError:
+        shield, messages = self._shielded(packet)
+        if self._budget and sum(map(self._charge, messages)) > self._budget.left():
             return False
+        self._enqueue("health", shield, messages)
+        self._hand_over(channel)
         return True
 
-    def _queue(self, name: str, data: bytes) -> list[bytes]:
-        """The frame's messages: those made before, if they still fit the link."""
-        saved_name, saved = self._outbox.note("queue", (None, []))
-        messages = list(map(base64.b64decode, saved))
-        if saved_name == name and max(map(len, messages)) <= self._cut.max_packet:
-            return messages
-        return self._shielded(
-            data, lambda made: {"queue": (name, [base64.b64encode(m).decode() for m in made]), "handed": 0}
-        )
+    def _trust_clock(self) -> None:
+        """No server will ever give the time, so the node's own clock has to do, also once it is corrected."""
+        self._clock.sync(time.time())
 
-    def _shielded(self, data: bytes, notes: Callable[[list[bytes]], dict[str, Any]]) -> list[bytes]:
+    def _queued(self) -> tuple[str | None, list[bytes]]:
+        name, saved = self._outbox.note("queue", (None, []))
+        return name, list(map(base64.b64decode, saved))
+
+    def _shielded(self, data: bytes) -> tuple[Shield, list[bytes]]:
+        """The packet's messages, and the shield after them. Nothing is saved."""
         saved = self._outbox.note("shield")
         shield = Shield.from_json(saved) if saved else Shield()
-        messages = shield.messages(data, self._cut)
-        self._outbox.save_notes({"shield": shield.to_json(), **notes(messages)})
-        return messages
+        if self._outbox.note("handed", 0) < len(self._queued()[1]):
+            shield.forget()  # Each symbol that was never sent would use up a parity message.
+        return shield, shield.messages(data, self._cut)
 
-    def _send(self, send: Callable[[bytes], None], message: bytes) -> None:
-        """A message that the modem refuses was not on the air, so trying it again costs nothing more."""
-        if self._budget and message != self._paid_for and not self._budget.spend(self._charge(message)):
+    def _enqueue(self, name: str, shield: Shield, messages: list[bytes]) -> None:
+        queue = name, [base64.b64encode(message).decode() for message in messages]
+        self._outbox.save_notes({"shield": shield.to_json(), "queue": queue, "handed": 0})
+
+    def _hand_over(self, channel: Channel) -> None:
+        _, messages = self._queued()
+        for index in range(self._outbox.note("handed", 0), len(messages)):
+            self._send(channel, messages[index])
+            self._outbox.save_notes({"handed": index + 1})
+
+    def _send(self, channel: Channel, message: bytes) -> None:
+        """A message that the modem refuses was not on the air, so the budget gets it back."""
+        spent = self._outbox.note("spent", [])
+        if self._budget and not self._budget.spend(self._charge(message)):
             raise OverBudgetError("The daily budget is spent. Frames wait in the outbox until it has room.")
-        self._paid_for = message
-        send(message)
+        try:
+            channel.send(message)
+        except FlcsError:
+            if self._budget:
+                self._outbox.save_notes({"spent": spent})
+            raise
+        self.advances += 1
 
     def _charge(self, message: bytes) -> int:
         """On LoRa, a message costs the share of a full one's bytes that it takes of its airtime."""

@@ -11,7 +11,9 @@ from typing import Any
 from flcs_shared.packet import Packet
 from flcs_shared.symbols import MAX_SPAN, POSITIONS, Cut, Mark, Message, times, to_bytes
 
-_COVERED_FRAMES = 6  # More would mend longer outages, and leave frames unprotected for longer after worse ones.
+_COVERED_FRAMES = (
+    6  # More would mend longer outages, and leave frames unprotected for longer after worse ones.
+)
 _GROUP = 64  # symbols, after which parity is sent at the latest
 
 
@@ -49,6 +51,10 @@ class Shield:
                 messages += map(self._parity, range(cut.parity_count(count) - rows))
                 rows = cut.parity_count(count)
         return [message.to_bytes() for message in messages]
+
+    def forget(self) -> None:
+        """Let later parity cover nothing that came before."""
+        self.starts, self.recent = [], []
 
     def _parity(self, row: int) -> Message:
         blank, total = Message(self.tag, self.position - 1, b"", len(self.recent), row), 0

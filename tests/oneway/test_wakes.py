@@ -1,0 +1,118 @@
+"""A one-way node over many wakes, with a failing modem, a changing clock, and a change of link."""
+
+import itertools
+import time
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from flcs_edge import capture
+from flcs_edge.clock import Clock
+from flcs_edge.config import load_config
+from flcs_edge.one_way import OneWaySender
+from flcs_edge.probe import UndeliveredError
+from flcs_edge.status import node_status
+from flcs_server.oneway.mend import Mender
+from flcs_server.store.verify import faults
+from flcs_server.synthetic import write_frames
+from flcs_shared.airtime import airtime
+from flcs_shared.errors import FrameTooLargeError
+from flcs_shared.health import Activity, Health
+from flcs_shared.packet import Kind, Packet
+from flcs_shared.symbols import Cut, Message
+from support.plots import Plot
+from support.wire import NOON, Card, Depot
+
+HEALTH = Packet(Kind.HEALTH, 0, 0, NOON, Health(Activity.DARK, 0, 0, 900).to_bytes()).to_bytes()
+
+
+class Modem:
+    """It takes `room` more messages, and refuses the rest."""
+
+    def __init__(self, room=10**9):
+        self.room, self.sent = room, []
+
+    def send(self, message):
+        if len(self.sent) >= self.room:
+            raise UndeliveredError("busy")
+        self.sent.append(message)
+
+
+def one_way(card):
+    return OneWaySender(card.outbox, card.clock, Cut(51), card.budget, None)
+
+
+def drain(sender, modem):
+    while backlog := sender.backlog():
+        sender.advance(modem, backlog)
+    return modem.sent
+
+
+def mended(messages):
+    mender = Mender()
+    return [packet for message in messages for packet in mender.add(Message.from_bytes(message))]
+
+
+@pytest.fixture
+def wake(tmp_path, monkeypatch):
+    """Boot at a time, run `capture --once` on the next image, and return the status and new messages."""
+    write_frames(tmp_path / "source", 12, (96, 64))
+    boots = itertools.count()
+
+    def wake(now, **settings):
+        monkeypatch.setattr(time, "time", lambda: now)
+        monkeypatch.setattr(capture, "Clock", partial(Clock, boot=str(next(boots)), uptime=lambda: 20))
+        folders = {name: tmp_path / name for name in ("source", "state", "spool")}
+        config = load_config(None, once=True, **folders, **settings)
+        capture.capture(config)
+        files = sorted(config.spool.iterdir())
+        messages = [file.read_bytes() for file in files]
+        for file in files:
+            file.unlink()
+        return node_status(config), messages
+
+    return wake
+
+
+def test_a_modem_that_refuses_costs_no_budget_however_often_the_node_wakes(tmp_path):
+    card = Card(tmp_path, limit=550)
+    card.take()
+    for _ in range(12):
+        sender = one_way(card)
+        with pytest.raises(UndeliveredError, match="busy"):
+            drain(sender, Modem(0))
+    assert card.budget.left() == 550
+    assert sum(map(len, drain(one_way(card), Modem()))) == 550 - card.budget.left()
+
+
+@pytest.mark.parametrize("cause", ["modem", "budget"])
+def test_health_that_was_never_sent_uses_up_no_parity(tmp_path, cause):
+    card = Card(tmp_path, limit=5000 if cause == "modem" else 1)
+    sender, modem = one_way(card), Modem()
+    budget, limit = card.budget, card.budget.limit
+    budget.limit = 5000
+    frames = card.take()
+    before = len(drain(sender, modem))
+    budget.limit, left = limit, budget.left()
+    for _ in range(10):
+        with suppress(UndeliveredError):
+            assert not sender.send_aside(Modem(0), HEALTH)
+    budget.limit = 5000
+    assert budget.left() == left
+    frames += card.take()
+    del drain(sender, modem)[before]
+    assert mended(modem.sent) == frames
+
+
+def test_a_clock_that_is_set_is_trusted_again(tmp_path, monkeypatch):
+    card = Card(tmp_path, limit=550, boot="one", uptime=lambda: 20)
+    monkeypatch.setattr(time, "time", lambda: NOON)
+    sender = one_way(card)
+    card.take()
+    drain(sender, Modem())
+    left = card.budget.left()
+    monkeypatch.setattr(time, "time", lambda: NOON + 10**6)
+    drain(sender, Modem())
+    assert not card.clock.doubts(time.time())
+    assert Card(tmp_path, limit=550, boot="two", uptime=lambda: 20).budget.left() == left < 550
