@@ -1,50 +1,110 @@
-"""Time `status` and the store's queries on a large store, filled through ingest with empty frames.
+"""Time `status`, the trait queries and the CSV export on a large store of empty frames with made-up traits.
 
-python benchmarks/store.py [--nodes 200] [--frames 1000000]
+python benchmarks/store.py [--nodes 200] [--frames 1000000] [--data DIR]
+
+With --data the store is kept, and used again. `node-0` has a twentieth of the frames, and the others share the rest.
 """
 
 import argparse
 import sys
 import tempfile
 import time
+import tracemalloc
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from flcs_server import synthetic
+from flcs_server.alerts.silence import Silence
+from flcs_server.crop import jpeg, series
+from flcs_server.exports.table import trait_csv
 from flcs_server.ingest import Ingest
-from flcs_server.store import Store
+from flcs_server.span import DAY_S, Span
+from flcs_server.store import FILE, Store
+from flcs_server.store.status import fleet_status
+from flcs_shared.database import transaction
 from flcs_shared.packet import Packet, frame_kind
 from support.services import run
 
-START, STEP, BATCH = 1_600_000_000, 900, 25
+STEP = 900
 
 
-def timed(label: str, work: Callable[[], object]) -> None:
-    start = time.perf_counter()
-    work()
-    print(f"{label}: {(time.perf_counter() - start) * 1000:.1f} ms")
+def fill(folder: Path, nodes: int, frames: int) -> None:
+    """Each node's first frame goes through ingest, and SQL makes the rest. They end now, and have no images."""
+    longest = max(frames // 20, frames // nodes)
+    counts = [longest, *((frames - longest + node) // (nodes - 1) for node in range(nodes - 1))]
+    now, picture = int(time.time()), jpeg.encode(synthetic.Tray().frame(60), 80)
+    with Store(folder, create=True) as store:
+        firsts = [Packet(frame_kind(True), 1, 0, now - count * STEP, b"").to_bytes() for count in counts]
+        Ingest(store).handle({f"node-{node}": [packet] for node, packet in enumerate(firsts)})
+        with transaction(store.db):
+            store.db.execute(
+                "WITH RECURSIVE ago(n) AS (SELECT ?1 - 1 UNION ALL SELECT n - 1 FROM ago WHERE n > 1) "
+                "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
+                "bytes, state, model, width, height) SELECT node, stream, (?2 - time) / ?3 - n, base, chain, kind, "
+                "0, ?2 - n * ?3, ?2 - n * ?3, ?2 - n * ?3, 6000, 1, 'made-up', 640, 480 "
+                "FROM ago CROSS JOIN (SELECT * FROM frames LIMIT ?4) WHERE ?2 - n * ?3 > time",
+                (longest, now, STEP, nodes),
+            )
+            for statement in (
+                "UPDATE frames SET state = 1, model = 'made-up', width = 640, height = 480 WHERE state = 0",
+                "UPDATE nodes SET reconstructed = received",
+                "DELETE FROM unmeasured",
+                "INSERT INTO traits SELECT node, 0, time, id, time % 86400 < 21600, 100 + random() % 999 / 99.0, "
+                "120 + random() % 999 / 99.0, 80.5, 50000 + sequence + random() % 5000, 307200, 640 "
+                "FROM frames ORDER BY node, time",
+                "INSERT INTO sites SELECT id, 60, 0, bytes, 5 * bytes FROM nodes",
+            ):
+                store.db.execute(statement)
+            store.db.execute(
+                "INSERT INTO previews SELECT node, -1, frame, max(time), ? FROM traits WHERE light = 0 GROUP BY node",
+                (picture,),
+            )
+
+
+def timed(label: str, work: Callable[[], object], repeats: int = 3) -> None:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    print(f"{label}: {sorted(times)[repeats // 2] * 1000:.1f} ms", flush=True)
+
+
+def measure(store: Store) -> None:
+    timed("flcs-server status --json", lambda: run("server", "status", "--json", "--data", store.data))
+    timed("The fleet's status", lambda: fleet_status(store))
+    nodes = fleet_status(store).nodes
+    timed("Every node's latest traits", lambda: [series.latest(store, node) for node in nodes])
+    silence = Silence(store)
+    timed("The check for late nodes", lambda: silence.check(time.time(), time.time()))
+    for node in ("node-1", "node-0"):
+        count, month = nodes[node].received, Span(time.time() - 30 * DAY_S)
+        timed(f"Chart of {count:,} frames", lambda node=node: series.chart(store, node))
+        timed(
+            "Chart of their last month", lambda node=node, month=month: series.chart(store, node, "", month)
+        )
+        timed("Their CSV", lambda node=node: deque(trait_csv(store, [node]), 0), 1)
+        tracemalloc.start()
+        deque(trait_csv(store, [node]), 0)
+        print(f"Its peak memory: {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB")
+        tracemalloc.stop()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200)
     parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--data", type=Path)
     options = parser.parse_args()
-    each = options.frames // options.nodes
-    with tempfile.TemporaryDirectory() as folder, Store(Path(folder), create=True) as store:
-        ingest = Ingest(store)
-        for first in range(0, each, BATCH):
-            numbers = range(first, min(first + BATCH, each))
-            packets = [
-                Packet(frame_kind(n % 256 == 0), 1, n, START + n * STEP, b"").to_bytes() for n in numbers
-            ]
-            ingest.handle({f"node-{node}": packets for node in range(options.nodes)})
-        print(f"{store.path.stat().st_size / (each * options.nodes):.0f} B a frame beside its body")
-        middle = START + each // 2 * STEP
-        timed("flcs-server status --json", lambda: run("server", "status", "--json", "--data", folder))
-        timed("One node's day", lambda: list(store.frames("node-0", since=middle, until=middle + 86_400)))
-        timed(f"One node's {each} frames", lambda: list(store.frames("node-0")))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.data or Path(scratch)
+        if not (folder / FILE).exists():
+            fill(folder, options.nodes, options.frames)
+        with Store(folder) as store:
+            measure(store)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ WIDTH, HEIGHT = 128, 96
 
 _BLACK = 10  # Added before logarithms, so that noise in shadows is not taken for detail.
 _FAINT = 0.015  # Contrast under this is not stretched.
+_BROWN = 0.1  # Red's lead over green. No change of light turns a leaf from this far under to this far over.
+_SKY = 0.05  # Green's lead over blue alone. What is white turns cyan in the light of the sky.
 _PLANT = 0.08  # Green's lead over red and blue, in natural logarithms.
 
 
@@ -78,15 +80,21 @@ def plant_change(view: View, usual: View) -> tuple[Map, Map]:
     unlike = _blur((view.edges - usual.edges) ** 2, 2.5) / (_blur(view.edges**2 + usual.edges**2, 2.5) + 0.1)
     changed = unlike > 0.5
     faded = _greenness(view.colour) < 0.3 * _greenness(usual.colour)
-    return (usual.plant > 0.5) & faded & changed, (usual.plant <= 0.5) & (view.plant > 0.5) & changed
+    browned = (_redness(view.colour) > _BROWN) & (_redness(usual.colour) < -_BROWN)
+    gone = (usual.plant > 0.5) & faded & (changed | browned)
+    return gone, (usual.plant <= 0.5) & (view.plant > 0.5) & changed
 
 
 def _greenness(colour: Map) -> Map:
     return np.asarray(colour[..., 1] - (colour[..., 0] + colour[..., 2]) / 2)
 
 
+def _redness(colour: Map) -> Map:
+    return np.asarray(colour[..., 0] - colour[..., 1])
+
+
 def _is_plant(colour: Map) -> Map:
-    leads = colour[..., 1] > np.maximum(colour[..., 0], colour[..., 2])
+    leads = colour[..., 1] > np.maximum(colour[..., 0], colour[..., 2] + _SKY)
     return np.asarray(leads & (_greenness(colour) > _PLANT), np.float32)
 
 

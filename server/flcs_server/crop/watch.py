@@ -24,8 +24,9 @@ _ACCEPT_S = 3 * DAY_S
 
 _BLANK = 0.3  # Of the usual contrast.
 _SHIFT = 0.02  # Of the frame's width.
-_FALL_IN_FRAME, _FALL_IN_REGION, _FALL_IN_PATCH = 0.18, 0.7, 0.88  # Of the usual plant there.
-_PATCH = 32
+_FALL_IN_FRAME, _FALL_IN_REGION = 0.18, 0.7  # Of the usual plant there.
+_FALL_IN_PATCH = {20: 0.96, 32: 0.88}  # By the patch's side. A large leaf that swings can empty a small one.
+_REACH = 12  # How far a plant may have leaned out of its region.
 _LEAST_LOSS, _LEAST_IN_REGION = 0.005 * WIDTH * HEIGHT, 0.002 * WIDTH * HEIGHT
 _LISTED_REGIONS = 5
 
@@ -183,7 +184,9 @@ def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region]) -> str | 
     for region in regions:
         rows, columns, inside = region.shape.stencil(WIDTH, HEIGHT)
         loss = net[rows, columns][inside].sum()
-        if loss >= max(_LEAST_IN_REGION, _FALL_IN_REGION * usual[rows, columns][inside].sum()):
+        around = tuple(slice(max(side.start - _REACH, 0), side.stop + _REACH) for side in (rows, columns))
+        least = max(_LEAST_IN_REGION, _FALL_IN_REGION * usual[rows, columns][inside].sum())
+        if loss >= least and net[around].sum() >= loss / 2:
             emptied.append(region.name)
     if emptied:
         more = len(emptied) - _LISTED_REGIONS
@@ -192,13 +195,28 @@ def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region]) -> str | 
     if net.sum() < _LEAST_LOSS:
         return None
     share = net.sum() / usual.sum()
-    near_net, near_usual = (
-        cv2.boxFilter(part, -1, (_PATCH, _PATCH), normalize=False, borderType=cv2.BORDER_CONSTANT)
-        for part in (net, usual.astype(np.float32))
-    )
-    bare = near_net >= np.maximum(_LEAST_LOSS, _FALL_IN_PATCH * near_usual)
-    if share < _FALL_IN_FRAME and not (share > 0.04 and bare.any()):
+    if share < _FALL_IN_FRAME and not (share > 0.04 and _bare_patch(net, usual)):
         return None
-    down, across = divmod(int(near_net.argmax()), WIDTH)
-    place = f"{('top', 'middle', 'bottom')[3 * down // HEIGHT]} {('left', 'centre', 'right')[3 * across // WIDTH]}"
-    return f"About {share:.0%} of the plant cover has suddenly gone, most of it at the {place}."
+    down, across = divmod(int(cv2.GaussianBlur(net, (0, 0), 8).argmax()), WIDTH)
+    row, column = (
+        ("top", "middle", "bottom")[3 * down // HEIGHT],
+        ("left", "centre", "right")[3 * across // WIDTH],
+    )
+    return f"About {share:.0%} of the plant cover has suddenly gone, most of it at the {row} {column}."
+
+
+def _bare_patch(net: Map, usual: Map) -> bool:
+    """Whether some patch has lost nearly all its plant, which has not turned up beside it."""
+    for side, fall in _FALL_IN_PATCH.items():
+        loss = _near(net, side)
+        bare = loss >= np.maximum(_LEAST_LOSS, fall * _near(usual, side))
+        if np.any(bare & (_near(net, side + 4 * _REACH) >= 0.7 * loss)):
+            return True
+    return False
+
+
+def _near(values: Map, side: int) -> Map:
+    box = cv2.boxFilter(
+        values.astype(np.float32), -1, (side, side), normalize=False, borderType=cv2.BORDER_CONSTANT
+    )
+    return np.asarray(box)

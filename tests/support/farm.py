@@ -1,0 +1,43 @@
+"""A store whose frames are exactly the pictures given: real ingest and observer, with no codec between."""
+
+from collections import Counter
+from unittest import mock
+
+from flcs_server.crop import sites
+from flcs_server.crop.observer import Observer
+from flcs_server.ingest import Ingest
+from flcs_server.reconstruct.gallery import Gallery
+from flcs_server.store import Store
+from flcs_shared.packet import Packet, frame_kind
+
+MIDNIGHT = 1_746_057_600  # 2025-05-01, UTC
+HOUR, DAY = 3600, 86_400
+
+
+class Farm:
+    def __init__(self, data):
+        self.data, self.store = data, Store(data, create=True)
+        self.store.db.execute("PRAGMA synchronous = OFF")
+        self.observer = Observer(self.store)
+        self._ingest, self._sent = Ingest(self.store), Counter()
+
+    def receive(self, time, node="cam", received=None):
+        """A frame that arrives when it is taken, unless told otherwise. Its node is on UTC."""
+        packet = Packet(frame_kind(True), 1, self._sent[node], time, b"")
+        with mock.patch("time.time", lambda: received or time):
+            self._ingest.handle({node: [packet.to_bytes()]})
+        if not self._sent[node]:
+            sites.put(self.store, node, sites.Site(utc_offset=0))
+        self._sent[node] += 1
+        return self.store.select("1 ORDER BY f.id DESC LIMIT 1")[0]
+
+    def add(self, rgb, time, node="cam", *, see=True):
+        frame = self.receive(time, node)
+        self.store.db.execute(
+            "UPDATE frames SET state = 1, model = 'm1', width = ?, height = ?, image_bytes = ? WHERE id = ?",
+            (*rgb.shape[1::-1], Gallery(self.store).save(frame, rgb), frame.id),
+        )
+        (frame,) = self.store.select("f.id = ?", frame.id)
+        if see:
+            self.observer.see(frame, rgb)
+        return frame
