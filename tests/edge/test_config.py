@@ -57,7 +57,7 @@ def test_a_source_on_the_command_line_replaces_the_files_camera(load):
     [
         ("intervall = 5", "unknown key 'intervall'. Did you mean 'interval'"),
         ("max-bytes = 5", "Did you mean 'max_bytes'"),
-        ("zzz = 5", "The keys are: broker"),
+        ("zzz = 5", "The keys are: .*broker"),
         ("[camera]\nindex = 0", "section 'camera'"),
         ("interval = 5\nsize = 640x480", "not valid TOML.*line 2"),
         ('interval = "15 min"', "interval in .* number of seconds"),
