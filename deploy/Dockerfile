@@ -11,6 +11,6 @@ RUN pip install --no-cache-dir "/src[server]" \
 USER flcs
 WORKDIR /data
 VOLUME /data
-EXPOSE 8883
+EXPOSE 8883 8760
 ENTRYPOINT ["flcs-server"]
-CMD ["listen", "--data", "/data"]
+CMD ["listen", "--data", "/data", "--bind", "0.0.0.0", "--web-port", "8760"]

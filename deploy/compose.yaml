@@ -10,6 +10,7 @@ services:
     restart: unless-stopped
     ports:
       - "8883:8883" # TLS. The port without logins stays inside the container.
+      - "127.0.0.1:8760:8760" # The dashboard. It is locked until `flcs-server password` is run.
     volumes:
       - data:/data
     cap_drop: [ALL]

@@ -1,5 +1,6 @@
 """Pages from the templates. Every value is escaped, so names and messages stay text."""
 
+import time
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,6 +25,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+TEMPLATES.globals["now"] = time.time
 TEMPLATES.filters.update(
     age=age,
     amount=amount,

@@ -56,14 +56,20 @@ def traits(
     span: Range,
     region: Annotated[str | None, Query(description="Empty for the whole frame. Default: all.")] = None,
     daily: Annotated[bool, Query(description="A row a day, in place of a row a frame.")] = False,
+    partial: Annotated[bool, Query(description="Do not wait for a new region's history.")] = False,
 ) -> Response:
-    """With the versions of the software and the model."""
+    """With the versions of the software and the model. The rows begin once new regions are measured."""
+
+    def measuring() -> bool:
+        query = "SELECT 1 FROM regions WHERE node = ? AND after_time NOT NULL AND name = coalesce(?, name)"
+        with Store(data) as store:
+            return not partial and bool(store.db.execute(query, (store.node_id(node), region)).fetchone())
 
     def export(store: Store) -> Generator[bytes, None, None]:
         return table.trait_csv(store, [node], span, region=region, daily=daily)
 
     _check(data, node, export)
-    return _Download(_in_thread(data, export), f"{node}-{'daily-' * daily}traits.csv", "text/csv")
+    return _Download(_in_thread(data, export, measuring), f"{node}-{'daily-' * daily}traits.csv", "text/csv")
 
 
 @router.get("/frames.zip", summary="Frames as a ZIP", responses={200: {"content": {"application/zip": {}}}})
@@ -88,13 +94,15 @@ def _check(data: Path, node: str, export: Export, *arguments: Any) -> None:
         export(store, *arguments).close()
 
 
-async def _in_thread(data: Path, export: Export) -> AsyncGenerator[bytes, None]:
+async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) -> AsyncGenerator[bytes, None]:
     """One thread throughout, as a connection to the store belongs to one."""
 
     def produce() -> Generator[bytes, None, None]:
         with Store(data) as store:
             yield from filter(None, export(store))
 
+    while await asyncio.to_thread(not_yet):
+        await asyncio.sleep(0.5)
     chunks, thread = produce(), ThreadPoolExecutor(1)
     try:
         while chunk := await asyncio.wrap_future(thread.submit(next, chunks, b"")):

@@ -28,8 +28,8 @@ class RegionTraits:
     """`region` is empty for the whole frame. `label` and `confidence` come from a classifier."""
 
     region: str
-    gcc: float
-    rcc: float
+    gcc: float | None
+    rcc: float | None
     canopy_cover: float
     area_cm2: float | None
     label: str | None

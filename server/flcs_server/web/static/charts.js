@@ -12,9 +12,9 @@ const [DATE, TIME] = ["%-d %b %Y", "%-d %b %Y, %H:%M"];
 // `frames` names a frame's value, whose summary adds _90. `days` names a value that only days have.
 const CHARTS = {
   cover: { frames: "canopy_cover", tick: ".2~%", hover: ".1%" },
-  growth: { days: "growth_rate", tick: "+.2~%", hover: "+.2%", rangemode: "tozero" },
-  gcc: { frames: "gcc", tick: ".4~f", hover: ".4f" },
-  rcc: { frames: "rcc", tick: ".4~f", hover: ".4f" },
+  growth: { days: "growth_rate", tick: ".2~%", hover: "+.2%", rangemode: "tozero" },
+  gcc: { frames: "gcc", tick: ".3f", hover: ".4f" },
+  rcc: { frames: "rcc", tick: ".3f", hover: ".4f" },
   area: { frames: "area_cm2", tick: ",~r", hover: ",.1f", optional: true },
   psnr: { tick: ".1~f", hover: ".1f", optional: true },
 };

@@ -1,7 +1,7 @@
 // Two dates side by side. Each side takes the frame nearest to its time, from the node's whole history.
 
 import { $, $$, get } from "./page.js";
-import { api, DAY, fromLocal, iso, nearest, percent, toLocal, when } from "./site.js";
+import { api, chroma, DAY, fromLocal, iso, nearest, percent, toLocal, when } from "./site.js";
 import { Stage } from "./stage.js";
 
 class Side {
@@ -9,7 +9,9 @@ class Side {
     this.field = $("input", root);
     this.summary = $("figcaption", root);
     this.stage = new Stage($(".stage", root), (frame) => this.describe(frame));
-    this.field.addEventListener("change", () => this.field.validity.valid && this.load());
+    for (const source of [this.field, $("#daylight")]) {
+      source.addEventListener("change", () => this.field.validity.valid && this.load());
+    }
   }
 
   async load() {
@@ -21,7 +23,7 @@ class Side {
 
   async describe({ id, time }) {
     const [whole] = (await get(`/api/frames/${id}`)).traits;
-    const traits = whole ? ` · cover ${percent(whole.canopy_cover)} · GCC ${whole.gcc.toFixed(3)}` : "";
+    const traits = whole ? ` · cover ${percent(whole.canopy_cover)} · GCC ${chroma(whole.gcc)}` : "";
     this.summary.textContent = when(time) + traits;
     Object.assign(this, { time, whole });
     describeChange();

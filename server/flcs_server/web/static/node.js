@@ -27,6 +27,7 @@ function linkDownloads() {
   for (const link of $$("[data-export]")) {
     const [file, own] = link.dataset.export.split("?");
     const query = { since: iso(since), until: iso(until), ...Object.fromEntries(new URLSearchParams(own)) };
+    if (file.endsWith(".mp4")) query.nights = !$("#daylight").checked;
     link.href = address(`${api}/export/${file}`, query);
     link.setAttribute("aria-disabled", !timeline.frames.length);
   }

@@ -1,7 +1,7 @@
 // The time-lapse: a slider over the frames, and the readings of the one that is shown.
 
 import { $, element, get } from "./page.js";
-import { area, figure, nearest, percent, regionName, when } from "./site.js";
+import { area, chroma, figure, nearest, percent, regionName, when } from "./site.js";
 import { pause, Stage } from "./stage.js";
 
 const FRAME_MS = 90;
@@ -12,7 +12,7 @@ let playing;
 
 function reading(row) {
   const label = row.label ? [element("small", {}, `${row.label}, ${Math.round(100 * row.confidence)}% sure`)] : [];
-  const cells = [percent(row.canopy_cover), area(row), row.gcc.toFixed(3), row.rcc.toFixed(3)];
+  const cells = [percent(row.canopy_cover), area(row), chroma(row.gcc), chroma(row.rcc)];
   const name = element("td", {}, regionName(row.region), ...label);
   return element("tr", {}, name, ...cells.map((cell) => element("td", {}, cell)));
 }
@@ -23,9 +23,7 @@ async function describe({ id }) {
   $(".readings").classList.toggle("scaled", frame.traits.some((row) => row.area_cm2 !== null));
   $("#left-out").hidden = !frame.light || frame.light === "day";
   $("#left-out").textContent = `This frame is ${frame.light}, so charts and alerts leave it out.`;
-  $("#frame-size").textContent = `${frame.width} × ${frame.height}`;
-  $("#frame-bytes").textContent = `${figure(frame.bytes)} bytes`;
-  $("#frame-model").textContent = frame.model?.slice(0, 12);
+  $("#facts").textContent = `${frame.width} × ${frame.height}, sent as ${figure(frame.bytes)} bytes`;
   $("#frame-file").href = `/api/frames/${id}.png?wait=true`;
 }
 

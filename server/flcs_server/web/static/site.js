@@ -17,6 +17,7 @@ export const fromLocal = (text) => Date.parse(`${text}Z`) / 1000 - offset;
 export const iso = (seconds) => (seconds === undefined ? undefined : new Date(seconds * 1000).toISOString());
 
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
+export const chroma = (value) => value?.toFixed(3) ?? "–";
 export const figure = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
 export const area = (row) => (row.area_cm2 === null ? "–" : `${figure(row.area_cm2)} cm²`);
 export const regionName = (name) => name || "Whole frame";
