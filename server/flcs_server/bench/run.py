@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import cv2
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+from threadpoolctl import threadpool_limits
 
 from flcs_server.bench.clip import fingerprint
 from flcs_server.bench.codec import FLCS, Codec, size_of

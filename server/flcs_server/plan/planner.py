@@ -93,7 +93,7 @@ def choose(curve: Curve, link: Link) -> Choice:
 def _squeezed(curve: Curve, link: Link, too_fine: Reading) -> Reading:
     """The finest setting at which the wanted frames fit, unless that is under the least quality."""
     coarser = curve.codec.settings[: curve.codec.settings.index(too_fine.setting)]
-    fitting = bisect_right(coarser, 1, key=lambda at: link["frames_a_day"] * curve.load(at, link).share)
+    fitting = bisect_right(coarser, 1.0, key=lambda at: link["frames_a_day"] * curve.load(at, link).share)
     least = min(link.constants["least_psnr"], link.constants["psnr"])
     if not fitting:
         return curve.nearest(least)

@@ -35,7 +35,9 @@ _cache: OrderedDict[str, Model] = OrderedDict()
 
 
 def _model(model_id: str, file: Any) -> Model:
-    _cache[model_id] = _cache.pop(model_id, None) or Model.from_bytes(ray.get(file))
+    if model_id not in _cache:
+        _cache[model_id] = Model.from_bytes(ray.get(file))
+    _cache.move_to_end(model_id)
     if len(_cache) > _CACHED_MODELS:
         _cache.popitem(last=False)
     return _cache[model_id]

@@ -56,7 +56,7 @@ def start_local(home: Path, cpus: int | None = None) -> str:
     os.environ["RAY_AUTH_MODE"] = "token"  # or any user of this machine could run code as this one
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with _variables({"HOME": str(home.resolve()), "PYTHONUSERBASE": site.getuserbase()}):
-        context = ray.init(
+        ray.init(
             "local",
             num_cpus=cpus,
             resources={"TPU": 0},  # Ray asks a metadata service about any TPU that it finds.
@@ -64,7 +64,7 @@ def start_local(home: Path, cpus: int | None = None) -> str:
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
-    return str(context.address_info["gcs_address"])
+    return str(ray.get_runtime_context().gcs_address)
 
 
 def _hush() -> None:
