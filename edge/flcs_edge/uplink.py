@@ -135,6 +135,8 @@ class Uplink:
                 self._reporter.report(lambda packet: self._sender.send_aside(channel, packet))
                 self._recovered()
         except FlcsError as error:
+            if self._sender.advances != advances:  # A modem took some messages before it refused one.
+                self._failures = 0
             if not self._stopping.is_set():
                 self._failed(error)
         return False
