@@ -1,0 +1,185 @@
+import csv
+import io
+import json
+import zipfile
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from flcs_server.alerts import record
+from flcs_server.crop.observer import catch_up
+from flcs_server.reconstruct.gallery import image_path
+from flcs_server.span import iso
+from flcs_server.store import Store
+from support.wire import NOON
+
+LEFT = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]
+
+
+@pytest.fixture
+def store(data):
+    with Store(data) as opened:
+        yield opened
+        opened.db.execute("DELETE FROM regions")
+
+
+def pixels(answer):
+    assert answer.status_code == 200, answer.text
+    return np.asarray(Image.open(io.BytesIO(answer.content)))
+
+
+def mask_file(size):
+    image, file = Image.new("L", size, 255), io.BytesIO()
+    image.paste(0, (0, 0, size[0] // 2, size[1]))
+    image.save(file, "TIFF")
+    return file.getvalue()
+
+
+def test_the_fleet_gives_counts_and_marks_the_jpeg_figure_as_an_estimate(web, store):
+    east = web.get("/api/nodes").json()["nodes"]["east"]
+    assert east == web.get("/api/nodes/east").json()
+    assert (east["received"], east["missing"], east["latest"]["time"]) == (60, 0, NOON + 59 * 3600)
+    assert east["savings"]["bytes"] == sum(frame.bytes for frame in store.frames("east"))
+    ratio = east["savings"]["estimated_jpeg_bytes"] / east["savings"]["bytes"]
+    assert f"{ratio:.1f}\N{MULTIPLICATION SIGN} less than JPEG (estimated)" in web.get("/").text
+
+
+def test_a_regions_traits_are_those_of_its_pixels_whether_drawn_or_masked(web, store):
+    web.post("/api/nodes/east/regions", json={"name": "drawn", "polygon": LEFT}).raise_for_status()
+    web.post("/api/nodes/east/regions/mask?name=masked", content=mask_file((96, 72))).raise_for_status()
+    catch_up(store, "east")
+    drawn, masked = (web.get(f"/api/nodes/east/traits?region={name}").json() for name in ("drawn", "masked"))
+    assert drawn == masked
+    assert len(drawn["frames"]["time"]) == sum(day["frames"] for day in drawn["days"]) == 60
+    frame = drawn["frames"]["frame"][7]
+    means = pixels(web.get(f"/api/frames/{frame}.png"))[:, :48].mean((0, 1))
+    assert drawn["frames"]["gcc"][7] == pytest.approx(means[1] / means.sum(), abs=1e-4)
+    assert [row["region"] for row in web.get(f"/api/frames/{frame}").json()["traits"]] == [
+        "",
+        "drawn",
+        "masked",
+    ]
+
+
+def test_a_grid_is_saved_as_previewed_and_regions_can_be_removed(web, store):
+    grid = {"name": "tray", "rows": 2, "columns": 3}
+    saved = web.post("/api/nodes/east/regions/grid", json=grid).json()
+    assert [region["polygon"] for region in saved] == web.post("/api/grid", json=grid).json()
+    assert web.delete(f"/api/nodes/west/regions/{saved[0]['id']}").status_code == 404
+    assert web.delete(f"/api/nodes/east/regions/{saved[0]['id']}").status_code == 204
+    assert web.get("/api/nodes/east/regions").json() == saved[1:]
+    web.delete("/api/nodes/east/regions")
+    assert web.get("/api/nodes/east/regions").json() == []
+
+
+def test_a_scale_gives_areas_and_can_be_cleared(web):
+    assert web.patch("/api/nodes/west/site", json={"width_cm": 40}).json() == {
+        "width_cm": 40,
+        "utc_offset": 0,
+    }
+    newest = web.get("/api/nodes/west").json()["traits"]
+    assert newest["area_cm2"] == pytest.approx(newest["canopy_cover"] * 40 * 30, rel=1e-3)
+    assert web.patch("/api/nodes/west/site", json={"utc_offset": 0}).json()["width_cm"] == 40
+    assert web.patch("/api/nodes/west/site", json={"width_cm": None}).json()["width_cm"] is None
+
+
+def test_a_picture_that_is_no_longer_kept_is_rebuilt_while_the_rest_answers(web, store):
+    frame = list(store.frames("west"))[8]
+    url = f"/api/frames/{frame.id}.png"
+    before = web.get(url)
+    assert web.get(url, headers={"If-None-Match": before.headers["etag"]}).status_code == 304
+    image_path(store.data, frame).unlink()
+    assert web.get(url).status_code == 202
+    assert web.get("/").status_code == 200
+    assert np.abs(pixels(web.get(f"{url}?wait=true")).astype(int) - pixels(before)).max() <= 1
+    assert pixels(web.get(f"/api/frames/{frame.id}.jpg?width=48")).shape == (36, 48, 3)
+
+
+def test_downloads_hold_the_chosen_range(web):
+    def download(name, **query):
+        span = {"since": iso(NOON + 3600), "until": iso(NOON + 6 * 3600)}
+        answer = web.get(f"/api/nodes/east/export/{name}", params=span | query)
+        assert answer.headers["content-disposition"].startswith("attachment")
+        return answer.content
+
+    assert len(list(csv.DictReader(io.StringIO(download("traits.csv").decode("utf-8-sig"))))) == 5
+    stills = zipfile.ZipFile(io.BytesIO(download("frames.zip", layout="plantcv")))
+    assert stills.testzip() is None
+    assert sum(name.endswith("Z.png") for name in stills.namelist()) == 5
+    with av.open(io.BytesIO(download("timelapse.mp4"))) as video:
+        assert len(list(video.decode(video=0))) == 5
+
+
+def test_an_alert_shows_on_the_pages_and_in_the_metrics_until_it_is_dismissed(web, store):
+    def metrics():
+        families = text_string_to_metric_families(web.get("/metrics").text)
+        return {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
+
+    record.begin(store, "west", record.Kind.MOVED, NOON, "The view <b>shifted</b>.")
+    for path in ("/", "/alerts", "/nodes/west"):
+        assert "The view &lt;b&gt;shifted&lt;/b&gt;." in web.get(path).text
+    seen = metrics()
+    assert (seen["flcs_alert", "moved", "west"], seen["flcs_alert", "east", "moved"]) == (1, 0)
+    assert seen["flcs_frames_received_total", "east"] == 60
+    (alert,) = web.get("/api/alerts?node=west").json()
+    assert web.post(f"/api/alerts/{alert['id']}/dismiss").status_code == 204
+    assert "shifted" not in web.get("/").text
+    assert metrics()["flcs_alert", "moved", "west"] == 0
+
+
+def test_a_node_with_no_frame_has_pages(web, store):
+    store.db.execute("INSERT INTO nodes (name) VALUES ('new')")
+    assert "No picture yet" in web.get("/").text
+    for path in ("/nodes/new", "/api/nodes/new/traits", "/api/nodes/new/timeline", "/metrics"):
+        assert web.get(path).status_code == 200, path
+    assert "no reconstructed frame" in web.get("/api/nodes/new/nearest?time=2027-01-01").text
+
+
+def test_the_reference_and_the_manual_have_every_route(web, request):
+    page, manual = web.get("/api").text, (request.config.rootpath / "docs" / "dashboard.md").read_text()
+    for path, calls in web.get("/api/openapi.json").json()["paths"].items():
+        assert path in page
+        for method, call in calls.items():
+            assert call["description"]
+            assert f"`{method.upper()} {path}`" in manual
+
+
+REGIONS = "/api/nodes/east/regions"
+BAD = [
+    ("GET", "/api/nodes/nobody/traits", None, 404, "no node 'nobody'"),
+    ("GET", "/api/nodes/east/traits?region=none", None, 400, "no region 'none'"),
+    ("GET", "/api/nodes/east/traits?since=May", None, 400, "since must be a time"),
+    ("GET", "/api/nodes/east/timeline?since=2027-02-01&until=2027-01-01", None, 400, "range is empty"),
+    ("GET", "/api/nodes/east/timeline?limit=many", None, 400, "limit"),
+    ("GET", "/api/nodes/east/nearest?time=noon", None, 400, "time must be"),
+    ("GET", "/api/nodes/east/export/timelapse.mp4?since=2090-01-01", None, 400, "no frames"),
+    ("GET", "/api/nodes/east/export/frames.zip?layout=tar", None, 400, "phenocam"),
+    ("GET", "/api/frames/99999.jpg", None, 404, "no reconstructed frame"),
+    ("GET", f"/api/frames/{10**30}", None, 400, "id"),
+    ("POST", "/api/alerts/999/dismiss", None, 404, "no alert"),
+    ("POST", REGIONS, {"name": "a", "polygon": LEFT[:2]}, 400, "corners"),
+    ("POST", REGIONS, {"name": "a", "polygon": [[0, 0], [64, 0], [64, 48]]}, 400, "fraction"),
+    ("POST", REGIONS, {"name": "a", "polygon": [[0, 0], [1, "x"], [1, 1]]}, 400, "polygon[1][1]"),
+    ("POST", REGIONS, {"name": "a", "polygon": [[0, 0], [1, float("nan")], [1, 1]]}, 400, "orner"),
+    ("POST", REGIONS, {"name": "a", "polygon": LEFT, "colour": 1}, 400, "colour"),
+    ("POST", REGIONS, {"name": "", "polygon": LEFT}, 400, "name"),
+    ("POST", REGIONS, {"name": "\ud800", "polygon": LEFT}, 400, "name"),
+    ("POST", REGIONS, b"{'name': 1}", 400, "not JSON"),
+    ("POST", REGIONS, b"[" * 100_000, 400, "body"),
+    ("POST", f"{REGIONS}/grid", {"name": "a", "rows": 10**6, "columns": 10**6}, 400, "grid"),
+    ("POST", f"{REGIONS}/mask?name=a", mask_file((50, 50)), 400, "50x50"),
+    ("POST", f"{REGIONS}/mask?name=a", b"text", 400, "mask"),
+    ("PATCH", "/api/nodes/east/site", {"width_cm": -1}, 400, "width"),
+]
+
+
+@pytest.mark.parametrize(("method", "path", "body", "status", "cause"), BAD, ids=range(len(BAD)))
+def test_bad_input_gets_its_cause_and_changes_nothing(web, method, path, body, status, cause):
+    content = json.dumps(body) if isinstance(body, dict) else body
+    answer = web.request(method, path, content=content, headers={"Content-Type": "application/json"})
+    assert answer.status_code == status, answer.text
+    assert cause in answer.json()["detail"]
+    assert web.get(REGIONS).json() == []
