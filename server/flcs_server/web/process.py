@@ -66,6 +66,10 @@ class Dashboard:
         with self._socket, self._child:
             self._child.kill()
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
     def check(self) -> None:
         """Start it again if it has died."""
         if self._child.poll() is not None and time.monotonic() - self._started > _RESTART_S:

@@ -1,5 +1,7 @@
 """Who gets in. Every request goes to a server that the test has started."""
 
+import os
+import signal
 import ssl
 import subprocess
 
@@ -166,7 +168,7 @@ def test_the_default_port_gives_way_and_a_chosen_one_does_not(empty):
 def test_a_dashboard_that_dies_comes_back_on_its_port(empty, monkeypatch):
     monkeypatch.setattr(process, "_RESTART_S", 0)
     with Dashboard(empty, Web(port=0)) as served:
-        served._child.kill()
-        served._child.wait()
+        os.kill(served.pid, signal.SIGKILL)
+        os.waitid(os.P_PID, served.pid, os.WEXITED | os.WNOWAIT)
         served.check()
         assert httpx.get(served.url, timeout=120).status_code == 200

@@ -16,8 +16,8 @@ def scattered(store, rng):
         time += rng.choice([0, 1, 900, 900, 900, 10**5])
         state, dark, kept, preview = rng.random() < 0.9, rng.random() < 0.3, id > 200, rng.random() < 0.2
         store.db.execute(
-            "INSERT INTO frames (id, node, stream, sequence, base, chain, kind, flags, captured, received, time, "
-            "bytes, state, image_bytes) VALUES (?1, 1, 1, ?1, '', '', 0, 0, ?2, ?2, ?2, 1, ?3, ?4)",
+            "INSERT INTO frames (id, node, stream, sequence, base, chain, kind, flags, captured, received, "
+            "time, bytes, state, image_bytes) VALUES (?1, 1, 1, ?1, '', '', 0, 0, ?2, ?2, ?2, 1, ?3, ?4)",
             (id, time, state, kept),
         )
         store.db.execute("INSERT INTO traits VALUES (1, 0, ?, ?, ?, 0, 0, 0, 0, 1, 1)", (time, id, dark))

@@ -1,6 +1,6 @@
 // Trait charts: a dot for each frame in daylight, and a line through the summaries of each day or three.
 
-import { $, $$, element, get } from "./page.js";
+import { $, $$, element, get, Refusal } from "./page.js";
 import { seekTime } from "./scrubber.js";
 import { api, fromLocal, iso, regionName, toLocal } from "./site.js";
 
@@ -30,7 +30,7 @@ let latest;
 /** Plotly is large, so it comes after the picture. */
 function plotly() {
   return (library ??= new Promise((onload, reject) => {
-    const onerror = () => reject(new Error("The chart library did not load. Reload the page."));
+    const onerror = () => reject(new Refusal("The chart library did not load. Reload the page."));
     document.head.append(element("script", { src: "/static/plotly/plotly.min.js", onload, onerror }));
   }));
 }

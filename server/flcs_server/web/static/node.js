@@ -2,7 +2,7 @@
 
 import * as charts from "./charts.js";
 import * as compare from "./compare.js";
-import { $, $$, address, get, press, refresh, send } from "./page.js";
+import { $, $$, address, get, press, refresh, send, Refusal } from "./page.js";
 import * as editor from "./regions.js";
 import * as scrubber from "./scrubber.js";
 import { api, DAY, fromLocal, iso, toLocal } from "./site.js";
@@ -35,7 +35,7 @@ function linkDownloads() {
 
 async function load() {
   const [call, range] = [(latest = {}), span()];
-  if (range.since >= range.until) throw new Error("The range is empty: its first day comes after its last.");
+  if (range.since >= range.until) throw new Refusal("The range is empty: its first day comes after its last.");
   const query = { since: iso(range.since), until: iso(range.until), daylight: $("#daylight").checked };
   const [fresh] = await Promise.all([get(`${api}/timeline`, query), editor.load()]);
   if (call !== latest) return;

@@ -5,6 +5,9 @@ const REFRESH_MS = 15_000;
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
 
+/** A failure that the user can act on. Thrown anywhere, it appears at the foot of the page. */
+export class Refusal extends Error {}
+
 /** An element. Strings among the children stay text. */
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -25,12 +28,12 @@ export function address(path, query = {}) {
 /** A failure is thrown with the server's own words. */
 export async function request(url, options) {
   const answer = await fetch(url, options).catch(() => {
-    throw new Error("The server does not answer. What you see may be out of date.");
+    throw new Refusal("The server does not answer. What you see may be out of date.");
   });
   if (answer.status === 401) location.reload();
   if (answer.ok) return answer;
   const { detail } = await answer.json().catch(() => ({}));
-  throw new Error(detail ?? `The server failed (${answer.status}). Its log has the cause.`);
+  throw new Refusal(detail ?? `The server failed (${answer.status}). Its log has the cause.`);
 }
 
 export const get = async (path, query) => (await request(address(path, query))).json();
@@ -67,7 +70,10 @@ export async function refresh() {
   document.dispatchEvent(new Event("refreshed"));
 }
 
-addEventListener("unhandledrejection", ({ reason }) => toast(reason.message));
+addEventListener("unhandledrejection", (event) => {
+  toast(event.reason.message);
+  if (event.reason instanceof Refusal) event.preventDefault();
+});
 
 document.addEventListener("click", async ({ target }) => {
   $("#toast").hidden = true;

@@ -1,7 +1,7 @@
 // The region editor: polygons, a grid for a tray, a PhenoCam mask, and a line of known length for the scale.
 
 import { canvas, draw, pointAt } from "./outlines.js";
-import { $, $$, address, element, get, press, refresh, request, send } from "./page.js";
+import { $, $$, address, element, get, press, refresh, request, send, Refusal } from "./page.js";
 import { api } from "./site.js";
 
 const form = $("#draft");
@@ -41,7 +41,7 @@ const TOOLS = {
       const [[x0, y0], [x1, y1]] = draft.points;
       const { width, height } = canvas.getBoundingClientRect();
       const share = Math.hypot(x1 - x0, ((y1 - y0) * height) / width);
-      if (!share) throw new Error("The two ends are in one place. Drag them apart.");
+      if (!share) throw new Refusal("The two ends are in one place. Drag them apart.");
       return send("PATCH", `${api}/site`, { width_cm: Number((fields.centimetres.value / share).toFixed(2)) });
     },
   },

@@ -1,0 +1,151 @@
+"""Time every page and API call over HTTP on a large store, and watch the memory of exports. Linux only.
+
+python benchmarks/dashboard.py [--nodes 200] [--frames 1000000] [--data DIR]
+
+The store is that of store.py, with one synthetic 640x480 image under the last frames of `node-1`. Each call is made
+five times with gzip, and the first of them finds the server's caches cold.
+"""
+
+import argparse
+import re
+import statistics
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+from store import STEP, fill
+
+from flcs_server import synthetic
+from flcs_server.reconstruct.gallery import image_path
+from flcs_server.span import iso
+from flcs_server.store import FILE, Store, StoredFrame
+from flcs_server.web.process import Dashboard, Web
+from flcs_shared.database import transaction
+from flcs_shared.images import write_png
+
+IMAGES = 500
+
+
+def add_images(store: Store) -> list[StoredFrame]:
+    frames, picture = list(store.frames("node-1"))[-IMAGES:], store.data / "picture.png"
+    write_png(picture, synthetic.Tray().frame(60))
+    with transaction(store.db):
+        for frame in frames:
+            path = image_path(store.data, frame)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.hardlink_to(picture)
+            store.db.execute(
+                "UPDATE frames SET image_bytes = ? WHERE id = ?", (path.stat().st_size, frame.id)
+            )
+    return frames
+
+
+def timed(client: httpx.Client, path: str, method: str = "GET", body: object = None, note: str = "") -> None:
+    times = [
+        client.request(method, path, json=body).raise_for_status().elapsed.total_seconds() for _ in range(5)
+    ]
+    print(
+        f"{statistics.median(times) * 1000:6.0f} {max(times) * 1000:6.0f}  {method} {path} {note}", flush=True
+    )
+
+
+def calls(client: httpx.Client, frame: StoredFrame) -> None:
+    print("median  worst (ms)")
+    for path in (
+        "/",
+        "/alerts",
+        "/api",
+        "/api/nodes",
+        "/api/alerts",
+        "/metrics",
+        "/static/plotly/plotly.min.js",
+    ):
+        timed(client, path)
+    for suffix in ("", ".jpg", ".png"):
+        timed(client, f"/api/frames/{frame.id}{suffix}")
+    for node in ("node-1", "node-0"):
+        api = f"/api/nodes/{node}"
+        timed(client, f"/nodes/{node}")
+        for part in (
+            "",
+            "/timeline?daylight=true",
+            f"/nearest?time={iso(frame.time)}",
+            "/traits",
+            "/audits",
+            "/labels",
+        ):
+            timed(client, api + part)
+        timed(client, f"{api}/regions/grid", "POST", {"name": "tray", "rows": 8, "columns": 12})
+        timed(client, f"/nodes/{node}", note="with 96 new regions")
+        timed(client, f"{api}/regions", "DELETE")
+
+
+def resident_mb(pid: int) -> float:
+    """Of a process and its children."""
+    with suppress(OSError, TypeError):
+        own = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
+        children = " ".join(file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children"))
+        return own + sum(resident_mb(int(child)) for child in children.split())
+    return 0
+
+
+def export(client: httpx.Client, pid: int, path: str) -> None:
+    start, before, peak, size, looked = time.perf_counter(), resident_mb(pid), 0.0, 0, 0.0
+    with client.stream("GET", path) as answer:
+        began = time.perf_counter() - start
+        for chunk in answer.raise_for_status().iter_bytes():
+            size += len(chunk)
+            if time.perf_counter() - looked > 0.05:
+                peak, looked = max(peak, resident_mb(pid)), time.perf_counter()
+    took = time.perf_counter() - start
+    print(
+        f"{path}: answers in {began * 1000:.0f} ms, {size / 1e6:.1f} MB in {took:.1f} s, {peak - before:+.0f} MB resident"
+    )
+
+
+def exports(client: httpx.Client, pid: int, last: StoredFrame) -> None:
+    for node in ("node-1", "node-0"):
+        export(client, pid, f"/api/nodes/{node}/export/traits.csv")
+    busy = threading.Thread(target=client.get, args=["/api/nodes/node-0/export/traits.csv"])
+    busy.start()
+    timed(client, "/", note="during an export")
+    busy.join()
+    for file in ("frames.zip", "timelapse.mp4"):
+        for count in (IMAGES // 5, IMAGES):
+            print(f"{count} frames, ", end="")
+            export(
+                client,
+                pid,
+                f"/api/nodes/node-1/export/{file}?nights=true&since={iso(last.time - (count - 1) * STEP)}",
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=200)
+    parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--data", type=Path, help="Keep the store here, and use it again.")
+    parser.add_argument("--no-exports", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.data or Path(scratch)
+        if not (folder / FILE).exists():
+            fill(folder, options.nodes, options.frames)
+        with Store(folder) as store:
+            last = add_images(store)[-1]
+        with (
+            Dashboard(folder, Web(port=0)) as served,
+            httpx.Client(base_url=served.url, timeout=300) as client,
+        ):
+            client.get("/static/logo.svg")
+            calls(client, last)
+            if not options.no_exports:
+                exports(client, served.pid, last)
+
+
+if __name__ == "__main__":
+    main()
