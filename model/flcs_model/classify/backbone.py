@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 import numpy as np
 from PIL import Image
@@ -22,9 +24,14 @@ if TYPE_CHECKING:
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 
-_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")  # neither code nor pickle
+_CONFIG, _COLOUR, _WEIGHTS = (
+    "config.json",
+    "preprocessor_config.json",
+    "model.safetensors",
+)  # no code or pickle
 _RECIPE = 1  # of `_pooled`. A change to that needs a new number, and a new classifier format.
-_BATCH = 8
+_BATCH = 16
+_LEAST_SIDE, _MOST_SIDE = 112, 224
 
 
 class BackboneError(ModelError):
@@ -32,34 +39,47 @@ class BackboneError(ModelError):
 
 
 class Backbone:
-    """A vision transformer or a convolutional network that `transformers.AutoModel` loads."""
+    """A vision transformer or convolutional network that `transformers` loads, or a ResNet saved by timm."""
 
     def __init__(self, name: str) -> None:
-        self._folder = Path(name) if Path(name).is_dir() else _fetch(name)
-        self.name = str(self._folder.resolve()) if Path(name).is_dir() else name
-        state = hashlib.sha256()
-        for file in _FILES:
-            if not (self._folder / file).is_file():
-                raise BackboneError(f"The backbone {name} has no {file}. Give one saved by `transformers`.")
-            with (self._folder / file).open("rb") as content:
-                state.update(hashlib.file_digest(content, "sha256").digest())
+        local = Path(name).is_dir()
+        self.name = str(Path(name).resolve()) if local else name
+        with _explained(
+            f"Cannot get the backbone {name}",
+            "Check the name and the network, or give --backbone a folder that holds a copy.",
+        ):
+            find = Path(name).joinpath if local else lambda file: _fetch(name, file)
+            self._config = json.loads(find(_CONFIG).read_bytes())
+            self._timm = "pretrained_cfg" in self._config
+            paths = [find(file) for file in (_CONFIG, _COLOUR, _WEIGHTS) if file != _COLOUR or not self._timm]
+            self._folder, state = paths[-1].parent, hashlib.sha256()
+            for path in paths:
+                with path.open("rb") as content:
+                    state.update(hashlib.file_digest(content, "sha256").digest())
         self.id = state.hexdigest()[:16]
+
+    def side_for(self, pixels: float) -> int:
+        """The side at which to see images of that area. More than they hold would only cost time."""
+        patch = int(self._config.get("patch_size", 32))
+        side: float = min(max(pixels**0.5, _LEAST_SIDE), _MOST_SIDE)
+        return _MOST_SIDE if self._timm else round(side / patch) * patch
 
     def features(self, images: Sequence[Rgb], side: int, cache: FeatureCache | None = None) -> Matrix:
         """[image, feature] of the images scaled to side x side, rounded alike with or without a cache."""
         recipe = f"{_RECIPE} {self.id} {side}"
-        known = [cache.get(recipe, image) if cache else None for image in images]
-        rows = {index: row for index, row in enumerate(known) if row is not None}
-        todo = [index for index in range(len(images)) if index not in rows]
-        for done, index in enumerate(progress(todo, "Running the backbone")):
-            if index not in rows:
-                batch = todo[done : done + _BATCH]
-                for at, row in zip(batch, self._run([images[at] for at in batch], side), strict=True):
-                    rows[at] = row
-                    if cache:
-                        cache.put(recipe, images[at], row)
-        if cache and todo:
-            cache.trim()
+        rows: dict[int, Matrix] = {}
+        todo: dict[int, Rgb] = {}
+        for index, image in enumerate(progress(images, "Running the backbone")):
+            if cache and (known := cache.get(recipe, image)) is not None:
+                rows[index] = known
+            else:
+                todo[index] = image
+            if todo and (len(todo) == _BATCH or index == len(images) - 1):
+                rows.update(zip(todo, self._run(list(todo.values()), side), strict=True))
+                while cache and todo:
+                    at, done = todo.popitem()
+                    cache.put(recipe, done, rows[at])
+                todo.clear()
         return np.array([rows[index] for index in range(len(images))], np.float32)
 
     def _run(self, images: Sequence[Rgb], side: int) -> Matrix:
@@ -67,38 +87,60 @@ class Backbone:
         import torch
 
         squares = [Image.fromarray(image).resize((side, side), Image.Resampling.BICUBIC) for image in images]
-        try:
+        explained = _explained(f"Cannot run {self.name} as an image backbone", f"Try {DEFAULT_BACKBONE}.")
+        with explained, torch.inference_mode():
             network, mean, deviation = self._network
-            with torch.inference_mode():
-                pixels = torch.tensor(np.stack(squares), device=network.device).float()
-                inputs = ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
-                stretch = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-                layers = network(inputs, output_hidden_states=True, **stretch).hidden_states
-                red, green, blue = pixels.unbind(3)
-                plant = ((green > red) & (2 * green - red - blue > 20)).float()[:, None]
-                grid = side // getattr(network.config, "patch_size", side)
-                pooled = torch.cat([_pooled(layer, plant, grid) for layer in layers[:0:-2][:3]], 1)
-        except Exception as error:  # A model of another kind fails in a way of its own.
-            cause = str(error).strip().partition("\n")[0]
-            raise BackboneError(
-                f"Cannot run {self.name} as an image backbone ({cause}). Try {DEFAULT_BACKBONE}."
-            ) from error
+            pixels = torch.tensor(np.stack(squares), device=mean.device).float()
+            layers = network(((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2))
+            red, green, blue = pixels.unbind(3)
+            plant = ((green > red) & (2 * green - red - blue > 20)).float()[:, None]
+            grid = side // self._config.get("patch_size", side)
+            stride = 1 if layers[-1].ndim == 4 else 2  # the last three stages, or every other block
+            pooled = torch.cat([_pooled(layer, plant, grid) for layer in layers[::-stride][:3]], 1)
         rows: Matrix = pooled.half().cpu().numpy()
         return rows
 
     @cached_property
-    def _network(self) -> tuple[Any, "Tensor", "Tensor"]:
+    def _network(self) -> tuple[Callable[["Tensor"], Sequence["Tensor"]], "Tensor", "Tensor"]:
+        """What gives the layers' outputs, and the mean and deviation of the colours that it expects."""
         import torch
+
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        if self._timm:
+            colour, keys = self._config["pretrained_cfg"], ("mean", "std")
+        else:
+            colour, keys = json.loads((self._folder / _COLOUR).read_bytes()), ("image_mean", "image_std")
+        mean, deviation = (torch.tensor(colour[key], device=device) for key in keys)
+        return (self._resnet if self._timm else self._transformers)(device), mean, deviation
+
+    def _resnet(self, device: str) -> Callable[["Tensor"], Sequence["Tensor"]]:
+        from safetensors.torch import load_file
+
+        from flcs_model.classify import resnet
+
+        if self._config["architecture"] not in resnet.ARCHITECTURES:
+            raise ValueError(f"of timm's models, only {', '.join(resnet.ARCHITECTURES)} are known")
+        weights = load_file(self._folder / _WEIGHTS, device)
+        return lambda inputs: resnet.stages(weights, inputs)
+
+    def _transformers(self, device: str) -> Callable[["Tensor"], Sequence["Tensor"]]:
         from transformers import AutoModel
         from transformers.utils import logging
 
         logging.set_verbosity_error()  # type: ignore[no-untyped-call]
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        device = "cuda" if torch.cuda.is_available() else "cpu"
         network = AutoModel.from_pretrained(self._folder, use_safetensors=True, trust_remote_code=False)
-        colour = json.loads((self._folder / "preprocessor_config.json").read_bytes())
-        mean, deviation = (torch.tensor(colour[key], device=device) for key in ("image_mean", "image_std"))
-        return network.to(device).float().eval(), mean, deviation
+        network = network.to(device).float().eval()
+        stretch = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
+        return lambda inputs: network(inputs, output_hidden_states=True, **stretch).hidden_states[1:]
+
+
+_open: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
+
+
+def open_backbone(name: str) -> Backbone:
+    """Classifiers that use the same backbone share one copy of it."""
+    return _open.get(name) or _open.setdefault(name, Backbone(name))
 
 
 def _pooled(layer: "Tensor", plant: "Tensor", grid: int) -> "Tensor":
@@ -118,20 +160,21 @@ def _pooled(layer: "Tensor", plant: "Tensor", grid: int) -> "Tensor":
     return torch.cat([tokens[:, 0], *means] if tokens.shape[1] > grid * grid else means, 1)
 
 
-def _fetch(name: str) -> Path:
-    """The folder of a hub model's files. Once they are here, the network is never asked again."""
-    require("server", "huggingface_hub")
+def _fetch(name: str, file: str) -> Path:
+    """A file of a hub model. Once it is here, the network is never asked again."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    if isinstance(path := try_to_load_from_cache(name, file), str):
+        return Path(path)
+    if file == _WEIGHTS:
+        say(f"Downloading the backbone {name}. This happens once.")
+    return Path(hf_hub_download(name, file))
+
+
+@contextmanager
+def _explained(what: str, remedy: str) -> Iterator[None]:
     try:
-        paths = [try_to_load_from_cache(name, file) for file in _FILES]
-        if not all(isinstance(path, str) for path in paths):
-            say(f"Downloading the backbone {name}. This happens once.")
-            paths = [hf_hub_download(name, file) for file in _FILES]
-    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
+        yield
+    except Exception as error:  # The hub's client, and each kind of model, fail in ways of their own.
         cause = str(error).strip().partition("\n")[0]
-        raise BackboneError(
-            f"Cannot get the backbone {name} ({cause}). "
-            "Check the name and the network, or give --backbone a folder that holds a copy."
-        ) from error
-    return Path(str(paths[-1])).parent
+        raise BackboneError(f"{what} ({cause}). {remedy}") from error

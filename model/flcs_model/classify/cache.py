@@ -20,6 +20,7 @@ class FeatureCache:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder or user_cache_path("flcs") / "features"
+        self._trimmed = False
 
     def get(self, recipe: str, image: Rgb) -> Matrix | None:
         with suppress(OSError):
@@ -30,11 +31,14 @@ class FeatureCache:
 
     def put(self, recipe: str, image: Rgb, features: Matrix) -> None:
         data = features.astype("<f2").tobytes()
+        if not self._trimmed:
+            self._trimmed = True
+            self._trim()
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path(recipe, image).write_bytes(_check(data) + data)
 
-    def trim(self) -> None:
+    def _trim(self) -> None:
         """Delete the oldest files past MAX_FILES."""
         with suppress(OSError):
             entries = list(os.scandir(self._folder))

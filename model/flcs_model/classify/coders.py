@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flcs_model.classify import graphs
-from flcs_model.classify.arrays import Indices, Matrix
+from flcs_model.classify.arrays import Indices, Matrix, unit
 from flcs_model.classify.base import Estimator, Verdict
 from flcs_model.classify.coding import Dictionary, sparse_codes
 from flcs_model.classify.graphs import Graph
@@ -15,7 +15,7 @@ from flcs_model.classify.low_rank import self_representation
 from flcs_shared.console import progress
 
 BATCH = 1250
-GRAPHS = ("low-rank", "mutual-low-rank", "neighbours")
+GRAPHS = ("low-rank", "neighbours", "discriminant")
 
 
 class Coder(Estimator):
@@ -46,7 +46,8 @@ class Coder(Estimator):
         scores = np.empty((len(rows), len(self.classes_)), rows.dtype)
         residuals = np.empty_like(scores)
         verdict = Verdict(scores, residuals)
-        for batch in progress(graphs.batches(rows, known, self.batch_size), "Labelling batches"):
+        batches = graphs.batches(rows, known, self.batch_size)
+        for batch in progress(batches, "Labelling batches") if len(batches) > 1 else batches:
             codes = self._code(rows[batch], known[batch][:, batch], verdict)
             residuals[batch], scores[batch] = self._judge(rows[batch], codes)
             if keep is not None:
@@ -87,9 +88,9 @@ class SelfSupervisedSparseCoding(Coder):
     def __init__(
         self,
         eta: float = 0.02,
-        xi: float = 0.3,
+        xi: float = 1.0,
         *,
-        beta: float = 3.0,
+        beta: float = 0.5,
         lam: float | None = None,
         graph: str = "low-rank",
         batch_size: int = BATCH,
@@ -104,6 +105,11 @@ class SelfSupervisedSparseCoding(Coder):
         super().check_parameters()
         if self.graph not in GRAPHS:
             raise ValueError(f"graph must be one of {', '.join(GRAPHS)}, not {self.graph!r}")
+
+    def _fit(self, rows: Matrix, targets: Indices) -> None:
+        super()._fit(rows, targets)
+        if self.graph == "discriminant":
+            self.metric_ = graphs.discriminant(rows, targets)
 
     def _prepare(self, rows: Matrix, known: Graph) -> tuple[Matrix, Graph]:
         return rows, known
@@ -125,13 +131,16 @@ class SelfSupervisedSparseCoding(Coder):
 
     def _learn_graph(self, rows: Matrix, verdict: Verdict) -> Matrix:
         if self.graph == "neighbours":
-            return graphs.mutual(graphs.similarity(rows))
+            return graphs.nearest(rows, mutual=True)
+        if self.graph == "discriminant":
+            centre, metric = self.metric_
+            return graphs.nearest(unit((rows - centre) @ metric), mutual=False)
         # A row costs 1 + beta as its own copy and lam * |row|_1 as pure error. Only near the balance of the
         # two is it worth writing with other rows.
-        lam = self.lam or 1.2 * (1 + self.beta) / max(float(np.abs(rows).sum(axis=1).mean()), 1)
+        lam = self.lam or 1.15 * (1 + self.beta) / max(float(np.abs(rows).sum(axis=1).mean()), 1)
         z, report = self_representation(rows, self.beta, lam, max_rounds=self.max_rounds, tol=6 * self.tol)
         verdict.graph.append(report)
-        return graphs.affinity(z) if self.graph == "low-rank" else graphs.mutual(graphs.affinity(z))
+        return graphs.affinity(z)
 
     def _judge(self, rows: Matrix, codes: Matrix) -> tuple[Matrix, Matrix]:
         """The paper's rule takes residuals from the reconstruction. Where little is reconstructed they are

@@ -25,17 +25,26 @@ def affinity(z: Matrix) -> Matrix:
     return weights
 
 
-def similarity(rows: Matrix) -> Matrix:
-    weights: Matrix = (rows @ rows.T).clip(0)
+def nearest(rows: Matrix, *, mutual: bool) -> Matrix:
+    """Joins each unit row to its three nearest. With `mutual`, an edge must be chosen at both ends."""
+    weights = (rows @ rows.T).clip(0) ** 2
     np.fill_diagonal(weights, 0)
-    return weights
-
-
-def mutual(weights: Matrix) -> Matrix:
-    """Only the edges that are among the three heaviest at both of their ends."""
     kept = min(_NEIGHBOURS, len(weights))
-    heavy = weights >= np.partition(weights, -kept, axis=1)[:, -kept, None]
-    return np.where(heavy & heavy.T, weights, 0)
+    chosen = weights >= np.partition(weights, -kept, axis=1)[:, -kept, None]
+    return np.where(chosen & chosen.T if mutual else chosen | chosen.T, weights, 0)
+
+
+def discriminant(rows: Matrix, targets: Indices) -> tuple[Matrix, Matrix]:
+    """A centre and a linear map after which samples of one class lie close together.
+
+    It whitens what varies within classes, and then damps the directions in which their means agree.
+    """
+    means = np.array([rows[targets == target].mean(axis=0) for target in range(targets.max() + 1)])
+    centre, within = means.mean(axis=0), rows - means[targets]
+    spread, axes = np.linalg.eigh(within.T @ within / len(rows))
+    white = axes / np.sqrt(spread + 0.4 * spread.mean() + 1e-6)
+    between = np.linalg.svd((means - centre) @ white, full_matrices=False)[2][: len(means) - 1]
+    return centre, 0.3 * white + 0.7 * white @ between.T @ between
 
 
 def normalised(weights: Matrix) -> Matrix:

@@ -1,4 +1,4 @@
-"""Support vector machines, one class against the rest. scikit-learn trains them, and plain arrays keep them."""
+"""Support vector machines, one class against the rest: trained by scikit-learn, and kept as arrays."""
 
 import warnings
 from abc import abstractmethod

@@ -1,0 +1,135 @@
+"""A fitted classifier, from images to labels, and its file: arrays and JSON, with no pickle."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flcs_model.classify.arrays import Matrix
+from flcs_model.classify.base import UNKNOWN, Estimator, Verdict
+from flcs_model.classify.calibration import Calibration
+from flcs_model.classify.features import KINDS, Features, MeasurementFeatures
+from flcs_model.classify.methods import Setting
+from flcs_model.classify.projection import Projection
+from flcs_model.classify.selection import Selection
+from flcs_shared import archive
+from flcs_shared.errors import InputError, ModelError
+from flcs_shared.images import Rgb
+from flcs_shared.sampler import FieldSampler
+
+VERSION = 1
+MAX_BYTES = 200_000_000
+
+_CHUNK = 10_000  # images whose features are held before they are projected
+
+
+class Prediction(NamedTuple):
+    labels: list[str]
+    chances: Matrix
+    """[image, class], adding up to 1."""
+    verdict: Verdict
+
+    @property
+    def confidence(self) -> list[float]:
+        """The chance of the likeliest class, which an image that is answered "unknown" may not be of."""
+        return [float(chance) for chance in self.chances.max(axis=1)]
+
+
+@dataclass(frozen=True)
+class Classifier:
+    classes: list[str]
+    features: Features
+    projection: Projection
+    setting: Setting
+    estimator: Estimator
+    calibration: Calibration
+    unknown: float = 0.0
+    """The share of held-out examples that would have been answered "unknown". With 0, nothing is."""
+
+    def __post_init__(self) -> None:
+        check_unknown(self.unknown)
+
+    def predict(self, images: Sequence[Rgb], edges: ArrayLike | None = None) -> Prediction:
+        """`images` are RGB arrays of any sizes. `edges` join those known to be alike."""
+        return self.label(self.describe(images), edges)
+
+    def describe(self, images: Sequence[Rgb]) -> Matrix:
+        """The short row of each image that `label` takes. It does not depend on the other images."""
+        chunks = (
+            Selection(images, range(len(images))[at : at + _CHUNK]) for at in range(0, len(images), _CHUNK)
+        )
+        return np.concatenate([self.projection(self.features(chunk)) for chunk in chunks])
+
+    def label(self, rows: Matrix, edges: ArrayLike | None = None) -> Prediction:
+        verdict = self.estimator.explain(rows, edges)
+        floor = self.calibration.floor(self.unknown)
+        labels = [self.classes[row.argmax()] if row.max() >= floor else UNKNOWN for row in verdict.scores]
+        return Prediction(labels, self.calibration.confidence(verdict.scores), verdict)
+
+    def to_bytes(self) -> bytes:
+        features = {field.name: getattr(self.features, field.name) for field in fields(self.features)}
+        sampler = features.pop("sampler", None)
+        header = {
+            "version": VERSION,
+            "classes": self.classes,
+            "features": {"kind": self.features.kind, **features},
+            "setting": asdict(self.setting),
+            "calibration": asdict(self.calibration),
+            "unknown": self.unknown,
+        }
+        parts = {
+            "projection": {name: getattr(self.projection, name) for name in ("mean", "axes", "spread")},
+            "estimator": self.estimator.state(),
+            "sampler": sampler.arrays if sampler else {},
+        }
+        arrays = {f"{part}.{name}": array for part, named in parts.items() for name, array in named.items()}
+        return archive.pack({"classifier": np.frombuffer(json.dumps(header).encode(), "u1"), **arrays})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Classifier":
+        arrays = archive.unpack(data, limit=MAX_BYTES, what="classifier")
+        if "classifier" not in arrays:
+            raise ModelError("this is not a classifier; give the file that `flcs-server classify fit` wrote")
+
+        def part(prefix: str) -> dict[str, Any]:
+            return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+        try:
+            header = json.loads(arrays["classifier"].tobytes())
+            if header["version"] != VERSION:
+                raise ModelError("this classifier comes from a newer flcs; upgrade flcs")
+            kind, setting = KINDS[header["features"].pop("kind")], Setting(**header["setting"])
+            extra = {"sampler": FieldSampler(part("sampler."))} if kind is MeasurementFeatures else {}
+            features, classes = kind(**header["features"], **extra), list(map(str, header["classes"]))
+            classifier = cls(
+                classes,
+                features,
+                Projection(**part("projection."), unit_first=not features.standardise, whiten=setting.whiten),
+                setting,
+                setting.estimator().restore(part("estimator."), len(classes)),
+                Calibration(**header["calibration"]),
+                header["unknown"],
+            )
+            probe = classifier.label(classifier.projection(classifier.projection.mean[None]))
+            if probe.chances.shape != (1, len(classes)) or not np.isfinite(probe.chances).all():
+                raise ValueError("its parts do not fit together")
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError, InputError) as error:
+            raise ModelError(f"the classifier is damaged ({error}); fit it again") from error
+        return classifier
+
+
+def check_unknown(share: float) -> None:
+    if not 0 <= share <= 0.5:
+        raise InputError(f"--unknown must be a share from 0 to 0.5, such as 0.05, not {share:g}.")
+
+
+def load_classifier(path: Path) -> Classifier:
+    data = archive.read_file(path, limit=MAX_BYTES, what="classifier")
+    try:
+        return Classifier.from_bytes(data)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error

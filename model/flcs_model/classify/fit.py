@@ -1,0 +1,155 @@
+"""Labelled images to a classifier, with features, method and parameters chosen by cross-validation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from flcs_model.classify import splits
+from flcs_model.classify.arrays import Indices, Matrix
+from flcs_model.classify.backbone import DEFAULT_BACKBONE, BackboneError
+from flcs_model.classify.calibration import Calibration
+from flcs_model.classify.classifier import Classifier, check_unknown
+from flcs_model.classify.features import KINDS, BackboneFeatures, Features, MeasurementFeatures, PixelFeatures
+from flcs_model.classify.methods import METHODS, Setting
+from flcs_model.classify.projection import Projection
+from flcs_model.classify.search import Search, Trial
+from flcs_model.classify.selection import Selection
+from flcs_shared.console import say
+from flcs_shared.errors import InputError
+from flcs_shared.images import Rgb
+from flcs_shared.sampler import FieldSampler, load_sampler
+
+AUTO = "auto"
+MAX_CLASSES, MAX_EXAMPLES = 500, 100_000
+
+_FOR_FEATURES, _FOR_METHODS = 600, 1500  # examples that each choice is made on
+_PLAIN = "linear-svm"
+
+
+@dataclass(frozen=True)
+class Options:
+    """Naming a `backbone` or a `sampler` also chooses those features."""
+
+    features: str = AUTO
+    method: str = AUTO
+    backbone: str | None = None
+    sampler: Path | None = None
+    rate: float = 0.1
+    unknown: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value, known in (("features", self.features, KINDS), ("method", self.method, METHODS)):
+            if value not in (AUTO, *known):
+                raise InputError(f"--{name} must be one of {', '.join((AUTO, *known))}, not {value!r}.")
+        if len(self._named) > 1:
+            raise InputError("--features, --backbone and --sampler ask for different features. Give one.")
+        if not 0 < self.rate <= 0.5:
+            raise InputError(f"--rate must be above 0 and at most 0.5, not {self.rate:g}.")
+        check_unknown(self.unknown)
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self._named or KINDS)
+
+    @property
+    def _named(self) -> set[str]:
+        implied = (("backbone", self.backbone), ("measurements", self.sampler))
+        return {self.features, *(kind for kind, given in implied if given)} - {AUTO}
+
+
+class Fitted(NamedTuple):
+    classifier: Classifier
+    features: dict[str, Trial]
+    """How a linear SVM did on each kind of features, if there was a choice."""
+    methods: list[Trial]
+    """Best first. Empty if no class had a second example to hold out."""
+
+
+def fit(images: Sequence[Rgb], labels: Sequence[str], options: Options | None = None) -> Fitted:
+    options = options or Options()
+    classes, targets = class_numbers(labels)
+    if len(images) != len(labels):
+        raise InputError(f"There are {len(images)} images and {len(labels)} labels. Give one for each.")
+    names = [n for n, method in METHODS.items() if options.method in (AUTO, n) and len(labels) <= method.most]
+    if not names:
+        most = METHODS[options.method].most
+        raise InputError(f"{options.method} takes up to {most:,} examples. Give fewer, or --method {_PLAIN}.")
+
+    features, rows, compared = _choose_features(images, targets, options)
+    if not np.ptp(rows, axis=0).any():
+        raise InputError("All the examples look the same. Give each class its own images.")
+    if len(targets) > len(classes):
+        some = splits.at_most(targets, _FOR_METHODS, options.seed)
+        trials = _search(features, rows[some], targets[some], options).rank(names)
+        setting, calibration = trials[0].setting, trials[0].calibration
+    elif options.unknown:
+        raise InputError("--unknown needs a second example of some class to set its threshold. Add some.")
+    else:
+        say("With one example of each class nothing can be held out, so confidence is only a ranking.")
+        trials, setting = [], Setting(names[0], METHODS[names[0]].grid[0], whiten=0)
+        calibration = Calibration(1.0, 0.0, [0.0] * 101)
+    projection = Projection.fit(rows, features.dimensions, standardise=features.standardise)
+    projection = projection.whitened(setting.whiten)
+    estimator = setting.estimator().fit(projection(rows), targets)
+    classifier = Classifier(classes, features, projection, setting, estimator, calibration, options.unknown)
+    return Fitted(classifier, compared, trials)
+
+
+def class_numbers(labels: Sequence[str]) -> tuple[list[str], Indices]:
+    """The classes in order, and the number of each label's class."""
+    classes = sorted(set(labels))
+    if len(classes) < 2:
+        found = f"only one class, {classes[0]!r}" if classes else "no labelled examples"
+        raise InputError(f"Found {found}. A classifier needs examples of two or more classes.")
+    if len(classes) > MAX_CLASSES or len(labels) > MAX_EXAMPLES:
+        raise InputError(
+            f"Found {len(labels):,} examples of {len(classes):,} classes, and the limits are "
+            f"{MAX_EXAMPLES:,} and {MAX_CLASSES}. Check that the labels are classes, or give fewer."
+        )
+    numbers = {name: number for number, name in enumerate(classes)}
+    return [str(name) for name in classes], np.array([numbers[label] for label in labels])
+
+
+def _choose_features(
+    images: Sequence[Rgb], targets: Indices, options: Options
+) -> tuple[Features, Matrix, dict[str, Trial]]:
+    """Pixels flatter themselves on the near-duplicates that a fixed camera gives. So the kinds are tried in
+    order of how well they carry over to new scenes, and a later one must win by more than chance."""
+    some = splits.at_most(targets, _FOR_FEATURES, options.seed)
+    sample = Selection(images, some)
+    candidates = list(_candidates(sample, options))
+    best, trials = candidates[0], {}
+    if len(candidates) > 1 and np.bincount(targets).max() > 1:
+        for features in candidates:
+            trial = _search(features, features(sample), targets[some], options).tune(_PLAIN)
+            trials[str(features)] = trial
+            if trial.accuracy > trials[str(best)].accuracy + 0.3 / trial.held_out**0.5:
+                best = features
+    return best, best(images), trials
+
+
+def _candidates(images: Sequence[Rgb], options: Options) -> Iterator[Features]:
+    if "backbone" in options.kinds:
+        try:
+            yield BackboneFeatures.suited_to(images, options.backbone or DEFAULT_BACKBONE)
+        except BackboneError as error:
+            if len(options.kinds) == 1:
+                raise
+            say(f"Going on without a backbone, which is much less accurate on plants. {error}")
+    if "measurements" in options.kinds:
+        if not isinstance(sampler := load_sampler(options.sampler), FieldSampler):
+            raise InputError(f"{options.sampler} is of the paper preset. Give a field sampler, or none.")
+        pooled, in_place = MeasurementFeatures.suited_to(images, sampler, options.rate)
+        yield pooled
+        if "pixels" not in options.kinds:
+            yield in_place
+    if "pixels" in options.kinds:
+        yield PixelFeatures.suited_to(images)
+
+
+def _search(features: Features, rows: Matrix, targets: Indices, options: Options) -> Search:
+    return Search(rows, targets, features.dimensions, standardise=features.standardise, seed=options.seed)
