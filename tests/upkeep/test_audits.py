@@ -12,7 +12,7 @@ from flcs_model.metrics import psnr
 from flcs_server import archive
 from flcs_server.reconstruct.reprocess import reprocess
 from flcs_server.upkeep import audits
-from flcs_server.upkeep.drift import Run, fall
+from flcs_server.upkeep.drift import Fall, fall
 from flcs_server.upkeep.footage import audit_footage
 from flcs_server.upkeep.summary import fleet_upkeep, psnr_series
 from flcs_shared.audit import Audit
@@ -180,26 +180,26 @@ def test_a_new_scene_raises_the_warning_and_the_old_one_ends_it(plot):
         assert ("behind" in plot.problems()) == fleet_upkeep(plot.store)["cam"].behind
         return plot.problems().get("behind")
 
-    settings = {"audit_every": 4, "audit_run": 2}
+    settings = {"audit_every": 4}
     plot.send(20, **settings)
     assert not behind()
     rng = np.random.default_rng(0)
     plot.send(images=list(rng.integers(60, 200, (12, 80, 96, 3), np.uint8)), **settings)
     assert "has left the model behind" in behind()
-    plot.send(12, **settings)
+    plot.send(8, **settings)
     assert not behind()
 
 
-def test_only_a_lasting_fall_counts():
-    def runs(*values):
-        return [Run(0, psnr, gain) for psnr, gain in values]
+def test_only_a_lasting_and_unusual_fall_counts():
+    def fall_in(*groups):
+        return fall([value for value in groups for _ in range(4)], 2)
 
-    usual = [(34, 1.3), (31.5, 1.2), (31, 1.1), (32, 1.2), (31, 1.2)]
-    assert not fall(runs(*usual, (25, 0.1), (25, 0.1), (31, 1.1)))
-    assert not fall(runs((34, 1.3), *[(30, 1.2)] * 4))
-    assert "adds" in fall(runs(*usual, *[(31, 0.6)] * 3))
-    assert "31.5 dB to 29.0 dB" in fall(runs(*usual, *[(29, None)] * 3))
-    assert not fall(runs(*usual, *[(30, 1.2)] * 3)) and fall(runs(*usual, *[(30, 1.2)] * 3), warned=True)
+    usual = 34, 31.5, 31, 32, 31
+    assert not fall_in(*usual, 25, 25, 31) and not fall_in(34, 30, 30, 30, 30)
+    assert not fall_in(*usual, 30, 30, 30) and not fall_in(35, 35, 30, 35, 30, 30, 30)
+    assert fall_in(*usual, 29, 29, 29) == Fall(31.5, 29)
+    assert fall_in(*usual, *[29] * 50, 30) == Fall(31.5, 30) and not fall_in(*usual, *[29] * 50, 31)
+    assert fall_in(*np.linspace(32, 28, 40))
 
 
 @pytest.mark.parametrize(

@@ -1,36 +1,38 @@
-"""Whether a node's scene has left its model behind, judged by its latest runs of audits against its first."""
+"""Whether a node's scene has left its model behind, judged by its latest audits against its first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median_low
+from statistics import fmean, median_low
 
 from flcs_server.store import Store
 
-RECENT, BASELINE, LEAST_BASELINE = 3, 5, 2  # runs
+GROUP = 4  # audits, which is the quantiser's cycle
+RECENT, BASELINE, LEAST_BASELINE = 3, 8, 2  # groups
 PSNR_FALL, GAIN_FALL = 2.0, 0.5  # dB
 
 
 @dataclass(frozen=True)
-class Run:
-    time: int
-    psnr: float
-    gain: float | None
-    """What the model adds to the plain image of the measurements. It moves less with the light than PSNR."""
+class Fall:
+    before: float
+    now: float
 
 
-def fall(runs: Sequence[Run], *, warned: bool = False) -> str | None:
-    """In words, what has fallen in every one of the latest runs. A warning stands until half is made up."""
-    first, latest = runs[:-RECENT][:BASELINE], runs[-RECENT:]
-    if len(first) < LEAST_BASELINE:
-        return None
-    for name, words, limit in (
-        ("gain", "What the model adds to the measurements", GAIN_FALL),
-        ("psnr", "True PSNR", PSNR_FALL),
-    ):
-        before, now = ([getattr(run, name) for run in some] for some in (first, latest))
-        if None not in before + now and median_low(before) - max(now) >= (limit / 2 if warned else limit):
-            return f"{words} has fallen from {median_low(before):.1f} dB to {max(now):.1f} dB or less"
-    return None
+def fall(values: Sequence[float], limit: float) -> Fall | None:
+    """Whether each of the latest groups lies under all of the first, and `limit` under their median.
+
+    A fall lasts until half of it is made up, and meanwhile no group joins the first.
+    """
+    groups = [fmean(values[at : at + GROUP]) for at in range(0, len(values) - GROUP + 1, GROUP)]
+    first: list[float] = []
+    found = None
+    for end in range(LEAST_BASELINE + RECENT, len(groups) + 1):
+        now = max(groups[end - RECENT : end])
+        if not found:
+            first = groups[: min(end - RECENT, BASELINE)]
+        before = median_low(first)
+        fallen = before - now >= limit / 2 if found else before - now >= limit and now < min(first)
+        found = Fall(before, now) if fallen else None
+    return found
 
 
 def judge(store: Store, node: str) -> None:
@@ -38,23 +40,30 @@ def judge(store: Store, node: str) -> None:
     node_id = store.node_id(node)
     scored = "FROM audits a CROSS JOIN frames f ON f.id = a.frame WHERE a.node = ? AND psnr NOT NULL"
     settings = "model, refine, quality, f.width, f.height"
-    latest = store.db.execute(f"SELECT {settings} {scored} ORDER BY a.id DESC", (node_id,)).fetchone()
+    latest = store.db.execute(
+        f"SELECT run, time, {settings} {scored} ORDER BY a.id DESC", (node_id,)
+    ).fetchone()
     if latest is None:
         return
     rows = store.db.execute(
-        f"SELECT max(time), avg(psnr), avg(gain) {scored} AND ({settings}) IS (?, ?, ?, ?, ?) "
-        "GROUP BY run ORDER BY run",
-        (node_id, *latest),
-    )
-    runs = [Run(*row) for row in rows]
-    warned = store.db.execute("SELECT 1 FROM verdicts WHERE node = ? AND behind", (node_id,)).fetchone()
-    fallen = fall(runs, warned=bool(warned))
+        f"SELECT run, psnr, gain {scored} AND ({settings}) IS (?, ?, ?, ?, ?) ORDER BY a.id",
+        (node_id, *latest[2:]),
+    ).fetchall()
+    # What the model adds to the plain image of the measurements moves far less with the light than PSNR does.
+    words = "What the model adds to the measurements"
+    if not (fallen := fall([gain for _, _, gain in rows if gain is not None], GAIN_FALL)):
+        words, fallen = "True PSNR", fall([psnr for _, psnr, _ in rows], PSNR_FALL)
+    mean = fmean(psnr for run, psnr, _ in rows if run == latest[0])
     store.db.execute(
         "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?)",
-        (node_id, round(runs[-1].psnr, 2), runs[-1].time, fallen is not None),
+        (node_id, round(mean, 2), latest[1], bool(fallen)),
     )
     if fallen:
-        remedy = f"Train on its audits with `flcs-server train --node {node}`, and roll the result out."
-        store.report(node, "behind", f"The scene has left the model behind. {fallen}. {remedy}")
+        store.report(
+            node,
+            "behind",
+            f"The scene has left the model behind. {words} has fallen from {fallen.before:.1f} dB to "
+            f"{fallen.now:.1f} dB or less. Run `flcs-server train --node {node}`, and roll the result out.",
+        )
     else:
         store.db.execute("DELETE FROM problems WHERE node = ? AND kind = 'behind'", (node_id,))
