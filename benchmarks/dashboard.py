@@ -2,8 +2,8 @@
 
 python benchmarks/dashboard.py [--nodes 200] [--frames 1000000] [--data DIR]
 
-The store is that of store.py, with one synthetic 640x480 image under the last frames of `node-1`. Each call is made
-five times with gzip, and the first of them finds the server's caches cold.
+The store is that of store.py, with one synthetic 640x480 image under the last frames of `node-1`. Each call
+is made five times with gzip, and the first of them finds the server's caches cold.
 """
 
 import argparse
@@ -103,7 +103,8 @@ def export(client: httpx.Client, pid: int, path: str) -> None:
                 peak, looked = max(peak, resident_mb(pid)), time.perf_counter()
     took = time.perf_counter() - start
     print(
-        f"{path}: answers in {began * 1000:.0f} ms, {size / 1e6:.1f} MB in {took:.1f} s, {peak - before:+.0f} MB resident"
+        f"{path}: answers in {began * 1000:.0f} ms, {size / 1e6:.1f} MB in {took:.1f} s, "
+        f"{peak - before:+.0f} MB resident"
     )
 
 

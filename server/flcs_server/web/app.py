@@ -41,6 +41,7 @@ def create_app(data: Path, *, local: bool) -> FastAPI:
     app.mount("/static", StaticFiles(packages=[("flcs_server.web", "static")]))
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_middleware(Guard, logins=app.state.logins, local=local)
-    for name in TEMPLATES.list_templates():  # So that no first visitor waits for this.
+    app.openapi()  # Both now, so that no first visitor waits for them.
+    for name in TEMPLATES.list_templates():
         TEMPLATES.get_template(name)
     return app
