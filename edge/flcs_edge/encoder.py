@@ -39,7 +39,7 @@ class CodedFrame:
 
 
 class Encoder:
-    """Codes one camera's frames in order, each predicted from those before. With a paper sampler, each alone."""
+    """Codes one camera's frames in order. A field sampler predicts each from those before."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A model of either preset: a sampler and the decoder that was trained for it, its file, and reconstruction."""
+"""A model of either preset: a sampler and its decoder, their file, and reconstruction."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict

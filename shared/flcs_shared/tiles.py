@@ -1,4 +1,4 @@
-"""The `paper` preset on the wire: 64x64 tiles, and their measurements rounded and deflated, each frame alone."""
+"""The `paper` preset on the wire: 64x64 tiles, measured, rounded and deflated, each frame alone."""
 
 import zlib
 

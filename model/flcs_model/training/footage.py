@@ -43,12 +43,14 @@ class Footage:
 def load_footage(folders: Sequence[Path], size: Size | None, *, seconds: float = math.inf) -> Footage:
     """Read for about `seconds` at most, and stay within MAX_BYTES."""
     listings = [list_images(folder) for folder in folders]
-    footage = Footage([], [], photos=all(map(_are_photos, listings)))
+    footage = Footage([], [], photos=all(map(are_photos, listings)))
     if footage.photos:
         say("These images are not a time-lapse, so they are taken as separate photos.")
     for folder, paths in zip(folders, listings, strict=True):
         deadline, room = time.monotonic() + seconds / len(folders), MAX_BYTES // len(folders)
-        frames = _read(folder, _shuffled(paths) if footage.photos else _runs(paths), size, deadline, room)
+        frames = _read(
+            folder, shuffled(paths)[:MAX_PHOTOS] if footage.photos else _runs(paths), size, deadline, room
+        )
         if len(frames) < 2:
             raise InputError(f"{folder} has fewer than two usable images. Give it more to train on.")
         held = min(HELD_PHOTOS if footage.photos else HELD_BACK, -(-len(frames) // 5))
@@ -59,7 +61,7 @@ def load_footage(folders: Sequence[Path], size: Size | None, *, seconds: float =
     return footage
 
 
-def _are_photos(paths: Sequence[Path]) -> bool:
+def are_photos(paths: Sequence[Path]) -> bool:
     """Whether an image's edges say nothing of the next one's."""
 
     def edges(path: Path) -> Floats:
@@ -76,8 +78,8 @@ def _are_photos(paths: Sequence[Path]) -> bool:
     return bool(likeness) and bool(np.percentile(likeness, 75) < _UNRELATED)
 
 
-def _shuffled(paths: Sequence[Path]) -> list[Path]:
-    return [paths[index] for index in np.random.default_rng(0).permutation(len(paths))[:MAX_PHOTOS]]
+def shuffled(paths: Sequence[Path]) -> list[Path]:
+    return [paths[index] for index in np.random.default_rng(0).permutation(len(paths))]
 
 
 def _runs(paths: list[Path]) -> list[Path]:

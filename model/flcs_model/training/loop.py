@@ -72,7 +72,7 @@ class Loop(Generic[M]):
         return self._own(load_model(out, self._options.device), out) if out.exists() else None
 
     def run(self, model: M, best: M, judge: Judge[M], phases: Callable[[], None], *, last: bool) -> Result:
-        """Call `phases`, which trains `self.model`. With `last`, the final model is kept whatever its score."""
+        """Call `phases`, which trains `self.model`. With `last`, the final model is kept, best or not."""
         self.model, self._judge, self._keep_last = model, judge, last
         self._files.save(model, self.progress)  # first, so that a run killed at any moment resumes
         self._check(best)
