@@ -6,6 +6,8 @@ With --data the store is kept, and used again. `node-0` has a twentieth of the f
 """
 
 import argparse
+import mmap
+import resource
 import sys
 import tempfile
 import time
@@ -19,13 +21,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from flcs_server import synthetic
 from flcs_server.alerts.silence import Silence
 from flcs_server.crop import jpeg, series
+from flcs_server.exports import stills, video
 from flcs_server.exports.table import trait_csv
 from flcs_server.ingest import Ingest
+from flcs_server.reconstruct.gallery import image_path
 from flcs_server.span import DAY_S, Span
 from flcs_server.store import FILE, Store
 from flcs_server.store.status import fleet_status
 from flcs_shared.database import transaction
 from flcs_shared.packet import Packet, frame_kind
+from support.farm import MIDNIGHT, Farm
 from support.services import run
 
 STEP = 900
@@ -64,13 +69,17 @@ def fill(folder: Path, nodes: int, frames: int) -> None:
             )
 
 
+def cpu() -> float:
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def timed(label: str, work: Callable[[], object], repeats: int = 3) -> None:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = cpu()
         work()
-        times.append(time.perf_counter() - start)
-    print(f"{label}: {sorted(times)[repeats // 2] * 1000:.1f} ms", flush=True)
+        times.append(cpu() - start)
+    print(f"{label}: {sorted(times)[repeats // 2] * 1000:.1f} ms of CPU", flush=True)
 
 
 def measure(store: Store) -> None:
@@ -93,6 +102,24 @@ def measure(store: Store) -> None:
         tracemalloc.stop()
 
 
+def pictures(folder: Path, count: int = 2000) -> None:
+    """The picture exports' speed, and this process's memory as they run. One image stands for every frame."""
+    farm = Farm(folder)
+    first = farm.add(synthetic.Tray((320, 240)).frame(60), MIDNIGHT)
+    for index in range(1, count):
+        path = image_path(folder, farm.receive(MIDNIGHT + index))
+        path.hardlink_to(image_path(folder, first))
+    farm.store.db.execute("UPDATE frames SET state = 1, image_bytes = ?", (first.image_bytes,))
+    for label, export in (("PhenoCam zip", stills.zipped), ("MP4", video.mp4)):
+        start, resident = time.process_time(), []
+        for _ in export(farm.store, "cam"):
+            resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6)
+        print(
+            f"{label} of {count:,} frames of 320x240: {(time.process_time() - start) / count * 1000:.1f} ms a frame, "
+            f"{resident[len(resident) // 10]:.0f} MB after a tenth and {max(resident):.0f} MB at most"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200)
@@ -105,6 +132,7 @@ def main() -> None:
             fill(folder, options.nodes, options.frames)
         with Store(folder) as store:
             measure(store)
+        pictures(Path(scratch, "pictures"))
 
 
 if __name__ == "__main__":

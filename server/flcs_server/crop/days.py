@@ -130,8 +130,9 @@ def _percentile(column: Column, groups: Column, wanted: Column) -> Column:
     first, end = (np.searchsorted(groups[order], wanted, side) for side in ("left", "right"))
     if not len(order):
         return np.full(len(wanted), np.nan)
-    found = np.interp(first + 0.9 * (end - first - 1), np.arange(len(order)), column[order])
-    return np.where(end > first, found, np.nan)
+    rank, tenths = np.divmod(9 * (end - first - 1), 10)
+    low, high = (column[order.take(first + rank + step, mode="clip")] for step in (0, 1))
+    return np.where(end > first, low + (high - low) * tenths / 10, np.nan)
 
 
 def _grown(day: Day, before: Day | None) -> Day:

@@ -1,0 +1,103 @@
+"""The alerts that frames raise, through the observer and the store."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from flcs_server.alerts import record
+from flcs_server.crop import outlines, regions
+from flcs_server.crop.observer import Observer
+from flcs_server.synthetic import Tray
+from flcs_shared.images import capture_time, read_frame
+from support import mishaps
+from support.farm import DAY, HOUR, MIDNIGHT, Farm
+
+TRAY = Tray((160, 120))
+FRAMES = [TRAY.frame(index) for index in range(22)]
+CELL = np.s_[40:80, 40:80]
+MISHAPS = {
+    "shifted": ("moved", lambda rgb: mishaps.shifted(rgb, 0.04)),
+    "turned": ("moved", lambda rgb: mishaps.shifted(rgb, 0, 0, 20)),
+    "misted": ("covered", mishaps.misted),
+    "cloth": ("covered", lambda rgb: np.full_like(rgb, 128)),
+    "one of twelve removed": ("fall", lambda rgb: mishaps.bared(rgb, CELL)),
+    "browned": ("fall", lambda rgb: mishaps.browned(rgb, np.s_[:, :80])),
+}
+
+
+def play(farm, frames, start=MIDNIGHT + 6 * HOUR, step=900):
+    for index, rgb in enumerate(frames):
+        farm.add(rgb, start + index * step)
+        farm.observer.close()
+        farm.observer = Observer(farm.store)  # All that it knows must outlast a restart.
+    return record.recent(farm.store)
+
+
+def told(farm):
+    return [state for (state,) in farm.store.db.execute("SELECT state FROM notices WHERE channel = 'mqtt'")]
+
+
+@pytest.mark.parametrize("name", MISHAPS)
+def test_a_mishap_raises_one_alert_which_recovers(tmp_path, name):
+    (kind, change), farm = MISHAPS[name], Farm(tmp_path)
+    (alert,) = play(farm, [*FRAMES[:6], *map(change, FRAMES[6:14]), *FRAMES[14:]])
+    assert (alert.kind, alert.started) == (kind, MIDNIGHT + 6 * HOUR + 6 * 900)
+    assert told(farm) == ["raised", "recovered"]
+
+
+def test_a_passer_by_is_no_alert(tmp_path):
+    frames = [
+        change(rgb) if index > 2 else rgb
+        for _, change in MISHAPS.values()
+        for index, rgb in enumerate(FRAMES[:4])
+    ]
+    assert play(Farm(tmp_path), frames) == []
+
+
+def test_a_fall_names_the_region(tmp_path):
+    farm = Farm(tmp_path)
+    farm.add(FRAMES[0], MIDNIGHT + 5 * HOUR)
+    regions.save(farm.store, "cam", outlines.grid("", 3, 4))
+    (alert,) = play(farm, [*FRAMES[:5], *(mishaps.bared(rgb, CELL) for rgb in FRAMES[5:9])])
+    assert alert.message.endswith("gone from B2.")
+
+
+def test_a_new_view_becomes_normal_and_a_dismissed_alert_stays_dismissed(tmp_path):
+    farm = Farm(tmp_path / "moved")
+    (alert,) = play(farm, [*FRAMES[:4], *(mishaps.shifted(rgb, 0.1) for rgb in FRAMES[4:])], step=6 * HOUR)
+    assert "taken as normal" in alert.ending
+    farm = Farm(tmp_path / "misted")
+    record.dismiss(farm.store, *play(farm, [*FRAMES[:4], *map(mishaps.misted, FRAMES[4:8])]))
+    play(farm, map(mishaps.misted, FRAMES[8:14]), MIDNIGHT + 9 * HOUR)
+    assert told(farm) == ["raised", "dismissed"]
+
+
+@pytest.mark.parametrize("night", [lambda rgb: rgb // 20, lambda rgb: rgb[..., 1:2].repeat(3, 2)])
+def test_night_is_normal_and_darkness_at_noon_is_not(tmp_path, night):
+    farm = Farm(tmp_path)
+    days = [FRAMES[hour // 4] if 6 <= hour % 24 < 20 else night(FRAMES[0]) for hour in range(58)]
+    assert play(farm, days, MIDNIGHT, HOUR) == []
+    (alert,) = play(farm, [FRAMES[0] // 20] * 5, MIDNIGHT + 2 * DAY + 10 * HOUR, HOUR)
+    assert alert.kind == "covered"
+
+
+def test_measuring_history_again_raises_nothing(tmp_path):
+    farm = Farm(tmp_path)
+    before = play(farm, [*FRAMES[:5], *map(mishaps.misted, FRAMES[5:9]), *FRAMES[9:11]])
+    farm.store.db.execute("UPDATE frames SET model = 'm2'")
+    assert farm.observer.step()
+    while farm.observer.step():
+        pass
+    assert record.recent(farm.store) == before
+
+
+@pytest.mark.skipif("FLCS_TEST_DATA" not in os.environ, reason="needs FLCS_TEST_DATA")
+@pytest.mark.parametrize("site", ["herbs", "tray", "pots"])
+def test_real_clips_raise_nothing(tmp_path, site):
+    folder, farm = Path(os.environ["FLCS_TEST_DATA"], "timelapse", site), Farm(tmp_path)
+    for path in sorted([*folder.glob("test/*.jpg"), *folder.glob("night/*.jpg")], key=lambda path: path.name):
+        farm.add(read_frame(path, (324, 243)), int(capture_time(path).timestamp()))
+    assert farm.store.db.execute("SELECT count(*) FROM traits WHERE light != 0").fetchone() == (10,)
+    assert record.recent(farm.store) == []

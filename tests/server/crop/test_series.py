@@ -1,0 +1,179 @@
+"""Traits against values worked out here from the definitions, with none of the product's arithmetic."""
+
+import csv
+import io
+import math
+from collections import defaultdict
+from datetime import UTC, date, datetime, timedelta, timezone
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from flcs_server import traits
+from flcs_server.api import Archive
+from flcs_server.crop import outlines, regions, series, sites
+from flcs_server.span import parse_span
+from flcs_server.traits import Light
+from flcs_shared.errors import InputError
+from support.farm import HOUR, Farm
+from support.scenes import texture
+from support.services import run
+
+ZONE, WIDTH_CM = timezone(timedelta(hours=-5)), 48
+START = int(datetime(2022, 12, 25, tzinfo=UTC).timestamp())
+PLACES = {"": np.s_[:], "A1": np.s_[:, :12], "A2": np.s_[:, 12:]}
+
+
+@pytest.fixture(scope="module")
+def season(tmp_path_factory):
+    """Frames across a new year, with nights, a gap of two days and one of nine."""
+    root, rng, frames = tmp_path_factory.mktemp("season"), np.random.default_rng(1), {}
+    farm = Farm(root / "data")
+    (root / "images").mkdir()
+    for hour in [*range(0, 4 * 24, 5), *range(6 * 24, 12 * 24, 5), *range(21 * 24, 23 * 24, 5)]:
+        rgb = rng.integers(0, (200, 140 + hour // 5, 180), (16, 24, 3)).astype(np.uint8)
+        frames[START + hour * HOUR] = rgb // 8 if hour % 24 < 4 else rgb
+    for time, rgb in frames.items():
+        farm.add(rgb, time)
+        Image.fromarray(rgb).save(root / "images" / f"{datetime.fromtimestamp(time, UTC):%Y%m%dT%H%M%SZ}.png")
+    sites.put(farm.store, "cam", sites.Site(WIDTH_CM, -5))
+    regions.save(farm.store, "cam", outlines.grid("", 1, 2))
+    return farm, frames
+
+
+def by_hand(rgb):
+    pixels = rgb.reshape(-1, 3).tolist()
+    red, green, blue = map(sum, zip(*pixels, strict=True))
+    plant = sum(g > 0 and r / g < 0.95 and b / g < 0.95 and 2 * g - r - b > 20 for r, g, b in pixels)
+    total = red + green + blue
+    return {
+        "gcc": green / total,
+        "rcc": red / total,
+        "canopy_cover": plant / len(pixels),
+        "area_cm2": plant * 4,
+    }
+
+
+def expected_rows(frames, place):
+    own = {time: by_hand(rgb[place]) for time, rgb in frames.items()}
+    dates = {t: datetime.fromtimestamp(t, ZONE).date() for t, rgb in frames.items() if rgb.mean() * 3 >= 100}
+    days, periods = defaultdict(list), defaultdict(list)
+    for time, day in dates.items():
+        days[day].append(own[time])
+        periods[day.year, (day.timetuple().tm_yday - 1) // 3].append(own[time])
+    summaries, before = {}, None
+    for day, members in days.items():
+        period = periods[day.year, (day.timetuple().tm_yday - 1) // 3]
+        summary = summaries[day] = {"growth_rate": None, "growth_cm2": None, "relative_growth_rate": None}
+        for name in members[0]:
+            summary[f"{name}_90"] = np.percentile([member[name] for member in members], 90)
+            summary[f"{name}_90_3day"] = np.percentile([member[name] for member in period], 90)
+        if before and (gap := (day - before).days) <= 7:
+            then, now = summaries[before]["canopy_cover_90"], summary["canopy_cover_90"]
+            summary["growth_rate"] = (now - then) / gap
+            summary["growth_cm2"] = (summary["area_cm2_90"] - summaries[before]["area_cm2_90"]) / gap
+            summary["relative_growth_rate"] = math.log(now / then) / gap
+        before = day
+    night = {"light": "dark", "gcc_90": None}
+    return [
+        own[t] | (summaries[dates[t]] | {"light": "day"} if t in dates else night) for t in frames
+    ], summaries
+
+
+def assert_same(rows, expected):
+    for row, wanted in zip(rows, expected, strict=True):
+        found = {name: row[name] if row[name] != "" else None for name in wanted}
+        found |= {
+            name: float(value) for name, value in found.items() if name != "light" and value is not None
+        }
+        assert found == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.parametrize("page", [3, 4000])
+@pytest.mark.parametrize("region", PLACES)
+def test_a_nodes_traits_are_those_worked_out_by_hand(season, region, page, monkeypatch):
+    farm, frames = season
+    monkeypatch.setattr(series, "_PAGE_ROWS", page)
+    rows, days = expected_rows(frames, PLACES[region])
+    with Archive(farm.data) as archive:
+        assert_same(archive.traits("cam", region=region), rows)
+        daily = list(archive.traits("cam", region=region, daily=True))
+    assert_same(daily, days.values())
+    assert [row["date"] for row in daily] == [str(day) for day in days]
+
+
+def test_a_folders_traits_are_the_same(season):
+    farm, frames = season
+    options = farm.data.parent / "images", "--grid", "1x2", "--width-cm", WIDTH_CM, "--utc-offset", -5
+    rows, days = (
+        list(csv.DictReader(io.StringIO(run("server", "traits", *options, *more).stdout)))
+        for more in ((), ("--daily",))
+    )
+    for region, place in PLACES.items():
+        expected, summaries = expected_rows(frames, place)
+        assert_same([row for row in rows if row["region"] == region], expected)
+        assert_same([row for row in days if row["region"] == region], summaries.values())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_range_changes_no_figure(season, seed):
+    ends = np.sort(np.random.default_rng(seed).choice(24 * 24, 2, replace=False))
+    since, until = (datetime.fromtimestamp(START + int(hour) * HOUR, UTC) for hour in ends)
+    with Archive(season[0].data) as archive:
+        every = [row for row in archive.traits("cam") if since <= datetime.fromisoformat(row["time"]) < until]
+        assert list(archive.traits("cam", since=since, until=until)) == every
+
+
+def test_a_chart_leaves_out_the_nights_and_keeps_both_ends(season):
+    farm, frames = season
+    lit = [time for time, rgb in frames.items() if rgb.mean() * 3 >= 100]
+    chart = series.chart(farm.store, "cam", limit=7)
+    assert (chart.total, chart.left_out) == (len(lit), len(frames) - len(lit))
+    assert chart.frames["time"][::6] == [lit[0], lit[-1]]
+    assert series.chart(farm.store, "cam", span=parse_span("0001-01-01", "1960-01-01")).total == 0
+    assert series.chart(farm.store, "cam", span=parse_span("9999-01-01", None)).days == []
+
+
+def test_the_api_gives_frames_as_arrays(season):
+    farm, frames = season
+    with Archive(str(farm.data)) as archive:
+        assert archive.nodes() == ["cam"]
+        assert archive.regions("cam") == ["A1", "A2"]
+        found = list(archive.frames("cam", since=date(2022, 12, 25), until="2022-12-26"))
+        with pytest.raises(InputError, match="no node 'other'"):
+            archive.frames("other")
+        with pytest.raises(InputError, match="must come before"):
+            archive.traits("cam", since="2023-01-02", until="2023-01-01")
+        with pytest.raises(InputError, match=r"since must be a time.*'01/02/2023'"):
+            archive.traits("cam", since="01/02/2023")
+    assert [frame.light for frame in found] == ["dark", "day", "day", "day", "day"]
+    for frame in found:
+        np.testing.assert_array_equal(frame.rgb, frames[frame.time.timestamp()])
+
+
+def test_light():
+    day = texture(64, 48)
+    grey = day[..., :1].repeat(3, 2)
+    pictures = day, day // 6, grey, np.uint8(grey * (1, 0.55, 0.8)), 255 - day // 8
+    assert [traits.light(rgb) for rgb in pictures] == [
+        *(Light.DAY, Light.DARK, Light.INFRARED, Light.INFRARED, Light.OVEREXPOSED)
+    ]
+
+
+def test_an_unreadable_image_is_named_and_the_rest_are_measured(tmp_path):
+    Image.new("RGB", (1, 1), (50, 150, 50)).save(tmp_path / "=a, é.png")
+    (tmp_path / "b.jpg").write_bytes(b"")
+    result = run("server", "traits", tmp_path, "--out", tmp_path / "t.csv")
+    assert result.returncode == 1
+    assert "b.jpg is empty" in result.stderr
+    (row,) = csv.DictReader(io.StringIO((tmp_path / "t.csv").read_text("utf-8")))
+    assert [row[name] for name in ("file", "time", "gcc", "canopy_cover")] == ["'=a, é.png", "", "0.6", "1.0"]
+
+
+def test_a_mask_of_the_wrong_size_stops_the_survey(season, tmp_path):
+    Image.fromarray(np.eye(10, dtype=bool)).save(tmp_path / "m.tif")
+    options = "--mask", tmp_path / "m.tif", "--out", tmp_path / "t.csv"
+    result = run("server", "traits", season[0].data.parent / "images", *options)
+    assert "is 10x10, and the frames are 24x16" in result.stderr
+    assert not (tmp_path / "t.csv").exists()
