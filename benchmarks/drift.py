@@ -34,8 +34,8 @@ def main() -> None:
                 for values, limit in zip(zip(*audited, strict=True), (PSNR_FALL, GAIN_FALL), strict=True)
             ]
             print(
-                f"{clip.parent.name}, {run} in {every}: of {len(audited)} audits, {warned[0]} leave a warning "
-                f"for PSNR and {warned[1]} for the model's gain",
+                f"{clip.parent.name}, {run} in {every}: of {len(audited)} audits, {warned[0]} leave a "
+                f"warning for PSNR and {warned[1]} for the model's gain",
                 flush=True,
             )
 

@@ -180,13 +180,13 @@ def test_a_new_scene_raises_the_warning_and_the_old_one_ends_it(plot):
         assert ("behind" in plot.problems()) == fleet_upkeep(plot.store)["cam"].behind
         return plot.problems().get("behind")
 
-    settings = {"audit_every": 4}
+    settings = {"audit_every": 4, "key_interval": 4}
     plot.send(20, **settings)
     assert not behind()
     rng = np.random.default_rng(0)
     plot.send(images=list(rng.integers(60, 200, (12, 80, 96, 3), np.uint8)), **settings)
     assert "has left the model behind" in behind()
-    plot.send(8, **settings)
+    plot.send(4, **settings)
     assert not behind()
 
 

@@ -50,7 +50,8 @@ def answer(store: Store, node: str, ask: Ask) -> list[Message]:
     held, step = min(ask.held, standing.size), min(max(ask.piece_bytes, 1), MAX_PIECE_BYTES)
     store.db.execute("UPDATE offers SET held = ? WHERE node = ?", (held, node_id))
     with store.db.blobopen("models", "sampler_data", row[0], readonly=True) as file:
-        data = file[held : held + step * min(ask.pieces, MAX_PIECES)]
+        file.seek(held)
+        data = file.read(step * min(ask.pieces, MAX_PIECES))
     return [
         *(Piece(ask.serial, held + at, data[at : at + step]) for at in range(0, len(data), step)),
         standing,
