@@ -2,7 +2,7 @@
 
 python benchmarks/store.py [--nodes 200] [--frames 1000000] [--data DIR]
 
-With --data the store is kept, and used again. `node-0` has a twentieth of the frames, and the others share the rest.
+With --data the store is kept, and used again. `node-0` has a twentieth of the frames.
 """
 
 import argparse
@@ -37,7 +37,7 @@ STEP = 900
 
 
 def fill(folder: Path, nodes: int, frames: int) -> None:
-    """Each node's first frame goes through ingest, and SQL makes the rest. They end now, and have no images."""
+    """Each node's first frame goes through ingest, and SQL makes the rest. They have no images."""
     longest = max(frames // 20, frames // nodes)
     counts = [longest, *((frames - longest + node) // (nodes - 1) for node in range(nodes - 1))]
     now, picture = int(time.time()), jpeg.encode(synthetic.Tray().frame(60), 80)
@@ -47,8 +47,9 @@ def fill(folder: Path, nodes: int, frames: int) -> None:
         with transaction(store.db):
             store.db.execute(
                 "WITH RECURSIVE ago(n) AS (SELECT ?1 - 1 UNION ALL SELECT n - 1 FROM ago WHERE n > 1) "
-                "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
-                "bytes, state, model, width, height) SELECT node, stream, (?2 - time) / ?3 - n, base, chain, kind, "
+                "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, "
+                "time, bytes, state, model, width, height) "
+                "SELECT node, stream, (?2 - time) / ?3 - n, base, chain, kind, "
                 "0, ?2 - n * ?3, ?2 - n * ?3, ?2 - n * ?3, 6000, 1, 'made-up', 640, 480 "
                 "FROM ago CROSS JOIN (SELECT * FROM frames LIMIT ?4) WHERE ?2 - n * ?3 > time",
                 (longest, now, STEP, nodes),
@@ -57,14 +58,16 @@ def fill(folder: Path, nodes: int, frames: int) -> None:
                 "UPDATE frames SET state = 1, model = 'made-up', width = 640, height = 480 WHERE state = 0",
                 "UPDATE nodes SET reconstructed = received",
                 "DELETE FROM unmeasured",
-                "INSERT INTO traits SELECT node, 0, time, id, time % 86400 < 21600, 100 + random() % 999 / 99.0, "
+                "INSERT INTO traits SELECT node, 0, time, id, time % 86400 < 21600, "
+                "100 + random() % 999 / 99.0, "
                 "120 + random() % 999 / 99.0, 80.5, 50000 + sequence + random() % 5000, 307200, 640 "
                 "FROM frames ORDER BY node, time",
                 "INSERT INTO sites SELECT id, 60, 0, bytes, 5 * bytes FROM nodes",
             ):
                 store.db.execute(statement)
             store.db.execute(
-                "INSERT INTO previews SELECT node, -1, frame, max(time), ? FROM traits WHERE light = 0 GROUP BY node",
+                "INSERT INTO previews SELECT node, -1, frame, max(time), ? "
+                "FROM traits WHERE light = 0 GROUP BY node",
                 (picture,),
             )
 
@@ -115,7 +118,8 @@ def pictures(folder: Path, count: int = 2000) -> None:
         for _ in export(farm.store, "cam"):
             resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6)
         print(
-            f"{label} of {count:,} frames of 320x240: {(time.process_time() - start) / count * 1000:.1f} ms a frame, "
+            f"{label} of {count:,} frames of 320x240: "
+            f"{(time.process_time() - start) / count * 1000:.1f} ms a frame, "
             f"{resident[len(resident) // 10]:.0f} MB after a tenth and {max(resident):.0f} MB at most"
         )
 

@@ -66,7 +66,8 @@ def errors(frames: list[Frame], truth: list[Rgb]) -> None:
         for name in ("gcc", "rcc", "canopy_cover"):
             error = getattr(ours, name) - getattr(true, name)
             print(
-                f"  {label} {name}: mean {abs(error).mean():.5f}, most {abs(error).max():.5f}, bias {error.mean():+.5f}"
+                f"  {label} {name}: mean {abs(error).mean():.5f}, most {abs(error).max():.5f}, "
+                f"bias {error.mean():+.5f}"
             )
     days = [summarise(Traits.of(each[:, 0], site), site) for each in readings]
     for name in ("gcc_90", "canopy_cover_90", "growth_rate"):
@@ -112,7 +113,8 @@ def staged(frames: list[Frame]) -> None:
         for each in (bell, gridded):
             each.see(frame.rgb, frame.time.timestamp())
     print(
-        f"  false alerts: {[c.message for c in bell.raised]}, with a grid: {[c.message for c in gridded.raised]}"
+        f"  false alerts: {[c.message for c in bell.raised]}, "
+        f"with a grid: {[c.message for c in gridded.raised]}"
     )
     print(f"  found, of {len(onsets)}: {dict(found)}")
 

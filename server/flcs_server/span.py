@@ -23,8 +23,8 @@ ALWAYS = Span()
 
 def parse_span(since: Moment, until: Moment, *, prefix: str = "--") -> Span:
     """A time that names no zone is in UTC. `prefix` makes the two names into options in a message."""
-    start = _seconds(f"{prefix}since", since) if since else ALWAYS.since
-    end = _seconds(f"{prefix}until", until) if until else ALWAYS.until
+    start = parse_time(f"{prefix}since", since) if since else ALWAYS.since
+    end = parse_time(f"{prefix}until", until) if until else ALWAYS.until
     if since and until and start >= end:
         raise InputError(
             f"The range is empty: {prefix}since ({since}) must come before {prefix}until ({until}). "
@@ -43,7 +43,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.0f} {unit}"
 
 
-def _seconds(name: str, given: str | date) -> float:
+def parse_time(name: str, given: str | date) -> float:
     try:
         moment = datetime.fromisoformat(str(given).strip())
     except ValueError:

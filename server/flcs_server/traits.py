@@ -103,5 +103,6 @@ def measure(rgb: Rgb, shapes: Iterable[Shape]) -> list[Reading | None]:
 
 
 def _means(rgb: Rgb, inside: NDArray[np.bool_] | None = None) -> tuple[float, float, float]:
-    red, green, blue, _ = np.asarray(cv2.mean(rgb, None if inside is None else inside.view(np.uint8))).tolist()
+    mask = None if inside is None else inside.view(np.uint8)
+    red, green, blue, _ = np.asarray(cv2.mean(rgb, mask)).tolist()
     return red, green, blue

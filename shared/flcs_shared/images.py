@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import TypeAlias
 
@@ -136,35 +136,40 @@ def write_png(path: Path, rgb: Rgb) -> None:
         partial.unlink(missing_ok=True)
 
 
-def capture_time(path: Path) -> datetime | None:
+def capture_time(path: Path, zone: tzinfo | None = None) -> datetime | None:
     """When the image was taken, in UTC: from its name, else its EXIF, else its date folders.
 
-    A time that names no zone is taken as this machine's local time.
+    A time that names no zone is taken to be in `zone`, or else in this machine's local time.
     """
-    if time := _stamp_time(path.stem):
+    if time := _stamp_time(path.stem, zone):
         return time
     if unix := _UNIX_STAMP.search(path.stem):
         return datetime.fromtimestamp(int(unix[1]), UTC)
-    return _exif_time(path) or _stamp_time("/".join((*path.parts[-4:-1], path.stem)))
+    return _exif_time(path, zone) or _stamp_time("/".join((*path.parts[-4:-1], path.stem)), zone)
 
 
-def _stamp_time(text: str) -> datetime | None:
+def _in_utc(text: str, assumed: tzinfo | None) -> datetime:
+    time = datetime.fromisoformat(text)
+    return time.replace(tzinfo=time.tzinfo or assumed).astimezone(UTC)
+
+
+def _stamp_time(text: str, assumed: tzinfo | None) -> datetime | None:
     for match in _STAMP.finditer(text):
         year, month, day, hour, minute, second, zone = match.groups()
         with suppress(ValueError):
             stamp = f"{year}-{month}-{day}T{hour}:{minute}:{second or '00'}{zone or ''}"
-            return datetime.fromisoformat(stamp).astimezone(UTC)
+            return _in_utc(stamp, assumed)
     return None
 
 
-def _exif_time(path: Path) -> datetime | None:
+def _exif_time(path: Path, assumed: tzinfo | None) -> datetime | None:
     with suppress(InputError, ValueError, OverflowError), _opened(path) as image:
         exif = image.getexif()
         detail = exif.get_ifd(ExifTags.IFD.Exif)
         stamp = detail.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)
         zone = str(detail.get(ExifTags.Base.OffsetTimeOriginal, "")).strip("\0 :")
         text = str(stamp).strip("\0 ").replace(":", "-", 2) + zone
-        return datetime.fromisoformat(text).astimezone(UTC)
+        return _in_utc(text, assumed)
     return None
 
 

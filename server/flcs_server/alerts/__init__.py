@@ -1,4 +1,4 @@
 """Alerts: their record in the store, the watch for silent nodes, and the ways in which they are told.
 
-The alerts that come from pictures are raised by `crop.watch`. Nothing here loads numpy, as it runs beside ingest.
+The alerts that come from pictures are raised by `crop.watch`.
 """

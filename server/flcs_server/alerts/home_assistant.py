@@ -64,7 +64,7 @@ class Discovery:
         self._configs = {node: dict.fromkeys(configs, 0) for node, configs in self._configs.items()}
 
     def news(self) -> Iterator[Message]:
-        """What has changed. A state follows its entities a round later, when Home Assistant has subscribed."""
+        """What has changed. A state follows its entities a round later, once they have subscribed."""
         if time.monotonic() < self._due:
             return
         self._due, online = time.monotonic() + _POLL_S, False

@@ -61,8 +61,8 @@ class Publisher:
                 client.on_message = self._received
             try:
                 connect(client, self._broker)
-            except BrokerError as error:  # Its remedy is for nodes.
-                raise BrokerError(str(error).partition("). ")[0].rstrip(".)") + ").") from None
+            except BrokerError as error:  # That remedy is for nodes.
+                raise BrokerError(str(error).partition(" Start `flcs-server listen`")[0]) from None
             self._client = client
             self._wait(client, client.is_connected)
             if self._discovery:

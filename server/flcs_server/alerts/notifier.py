@@ -1,4 +1,4 @@
-"""What `listen` runs for alerts. Each job has a thread, so a slow webhook holds up neither ingest nor MQTT."""
+"""What `listen` runs for alerts. Each job has a thread, so a slow webhook holds up nothing else."""
 
 import logging
 import sqlite3

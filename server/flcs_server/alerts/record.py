@@ -91,7 +91,8 @@ def end(store: Store, node: str, kind: Kind, ended: float, ending: str, state: s
     """Does nothing unless an alert of the kind is open."""
     with transaction(store.db):
         for (alert,) in store.db.execute(
-            "UPDATE alerts SET ended = ?, ending = ? WHERE node = ? AND kind = ? AND ended IS NULL RETURNING id",
+            "UPDATE alerts SET ended = ?, ending = ? "
+            "WHERE node = ? AND kind = ? AND ended IS NULL RETURNING id",
             (ended, ending, store.node_id(node), kind),
         ).fetchall():
             log.info("Alert over for %s: %s", node, ending)

@@ -33,7 +33,9 @@ class Rhythm:
     @classmethod
     def learn(cls, store: Store, node: int, interval: float) -> Self:
         """`interval` is the time between frames that the node reports, or 0."""
-        latest = "SELECT time, received FROM frames WHERE node = ?1 AND state != 4 {} ORDER BY time DESC LIMIT {}"
+        latest = (
+            "SELECT time, received FROM frames WHERE node = ?1 AND state != 4 {} ORDER BY time DESC LIMIT {}"
+        )
         recent = f"AND time > (SELECT max(time) FROM frames WHERE node = ?1) - {(_DAYS + 1) * DAY_S}"
         frames = store.db.execute(latest.format(recent, _MOST_FRAMES), (node,)).fetchall()
         if len(frames) < 4 * _DAYS:
@@ -47,7 +49,7 @@ class Rhythm:
         return cls(contacts, max(median(gaps) if len(gaps) > 1 else _UNKNOWN_GAP_S, interval))
 
     def is_late(self, heard: float, now: float, *, resting: bool, utc_offset: float) -> bool:
-        """Whether the node has missed three contacts. A resting one is taking no frames, and reports hourly."""
+        """Whether the node has missed three contacts. A resting one takes no frames, and reports hourly."""
         if now - heard < MISSED * max(self.gap, HOUR_S * resting) + GRACE_S:
             return False
         first = math.ceil((now - heard) / DAY_S)

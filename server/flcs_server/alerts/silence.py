@@ -72,5 +72,5 @@ class Silence:
 
 def _late(activity: Activity, seconds: float) -> str:
     if activity in _FAULTS:
-        return f"{_FAULTS[activity]}, and no frame has come for {duration(seconds)}. Run `flcs-edge doctor` on it."
+        return f"{_FAULTS[activity]}: no frame for {duration(seconds)}. Run `flcs-edge doctor` on it."
     return f"Nothing has come from the node for {duration(seconds)}. Check its power and its link."

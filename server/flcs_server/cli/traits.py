@@ -37,7 +37,8 @@ def traits(
     output.check(out)
     size = parse_size(drawn_on)
     shapes = site.read_shapes(None, polygon, grid, corners, mask, regions, size)
-    survey = Survey(folder, shapes, Site().changed(width_cm, utc_offset), size)
+    place = Site().changed(width_cm, utc_offset)
+    survey = Survey(folder, shapes, place, size, None if utc_offset is None else place.zone)
     output.write(out, (survey.by_day() if daily else survey.by_image()).csv())
     if not output.is_stream(out):
         say(f"Wrote the traits of {survey.images - survey.skipped} images to {out}.")

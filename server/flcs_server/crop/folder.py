@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import tzinfo
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +28,18 @@ _Measured = tuple[float, Size, list[traits.Reading | None]]
 
 
 class Survey:
-    """Measures every image at its own size. One that cannot be read is named, and counted in `skipped`."""
+    """Measures every image at its own size. One that cannot be read is named, and counted in `skipped`.
+
+    `zone` is that of the times which name none. Default: this machine's.
+    """
 
     def __init__(
-        self, source: Path, shapes: Mapping[str, Shape], site: Site, drawn_on: Size | None = None
+        self,
+        source: Path,
+        shapes: Mapping[str, Shape],
+        site: Site,
+        drawn_on: Size | None = None,
+        zone: tzinfo | None = None,
     ) -> None:
         paths = list_images(source)
         self._names = [str(path.relative_to(source if source.is_dir() else source.parent)) for path in paths]
@@ -38,7 +47,7 @@ class Survey:
         self._readings = np.full((len(self._regions), len(paths), 9), np.nan)
         self.images, self.skipped = len(paths), 0
         masks = {name: size for name, shape in shapes.items() if (size := shape.mask_size)}
-        jobs = _in_threads(paths, [Shape(), *shapes.values()])
+        jobs = _in_threads(paths, [Shape(), *shapes.values()], zone)
         for index in progress(range(len(paths)), "Measuring"):
             try:
                 time, size, readings = next(jobs).result()
@@ -81,18 +90,20 @@ class Survey:
             yield region, Traits.of(readings[~np.isnan(readings[:, 1])], self._site)
 
 
-def _in_threads(paths: Sequence[Path], shapes: Sequence[Shape]) -> Iterator[Future[_Measured]]:
-    """Decoding takes most of the time, and frees the interpreter. Few are started ahead, for Ctrl-C's sake."""
+def _in_threads(
+    paths: Sequence[Path], shapes: Sequence[Shape], zone: tzinfo | None
+) -> Iterator[Future[_Measured]]:
+    """Decoding frees the interpreter. Few are started ahead, so that Ctrl-C does not wait for many."""
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         started: deque[Future[_Measured]] = deque()
         for path in paths:
-            started.append(pool.submit(_measure, path, shapes))
+            started.append(pool.submit(_measure, path, shapes, zone))
             if len(started) > threads:
                 yield started.popleft()
         yield from started
 
 
-def _measure(path: Path, shapes: Sequence[Shape]) -> _Measured:
-    rgb, taken = read_image(path), capture_time(path)
+def _measure(path: Path, shapes: Sequence[Shape], zone: tzinfo | None) -> _Measured:
+    rgb, taken = read_image(path), capture_time(path, zone)
     return taken.timestamp() if taken else math.nan, (rgb.shape[1], rgb.shape[0]), traits.measure(rgb, shapes)

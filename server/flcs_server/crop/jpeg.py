@@ -29,7 +29,7 @@ def encode(rgb: Rgb, quality: int = 85, *, width: int | None = None, **options: 
 
 
 def estimate(rgb: Rgb, body: bytes) -> int:
-    """The bytes of a JPEG as good as `rgb`, which was made from `body`. The server never sees the original."""
+    """The bytes of a JPEG as good as `rgb`, which was made from `body`, without the original."""
     level = _DEFAULT_LEVEL
     with suppress(PacketError):
         level = Body.from_bytes(body).slices[0].quantiser.level

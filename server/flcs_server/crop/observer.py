@@ -61,7 +61,8 @@ class Observer:
         done, end = 0, time.monotonic() + _STEP_S
         while time.monotonic() < end:
             row = self._db.execute(
-                "SELECT node FROM unmeasured UNION ALL SELECT node FROM regions WHERE after_time NOT NULL LIMIT 1"
+                "SELECT node FROM unmeasured UNION ALL "
+                "SELECT node FROM regions WHERE after_time NOT NULL LIMIT 1"
             ).fetchone()
             if row is None:
                 break
@@ -88,7 +89,7 @@ class Observer:
         last = [region for region, cursor in cursors.items() if cursor == after]
         following = "f.node = ? AND (f.time, f.id) > (?, ?) AND f.state = 1 ORDER BY f.time, f.id LIMIT 1"
         frame = next(iter(self._store.select(following, node, *after)), None)
-        rgb = frame and self._images.get(frame)
+        rgb = self._images.get(frame) if frame else None
         due = [r for r in regions.of_node(self._store, frame.node) if r.id in last] if frame else []
         readings = [] if rgb is None else traits.measure(rgb, [region.shape for region in due])
         with transaction(self._db):
@@ -148,7 +149,8 @@ class Observer:
 def frames_behind(store: Store, node: str) -> int:
     """How many frames the node's traits still lack."""
     (count,) = store.db.execute(
-        "SELECT (SELECT count(*) FROM unmeasured WHERE node = ?1) + (SELECT count(*) FROM frames WHERE node = ?1 "
+        "SELECT (SELECT count(*) FROM unmeasured WHERE node = ?1) + "
+        "(SELECT count(*) FROM frames WHERE node = ?1 "
         "AND time >= (SELECT min(after_time) FROM regions WHERE node = ?1 AND after_time NOT NULL))",
         (store.node_id(node),),
     ).fetchone()

@@ -171,7 +171,7 @@ def _corners(points: object, drawn_on: Size | None) -> tuple[Point, ...]:
             raise InputError(
                 f"{where} of {width}x{height}."
                 if drawn_on
-                else f"{where}. Give fractions of its width and height from 0 to 1, or pixels with --drawn-on."
+                else f"{where}. Give fractions of its sides, from 0 to 1, or pixels with --drawn-on."
             )
     return tuple((x / width, y / height) for x, y in points)
 

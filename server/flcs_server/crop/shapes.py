@@ -2,6 +2,7 @@
 
 import functools
 import io
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class Shape:
 
     def stencil(self, width: int, height: int) -> Stencil:
         """A pixel is inside if its centre is, so shapes that share an edge share no pixel."""
-        return _stencil(self, width, height)
+        return _stencils(width, height)(self)
 
     def cut(self, rgb: Rgb) -> Rgb:
         """The part of the frame within the shape's bounding box."""
@@ -44,7 +45,12 @@ class Shape:
         return rgb[rows, columns]
 
 
-@functools.lru_cache(2048)
+@functools.lru_cache(8)
+def _stencils(width: int, height: int) -> Callable[[Shape], Stencil]:
+    """Kept for a few sizes only, as each photo in a folder may have its own."""
+    return functools.lru_cache(4096)(lambda shape: _stencil(shape, width, height))
+
+
 def _stencil(shape: Shape, width: int, height: int) -> Stencil:
     if shape.polygon:
         return _fill(np.array(shape.polygon) * (width, height))

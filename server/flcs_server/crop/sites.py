@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from datetime import timedelta, timezone
 
 from flcs_server.span import DAY_S
 from flcs_server.store import Store
@@ -20,8 +21,8 @@ class Site:
     def __post_init__(self) -> None:
         if self.width_cm is not None and not 0 < self.width_cm <= _WIDEST_CM:
             raise InputError(
-                f"The width of the view cannot be {self.width_cm:g} cm. Give the centimetres that the picture "
-                "spans from left to right, such as 60."
+                f"The width of the view cannot be {self.width_cm:g} cm. Give the centimetres that the "
+                "picture spans from left to right, such as 60."
             )
         if not -12 <= self.utc_offset <= 14:
             raise InputError(f"The offset from UTC cannot be {self.utc_offset:g}. Give hours from -12 to 14.")
@@ -32,6 +33,10 @@ class Site:
             self.width_cm if width_cm is None else width_cm,
             self.utc_offset if utc_offset is None else utc_offset,
         )
+
+    @property
+    def zone(self) -> timezone:
+        return timezone(timedelta(minutes=round(self.utc_offset * 60)))
 
     def day(self, seconds: float) -> int:
         """The local day, counted from 1970."""

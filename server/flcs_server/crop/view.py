@@ -1,7 +1,7 @@
 """How a frame differs from what the camera usually sees, whatever the light.
 
 Canopy cover swings by half as the light changes, so it cannot raise an alert alone. Edges stay where they are
-in any light: a view has moved when they all shift, and a plant has gone when its green and its edges both have.
+in any light: a view has moved when they all shift, and a plant has gone when both its green and edges have.
 """
 
 from dataclasses import dataclass

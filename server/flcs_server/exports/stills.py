@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, timezone
 from enum import StrEnum
 from pathlib import Path
 
@@ -28,7 +28,7 @@ class Layout(StrEnum):
 
 def files(frames: Iterable[tuple[StoredFrame, Rgb]], site: sites.Site, layout: Layout) -> Iterator[File]:
     """Neither naming has room for a counter, so a frame whose second is taken is named for the next."""
-    zone, second = timezone(timedelta(minutes=round(site.utc_offset * 60))), -1
+    zone, second = site.zone, -1
     for frame, rgb in frames:
         second, exif = max(frame.time, second + 1), _exif(frame, rgb, zone)
         if layout is Layout.PHENOCAM:

@@ -119,8 +119,8 @@ def test_the_csv_takes_no_more_memory_for_more_frames(tmp_path, monkeypatch):
     farm, peaks = Farm(tmp_path), []
     farm.receive(MIDNIGHT)
     farm.store.db.executemany(
-        "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, bytes, "
-        "state) VALUES (1, 1, ?1, '', '', 0, 0, ?2, ?2, ?2, 0, 1)",
+        "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
+        "bytes, state) VALUES (1, 1, ?1, '', '', 0, 0, ?2, ?2, ?2, 0, 1)",
         [(index, MIDNIGHT + index * HOUR) for index in range(1, 8000)],
     )
     farm.store.db.execute(

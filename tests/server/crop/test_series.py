@@ -177,3 +177,9 @@ def test_a_mask_of_the_wrong_size_stops_the_survey(season, tmp_path):
     result = run("server", "traits", season[0].data.parent / "images", *options)
     assert "is 10x10, and the frames are 24x16" in result.stderr
     assert not (tmp_path / "t.csv").exists()
+
+
+def test_phenocam_names_are_read_in_the_zone_that_is_given(tmp_path):
+    Image.new("RGB", (8, 8), (50, 150, 50)).save(tmp_path / "site_2024_06_02_043000.jpg")
+    rows = run("server", "traits", tmp_path, "--utc-offset", -8, TZ="UTC").stdout
+    assert ",2024-06-02T12:30:00Z," in rows
