@@ -1,4 +1,4 @@
-"""Empties the outbox into a link that acknowledges nothing. A frame is deleted once it has been handed over."""
+"""Empties the outbox into a link that acknowledges nothing. A frame is deleted once it is handed over."""
 
 import base64
 import logging
@@ -36,6 +36,7 @@ class OneWaySender:
         self._trust_clock()
         if budget:
             budget.settle()
+        self._leave_out_two_way_frames()
 
     def start(self, channel: Channel) -> None:
         """There is nobody to greet."""
@@ -74,6 +75,21 @@ class OneWaySender:
     def _trust_clock(self) -> None:
         """No server will ever give the time, so the node's own clock has to do, also once it is corrected."""
         self._clock.sync(time.time())
+
+    def _leave_out_two_way_frames(self) -> None:
+        """They could fill this link for months, and under a LoRaWAN name would lack their key frame."""
+        outbox, before = self._outbox, self._outbox.totals().frames
+        if outbox.note("one_way") is False:  # as the last frame was stored
+            while backlog := self.backlog():
+                outbox.left_out.append(backlog.stream)
+            outbox.save_notes({"two_way_streams": outbox.left_out})
+        outbox.left_out = outbox.note("two_way_streams", [])
+        if waiting := before - outbox.totals().frames:
+            log.warning(
+                "%d frames were taken for a link with acknowledgements. They wait in the outbox until "
+                "`capture` runs on one again.",
+                waiting,
+            )
 
     def _queued(self) -> tuple[str | None, list[bytes]]:
         name, saved = self._outbox.note("queue", (None, []))

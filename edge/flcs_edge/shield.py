@@ -1,6 +1,6 @@
 """Cuts packets into the messages of a one-way link, and adds parity that also covers the frames before.
 
-So what a frame's own parity cannot mend, the next frames' can, and the frames predicted from it are saved too.
+So what a frame's own parity cannot mend, the next frames' can, which saves those predicted from it too.
 """
 
 import base64
