@@ -75,12 +75,12 @@ class Node:
         self._config = config
         self._outbox = outbox
         self._samplers = Samplers(config.state, outbox, node_sampler(config))
-        self._recorder = Recorder(config, outbox, self._samplers.current)
-        self.camera = open_camera(config, self._recorder.position())
         self._clock = clock = Clock(outbox)
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
+        self._recorder = Recorder(config, outbox, self._samplers.current, budget)
+        self.camera = open_camera(config, self._recorder.position())
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
-        share = budget and Share(budget)
+        share = Share(budget) if budget else None
         self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
         errands: list[Errand] = [self._audits] if self._audits else []
         sender: Sender | OneWaySender

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from flcs_edge.budget import Pace
+from flcs_edge.budget import Budget, Pace
 from flcs_edge.camera import Frame
 from flcs_edge.config import Config
 from flcs_edge.encoder import DEFAULT_QUALITY, Encoder
@@ -31,9 +31,12 @@ class Stored:
 
 
 class Recorder:
-    def __init__(self, config: Config, outbox: Outbox, sampler: Sampler) -> None:
+    def __init__(
+        self, config: Config, outbox: Outbox, sampler: Sampler, budget: Budget | None = None
+    ) -> None:
         self._config = config
         self._outbox = outbox
+        self._budget = budget
         self.sampler = sampler
         """May be changed between frames, which starts a new stream."""
         self._source = json.dumps(config.source and os.path.realpath(config.source))
@@ -168,7 +171,12 @@ class Recorder:
         most = min(filter(None, [*limits, max(pace.ceiling, 1) if pace else None]), default=None)
         if pace is None or most is None:
             return most, most
-        return max(min(pace.allowance(*self._account(pace), key=key), most), 1), most
+        credit, share = self._account(pace)
+        wanted = pace.allowance(credit, share, key=key)
+        if self._budget and config.one_way and config.once and config.send_every == 1:
+            # What this wake cannot pay for would wait a whole interval.
+            wanted = min(wanted, max(self._budget.left(), int(share / 2)))
+        return max(min(wanted, most), 1), most
 
     def _account(self, pace: Pace) -> tuple[float, float]:
         return self._outbox.note("credit", 0), pace.share(self._outbox.totals().bytes)
