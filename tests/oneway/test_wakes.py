@@ -116,3 +116,52 @@ def test_a_clock_that_is_set_is_trusted_again(tmp_path, monkeypatch):
     drain(sender, Modem())
     assert not card.clock.doubts(time.time())
     assert Card(tmp_path, limit=550, boot="two", uptime=lambda: 20).budget.left() == left < 550
+
+
+def test_a_timer_keeps_up_and_keeps_to_the_airtime(wake):
+    seconds = []
+    for turn in range(12):
+        now = NOON + turn * 21_600
+        status, messages = wake(now, interval=21_600, spreading_factor=9, quality=100)
+        assert status.backlog_frames == 0
+        seconds.append(sum(airtime(len(message), 9) for message in messages))
+    assert 24 < max(sum(seconds[turn : turn + 5]) for turn in range(12)) <= 30
+
+
+def test_too_little_airtime_for_any_frame_names_its_option(wake):
+    with pytest.raises(FrameTooLargeError, match="--daily-airtime"):
+        wake(NOON, spreading_factor=12, daily_airtime=5)
+
+
+def test_a_two_way_backlog_waits_for_its_link_and_holds_up_nothing(tmp_path, monkeypatch, caplog):
+    plot = Plot(tmp_path, monkeypatch)
+    plot.send(2)
+    with monkeypatch.context() as patch:
+        patch.setattr(capture.Uplink, "nudge", lambda self: None)
+        plot.send(3)
+    for _ in range(2):
+        plot.send(1, one_way=True)
+    assert "3 frames were taken for a link with acknowledgements" in caplog.text
+    assert plot.depot.status().received == 4
+    plot.send(1)
+    assert len(plot.frames()) == 8 and not plot.problems()
+
+
+def test_a_frame_that_came_one_way_and_then_two_way_is_stored_once(tmp_path):
+    card, depot, modem = Card(tmp_path / "card"), Depot(tmp_path / "data"), Modem(15)
+    frames = card.take(3)
+    with pytest.raises(UndeliveredError):
+        drain(one_way(card), modem)
+    depot.ingest.handle({"cam": modem.sent})
+    assert (depot.status().received, card.held) == (2, 2)
+    card.deliver(depot)
+    assert depot.packets() == frames and not depot.status().problems and not list(faults(depot.store))
+
+
+def test_a_wake_outlasts_a_modem_that_refuses_every_third_message(wake, monkeypatch):
+    calls, send = itertools.count(1), capture.SpoolModem.send
+    monkeypatch.setattr(
+        capture.SpoolModem, "send", lambda self, m: send(self, m) if next(calls) % 3 else Modem(0).send(m)
+    )
+    status, messages = wake(NOON, max_packet=51, max_bytes=510)
+    assert len(messages) > 8 and status.backlog_frames == 0
