@@ -14,21 +14,25 @@ log = logging.getLogger(__name__)
 
 
 def load_clip(folder: Path, size: Size | None, limit: int | None = None) -> list[Rgb]:
+    return list(read_clip(folder, size, limit).values())
+
+
+def read_clip(folder: Path, size: Size | None, limit: int | None = None) -> dict[Path, Rgb]:
     """The first `limit` readable images. A video has one size, so all take that of the first."""
     paths = list_images(folder)
-    frames: list[Rgb] = []
+    frames: dict[Path, Rgb] = {}
     for path in paths:
         if len(frames) == limit:
             log.info("Using the first %d of %d images.", limit, len(paths))
             break
         try:
-            frames.append(read_frame(path, size))
-            size = size_of(frames[0])
+            frames[path] = read_frame(path, size)
+            size = size_of(frames[path])
         except InputError as error:
             log.warning("Skipped: %s", error)
     if not frames:
         raise InputError(f"None of the images in {folder} can be read. Give a folder of whole images.")
-    check_size(size_of(frames[0]))
+    check_size(size)
     return frames
 
 

@@ -3,11 +3,13 @@
 import json
 import logging
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -51,8 +53,8 @@ class WorkerProcess:
 
     def __exit__(self, *_: object) -> None:
         if self._child is not None:
-            with self._child as child:
-                child.kill()
+            with self._child as child, suppress(OSError):  # They may all have ended.
+                os.killpg(child.pid, signal.SIGKILL)  # The group holds a local Ray cluster too.
 
     def check(self) -> None:
         """Restart a worker that has died. Raises if it could not load its model."""
@@ -78,7 +80,7 @@ class WorkerProcess:
 
 def _end_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _work(data: str, model: str | None, refine: int | None, cap: int, ray: str | None, crashed: bool) -> None:
