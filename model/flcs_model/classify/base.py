@@ -25,10 +25,11 @@ _NOT_NEGATIVE = ("xi", "beta", "tol")
 
 @dataclass
 class Verdict:
-    """`scores` and `residuals` are [sample, class]. The lists have an entry for each batch."""
+    """`scores` and `residuals` are [sample, class], and `codes` [sample, atom]. Each batch adds a report."""
 
     scores: Matrix
     residuals: Matrix | None = None
+    codes: Matrix | None = None
     coding: list[Convergence] = field(default_factory=list)
     graph: list[Convergence] = field(default_factory=list)
 

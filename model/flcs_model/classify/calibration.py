@@ -20,7 +20,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, scores: Matrix, targets: Indices) -> Self:
-        """As in Platt scaling, the labels are doubted a little, or a few right answers would give certainty."""
+        """As in Platt scaling, labels are doubted a little, or a few right answers would give certainty."""
         doubt = 1 / (len(scores) + 2)
         truth = np.full(scores.shape, doubt / (scores.shape[1] - 1))
         truth[np.arange(len(scores)), targets] = 1 - doubt

@@ -1,8 +1,10 @@
 """A fitted classifier, from images to labels, and its file: arrays and JSON, with no pickle."""
 
 import json
+import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -127,9 +129,20 @@ def check_unknown(share: float) -> None:
         raise InputError(f"--unknown must be a share from 0 to 0.5, such as 0.05, not {share:g}.")
 
 
-def load_classifier(path: Path) -> Classifier:
+def check_replaceable(path: Path) -> None:
+    """A classifier may take the place of another, but not of examples, which are .npz files too."""
+    if path.is_file() and path.stat().st_size:
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as existing:
+            if "classifier.npy" in existing.namelist():
+                return
+        raise InputError(f"{path} exists and is not a classifier. Give --out another name.")
+
+
+def load_classifier(path: Path, unknown: float | None = None) -> Classifier:
+    """`unknown` takes the place of the share that it was fitted with."""
     data = archive.read_file(path, limit=MAX_BYTES, what="classifier")
     try:
-        return Classifier.from_bytes(data)
+        classifier = Classifier.from_bytes(data)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
+    return classifier if unknown is None else replace(classifier, unknown=unknown)

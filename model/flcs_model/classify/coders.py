@@ -23,12 +23,10 @@ class Coder(Estimator):
 
     batch_size: int
 
-    def codes(self, X: ArrayLike, edges: ArrayLike | None = None) -> Matrix:
-        """The coding matrix [sample, atom]."""
+    def explain(self, X: ArrayLike, edges: ArrayLike | None = None, *, codes: bool = False) -> Verdict:
+        """With `codes`, the verdict keeps the coding matrix, whose size no batch bounds."""
         rows = self._rows(X)
-        codes = np.empty((len(rows), len(self.atoms_)), self.atoms_.dtype)
-        self._explain(rows, graphs.known_graph(edges, len(rows)), codes)
-        return codes
+        return self._explain(rows, graphs.known_graph(edges, len(rows)), keep=codes)
 
     def state(self) -> dict[str, Any]:
         return {"atoms": self.atoms_, "targets": self.targets_.astype("<i4")}
@@ -41,17 +39,19 @@ class Coder(Estimator):
         self.atoms_, self.targets_ = rows[order], targets[order]
         self.dictionary_ = Dictionary(self.atoms_)
 
-    def _explain(self, rows: Matrix, known: Graph, keep: Matrix | None = None) -> Verdict:
+    def _explain(self, rows: Matrix, known: Graph, *, keep: bool = False) -> Verdict:
         rows, known = self._prepare(rows.astype(self.atoms_.dtype, copy=False), known)
         scores = np.empty((len(rows), len(self.classes_)), rows.dtype)
         residuals = np.empty_like(scores)
-        verdict = Verdict(scores, residuals)
+        verdict = Verdict(
+            scores, residuals, np.empty((len(rows), len(self.atoms_)), rows.dtype) if keep else None
+        )
         batches = graphs.batches(rows, known, self.batch_size)
         for batch in progress(batches, "Labelling batches") if len(batches) > 1 else batches:
             codes = self._code(rows[batch], known[batch][:, batch], verdict)
             residuals[batch], scores[batch] = self._judge(rows[batch], codes)
-            if keep is not None:
-                keep[batch] = codes
+            if verdict.codes is not None:
+                verdict.codes[batch] = codes
         return verdict
 
     def _prepare(self, rows: Matrix, known: Graph) -> tuple[Matrix, Graph]:

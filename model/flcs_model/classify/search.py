@@ -46,6 +46,11 @@ class Search:
         """Each method's best trial, best first."""
         return _by_cost(map(self.tune, progress(list(methods), "Trying methods")))
 
+    def choose(self, name: str) -> Setting:
+        """A method's best setting, with no trial where it has only one."""
+        settings = self.settings(name)
+        return settings[0] if METHODS[name].follows and len(settings) == 1 else self.tune(name).setting
+
     def tune(self, name: str) -> Trial:
         if name not in self._best:
             first, *others = self.settings(name)

@@ -1,2 +1,225 @@
-def classify() -> None:
-    """Not written yet."""
+"""flcs-server classify"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flcs_server.cli import classify_options as options
+from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.span_option import SinceOption, UntilOption
+from flcs_shared.commands import group
+from flcs_shared.errors import InputError
+from flcs_shared.extras import require
+
+classify = group("Learn species, stages or diseases from a few labelled images, and label the rest.")
+
+
+@classify.command()
+def fit(
+    examples: options.Examples,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The classifier to write, such as herbs.npz.")],
+    features: options.Features = "auto",
+    method: options.Method = "auto",
+    backbone: options.Backbone = None,
+    sampler: options.Sampler = None,
+    rate: options.Rate = 0.1,
+    unknown: options.Unknown = None,
+    images: options.Images = None,
+    column: options.Column = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Fit a classifier. Cross-validation chooses its features, method and parameters."""
+    require("server", "sklearn")
+    from flcs_model.classify import fit as fitting
+    from flcs_model.classify.classifier import check_replaceable
+    from flcs_server.classify import report
+    from flcs_server.classify.examples import read_examples
+    from flcs_server.exports import output
+
+    chosen = fitting.Options(features, method, backbone, sampler, rate, unknown or 0, seed)
+    output.check(out)
+    check_replaceable(out)
+    found = read_examples(examples, images, column)
+    fitted = fitting.fit(found.images, found.labels, chosen)
+    output.write(out, [fitted.classifier.to_bytes()])
+    summary = report.fit_summary(fitted)
+    print(json.dumps(summary) if as_json else f"{report.render_fit(summary)} Wrote {out}.")
+
+
+@classify.command()
+def predict(
+    classifier: options.Classifier,
+    source: Annotated[Path, typer.Argument(metavar="IMAGES", help="An image, a folder or an .npz.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV. Default: standard output.")] = Path("-"),
+    sequence: Annotated[
+        bool, typer.Option("--sequence", help="Each folder is one view over time: let neighbours help.")
+    ] = False,
+    packets: Annotated[
+        bool, typer.Option("--packets", help="IMAGES are packets, labelled with no reconstruction.")
+    ] = False,
+    detail: Annotated[bool, typer.Option("--detail", help="Add each class's chance and residual.")] = False,
+    unknown: options.Unknown = None,
+) -> None:
+    """Label images: a row for each, with its file, label and confidence."""
+    require("server", "sklearn")
+    from flcs_model.classify.classifier import load_classifier
+    from flcs_server.classify.predict import label_images, label_packets, table
+    from flcs_server.exports import output
+
+    output.check(out)
+    if out.resolve() in (classifier.resolve(), source.resolve()):
+        raise InputError(f"--out would overwrite {out}, which is an input. Give another name.")
+    loaded = load_classifier(classifier, unknown)
+    labelled = (label_packets if packets else label_images)(loaded, source, sequence=sequence)
+    output.write(out, table(loaded, *labelled, detail=detail).csv())
+
+
+@classify.command()
+def evaluate(
+    examples: options.Examples,
+    train: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of each class, to fit on. Default: 0.5.")
+    ] = None,
+    per_class: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Fit on this many of each class instead.")
+    ] = None,
+    splits: options.Splits = 1,
+    classifier: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Test this one on all the examples, and fit none.")
+    ] = None,
+    features: options.Features = "auto",
+    method: options.Method = "auto",
+    backbone: options.Backbone = None,
+    sampler: options.Sampler = None,
+    rate: options.Rate = 0.1,
+    unknown: options.Unknown = None,
+    images: options.Images = None,
+    column: options.Column = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Measure accuracy: fit as `fit` does on part of each class, and test on the rest."""
+    require("server", "sklearn")
+    from flcs_model.classify.classifier import load_classifier
+    from flcs_model.classify.fit import Options
+    from flcs_server.classify.evaluate import evaluate_fitted, evaluate_splits
+    from flcs_server.classify.examples import read_examples
+    from flcs_server.classify.report import render_evaluation
+
+    chosen = Options(features, method, backbone, sampler, rate, unknown or 0, seed)
+    if train is not None and per_class:
+        raise InputError("--train and --per-class both say how many to fit on. Give one.")
+    if classifier:
+        if train is not None or per_class or splits > 1 or chosen != Options(unknown=chosen.unknown):
+            raise InputError("--classifier is already fitted. Leave out the options that say how to fit.")
+        loaded = load_classifier(classifier, unknown)
+        evaluation = evaluate_fitted(read_examples(examples, images, column), loaded)
+    else:
+        found, share = read_examples(examples, images, column), 0.5 if train is None else train
+        evaluation = evaluate_splits(found, chosen, share=share, per_class=per_class, count=splits)
+    print((json.dumps if as_json else render_evaluation)(evaluation.summary()))
+
+
+@classify.command()
+def crops(
+    node: options.Node,
+    out: options.OutFolder,
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="Frames, spread over the time.")] = 20,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    data: DataOption = None,
+) -> None:
+    """Cut pictures of a node's regions, to sort into a folder for each class."""
+    require("server", "cv2")
+    from flcs_server.classify.crops import write_crops
+    from flcs_server.span import parse_span
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        print(f"Wrote {write_crops(store, node, out, count, parse_span(since, until))} pictures to {out}.")
+
+
+@classify.command()
+def attach(
+    classifier: options.Classifier,
+    node: options.Node,
+    region: options.Regions = None,
+    since: SinceOption = None,
+    data: DataOption = None,
+) -> None:
+    """Label a node's regions, past and future, for the dashboard and the CSV.
+
+    After Ctrl-C the classifier stays, and `listen` labels the rest.
+    """
+    require("server", "sklearn")
+    from flcs_model.classify.classifier import load_classifier
+    from flcs_server.classify import attach as attachments
+    from flcs_server.classify import labeller
+    from flcs_server.crop import observer
+    from flcs_server.span import parse_span
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        packed, start = load_classifier(classifier).to_bytes(), parse_span(since, None).since
+        attachments.attach(store, node, packed, classifier.name, region or (), since=start)
+        observer.catch_up(store, node)
+        labeller.catch_up(store, node)
+        print(attachments.render(store, node))
+
+
+@classify.command()
+def detach(node: options.Node, region: options.Regions = None, data: DataOption = None) -> None:
+    """Stop labelling a node's regions, and delete their labels."""
+    require("server", "cv2")
+    from flcs_server.classify import attach as attachments
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        attachments.detach(store, node, region or ())
+        print(attachments.render(store, node))
+
+
+@classify.command()
+def show(node: options.Node, data: DataOption = None) -> None:
+    """Each region's classifier and latest label."""
+    require("server", "cv2")
+    from flcs_server.classify.attach import render
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        print(render(store, node))
+
+
+@classify.command()
+def protocol(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="DATA...", help="Data sets, or a folder of .npz files.")
+    ],
+    out: options.OutFolder,
+    train: Annotated[
+        list[float] | None, typer.Option(metavar="SHARE", help="Repeatable. Default: 0.3, 0.4 and 0.5.")
+    ] = None,
+    splits: options.Splits = 5,
+    method: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")] = None,
+) -> None:
+    """Run the sparse-coding paper's experiment beside its peers, and draw its plots."""
+    require("bench", "sklearn", "matplotlib")
+    from flcs_server.classify import protocol as paper
+    from flcs_server.classify.plots import save_plots
+    from flcs_shared.outputs import claim_folder
+
+    shares, methods = sorted(set(train or paper.SHARES)), list(dict.fromkeys(method or paper.COMPARED))
+    paper.check(shares, methods)
+    experiments = [paper.Experiment(name, path) for name, path in paper.data_sets(sources).items()]
+    claim_folder(out)
+    for experiment in experiments:
+        runs = list(experiment.runs(shares, splits, methods))
+        print(paper.render(runs), end="\n\n", flush=True)
+        (out / f"{experiment.name}.json").write_text(json.dumps([run._asdict() for run in runs], indent=1))
+        save_plots(runs, experiment.details(runs), out)
+    print(f"Accuracy is in percent, with its standard deviation over splits. Runs and plots are in {out}.")

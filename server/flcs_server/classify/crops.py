@@ -1,0 +1,46 @@
+"""Pictures of a node's regions, cut as the labeller cuts them, for a person to sort into classes."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from flcs_server.archive import Images
+from flcs_server.crop import regions
+from flcs_server.reconstruct.gallery import image_name
+from flcs_server.span import ALWAYS, Span
+from flcs_server.store import Store
+from flcs_server.traits import Light
+from flcs_shared.console import progress
+from flcs_shared.errors import InputError
+from flcs_shared.images import write_png
+from flcs_shared.outputs import claim_folder
+
+
+def write_crops(store: Store, node: str, out: Path, count: int, span: Span = ALWAYS) -> int:
+    """A folder for each region, with up to `count` frames spread over the daylight in `span`.
+
+    Returns the number of pictures.
+    """
+    query = "SELECT frame FROM traits WHERE node = ? AND region = 0 AND time >= ? AND time < ? AND light = ?"
+    lit = store.db.execute(query + " ORDER BY time", (store.node_id(node), *span, Light.DAY)).fetchall()
+    if not lit:
+        raise InputError(f"{node} has no reconstructed frames in daylight in that span of time.")
+    claim_folder(out)
+    places, written = regions.of_node(store, node) or [regions.WHOLE], 0
+    with closing(Images(store)) as images:
+        for at in progress(np.linspace(0, len(lit) - 1, min(count, len(lit))).round().astype(int), "Cutting"):
+            (frame,) = store.select("f.id = ?", *lit[at])
+            rgb = images.get(frame)
+            for place in places:
+                if rgb is not None and (cut := place.shape.cut(rgb)).size:
+                    name = re.sub(
+                        r"[^\w -]", lambda odd: quote(odd[0], safe="").replace(".", "%2E"), place.name
+                    )
+                    folder = out / (name or "frame")
+                    folder.mkdir(exist_ok=True)
+                    write_png(folder / f"{folder.name}_{image_name(frame)}", cut)
+                    written += 1
+    return written

@@ -1,0 +1,81 @@
+"""Accuracy on examples that the classifier was not fitted on."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from statistics import mean, stdev
+from typing import Any
+
+from flcs_model.classify import splits
+from flcs_model.classify.base import UNKNOWN
+from flcs_model.classify.classifier import Classifier
+from flcs_model.classify.fit import Options, class_numbers, fit
+from flcs_server.classify.examples import Examples
+from flcs_shared.console import say
+from flcs_shared.errors import InputError
+
+
+@dataclass
+class Evaluation:
+    """`answers` counts (true label, answer) over all the splits."""
+
+    splits: list[dict[str, Any]] = field(default_factory=list)
+    answers: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def add(self, classifier: Classifier, test: Examples, trained: int | None = None) -> None:
+        prediction = classifier.predict(test.images)
+        pairs = list(zip(test.labels, prediction.labels, strict=True))
+        self.answers.update(pairs)
+        right = (
+            answer == (truth if truth in classifier.classes else UNKNOWN) for truth, answer in pairs
+        )  # For a class that it was never shown, "unknown" is the right answer.
+        self.splits.append(
+            {
+                "accuracy": sum(right) / len(pairs),
+                "train": trained,
+                "test": len(pairs),
+                "features": str(classifier.features),
+                "method": str(classifier.setting),
+                "converged": prediction.verdict.converged,
+            }
+        )
+
+    def summary(self) -> dict[str, Any]:
+        accuracies = [split["accuracy"] for split in self.splits]
+        confusion: dict[str, dict[str, int]] = {}
+        for (truth, answer), count in sorted(self.answers.items()):
+            confusion.setdefault(truth, {})[answer] = count
+        return {
+            "accuracy": mean(accuracies),
+            "deviation": stdev(accuracies) if len(accuracies) > 1 else None,
+            "recall": {truth: row.get(truth, 0) / sum(row.values()) for truth, row in confusion.items()},
+            "confusion": confusion,
+            "splits": self.splits,
+        }
+
+
+def evaluate_splits(
+    examples: Examples, options: Options, *, share: float = 0.5, per_class: int | None = None, count: int = 1
+) -> Evaluation:
+    """Fit on part of each class and test on the rest. Every choice is made within the training part."""
+    if not 0 < share < 1:
+        raise InputError(f"--train must be a share between 0 and 1, such as 0.5, not {share:g}.")
+    _, targets = class_numbers(examples.labels)
+    evaluation = Evaluation()
+    for seed in range(options.seed, options.seed + count):
+        train, test = map(examples.select, splits.split(targets, seed, share, per_class))
+        if not test.labels:
+            raise InputError("Each class has only one example, which leaves none to test. Add more.")
+        classifier = fit(train.images, train.labels, replace(options, seed=seed)).classifier
+        evaluation.add(classifier, test, len(train.labels))
+    return evaluation
+
+
+def evaluate_fitted(examples: Examples, classifier: Classifier) -> Evaluation:
+    if not set(examples.labels) & set(classifier.classes):
+        known = ", ".join(classifier.classes)[:200]
+        raise InputError(f"No example is of a class that the classifier knows ({known}). Check the labels.")
+    if new := sorted(set(examples.labels) - set(classifier.classes)):
+        say(f"The classifier does not know {', '.join(new)[:200]}. Only {UNKNOWN!r} is right for those.")
+    evaluation = Evaluation()
+    evaluation.add(classifier, examples)
+    return evaluation

@@ -1,0 +1,70 @@
+"""Labels for a folder of images or of packets, as a table."""
+
+from pathlib import Path
+
+import numpy as np
+
+from flcs_model.classify.classifier import Classifier, Prediction
+from flcs_model.classify.features import MeasurementFeatures
+from flcs_model.classify.graphs import time_edges
+from flcs_server.classify.examples import read_unlabelled
+from flcs_server.exports.table import Table
+from flcs_server.offline.measurements import Totals, read_measurements
+from flcs_shared.console import say
+from flcs_shared.errors import InputError
+from flcs_shared.images import capture_time
+
+
+def label_images(
+    classifier: Classifier, source: Path, *, sequence: bool = False
+) -> tuple[list[str], Prediction]:
+    """With `sequence`, each folder is one view over time: by the images' times if all have one, else by name."""
+    found = read_unlabelled(source)
+    edges = None
+    if sequence:
+        paths = [source / name for name in found.names]
+        taken = [capture_time(path) for path in paths] if source.is_dir() else []
+        times = [time.timestamp() for time in taken if time]
+        edges = time_edges(
+            [path.parent for path in paths], times if len(times) == len(paths) else [0] * len(paths)
+        )
+    return found.names, classifier.predict(found.images, edges)
+
+
+def label_packets(
+    classifier: Classifier, source: Path, *, sequence: bool = False
+) -> tuple[list[str], Prediction]:
+    """From the frames' measurements alone. They are named as `flcs-server decode` names their images."""
+    if not isinstance(features := classifier.features, MeasurementFeatures):
+        raise InputError(
+            f"This classifier sees images ({features}). "
+            "Decode the packets first, or fit one with --features measurements."
+        )
+    rows = {
+        name: classifier.projection(features.of_frame(frame)[None])[0]
+        for name, frame in read_measurements(source, features.sampler, Totals())
+        if "concealed" not in name
+    }
+    if not rows:
+        raise InputError(
+            f"No frame in {source} can be unpacked. If the node has its own sampler, fit with --sampler."
+        )
+    edges = time_edges([0] * len(rows), [0] * len(rows)) if sequence else None
+    return list(rows), classifier.label(np.array(list(rows.values())), edges)
+
+
+def table(classifier: Classifier, names: list[str], prediction: Prediction, *, detail: bool = False) -> Table:
+    """`detail` adds each class's chance and, for the methods that have them, its residual."""
+    if not prediction.verdict.converged:
+        say("The solver stopped at its limit of rounds, so close calls may be wrong. Try another --method.")
+    blocks = {"chance": prediction.chances, "residual": prediction.verdict.residuals} if detail else {}
+    shown = {kind: block for kind, block in blocks.items() if block is not None}
+    numbers = np.column_stack([prediction.confidence, *shown.values()]).round(4).tolist()
+    columns = [
+        "file",
+        "label",
+        "confidence",
+        *(f"{kind} {name}" for kind in shown for name in classifier.classes),
+    ]
+    rows = zip(names, prediction.labels, numbers, strict=True)
+    return Table(columns, ((name, label, *values) for name, label, values in rows))

@@ -1,0 +1,132 @@
+"""The paper's experiment: random splits of each data set, for its method and for the peers."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from statistics import mean, stdev
+from typing import NamedTuple
+
+import numpy as np
+
+from flcs_model.classify import splits
+from flcs_model.classify.arrays import Indices, Matrix
+from flcs_model.classify.base import Verdict
+from flcs_model.classify.coders import BATCH, Coder
+from flcs_model.classify.features import PixelFeatures
+from flcs_model.classify.fit import class_numbers
+from flcs_model.classify.methods import METHODS, Setting
+from flcs_model.classify.projection import Projection
+from flcs_model.classify.search import Search
+from flcs_model.classify.selection import Selection
+from flcs_server.bench.table import layout
+from flcs_server.classify.examples import read_examples
+from flcs_shared.console import progress
+from flcs_shared.errors import InputError
+
+SHARES = (0.3, 0.4, 0.5)
+PAPER = "self-supervised"
+COMPARED = (PAPER, "self-supervised-discriminant", "src", "crc", "llc", "linear-svm", "rbf-svm")
+
+_FOR_TUNING = 1250
+
+
+class Run(NamedTuple):
+    """`seconds` is the CPU time to fit and predict, without PCA and tuning."""
+
+    data: str
+    share: float
+    split: int
+    method: str
+    whiten: float
+    parameters: dict[str, object]
+    accuracy: float
+    seconds: float
+    converged: bool
+
+
+def data_sets(sources: Sequence[Path]) -> dict[str, Path]:
+    """A folder that holds .npz files stands for those."""
+    paths = [path for source in sources for path in sorted(source.glob("[!.]*.npz")) or [source]]
+    named = {path.resolve().stem: path for path in paths}
+    if len(named) < len(paths):
+        raise InputError("Two of the data sets have the same name. Rename one.")
+    return named
+
+
+def check(shares: Sequence[float], methods: Sequence[str]) -> None:
+    if not all(0 < share < 1 for share in shares):
+        raise InputError("--train must be a share between 0 and 1, such as 0.5.")
+    if not set(methods) <= set(METHODS):
+        raise InputError(f"--method must be one of {', '.join(METHODS)}.")
+
+
+class Experiment:
+    def __init__(self, name: str, source: Path) -> None:
+        examples = read_examples(source)
+        self.name = name
+        classes, self._targets = class_numbers(examples.labels)
+        some = Selection(examples.images, splits.at_most(self._targets, _FOR_TUNING, 0))
+        self._rows = PixelFeatures.suited_to(some)(examples.images)
+        self._dimensions = 200 if len(classes) >= 30 else 100  # the paper's, for its faces and for the others
+
+    def runs(self, shares: Sequence[float], count: int, methods: Sequence[str]) -> Iterator[Run]:
+        """Each method is tuned anew for each split, by cross-validation within its training part."""
+        for share, seed in progress(list(product(shares, range(count))), self.name):
+            train, test, projection = self._split(share, seed)
+            some = train[splits.at_most(self._targets[train], _FOR_TUNING, seed)]
+            if np.bincount(self._targets[some]).max() < 2 or not len(test):
+                raise InputError(f"{self.name} has too few examples of each class to tune on {share:.0%}.")
+            search = Search(self._rows[some], self._targets[some], self._dimensions)
+            components = projection.components(self._rows)
+            for method in methods:
+                if len(train) > METHODS[method].most:
+                    raise InputError(f"{method} takes up to {METHODS[method].most:,} examples to train on.")
+                setting = search.choose(method)
+                rows = projection.whitened(setting.whiten).finish(components)
+                start = time.process_time()
+                verdict = setting.estimator().fit(rows[train], self._targets[train]).explain(rows[test])
+                seconds = time.process_time() - start
+                accuracy = float((verdict.scores.argmax(axis=1) == self._targets[test]).mean())
+                tuned = setting.whiten, dict(setting.parameters)
+                yield Run(self.name, share, seed, method, *tuned, accuracy, seconds, verdict.converged)
+
+    def details(self, runs: Sequence[Run]) -> dict[str, Verdict]:
+        """The coding methods again on the first split of the largest share, with one batch in class order."""
+        share = max(run.share for run in runs)
+        train, test, projection = self._split(share, 0)
+        test = test[:BATCH][np.argsort(self._targets[test[:BATCH]], kind="stable")]
+        verdicts = {}
+        for run in runs:
+            estimator = Setting(run.method, run.parameters).estimator()
+            if (run.share, run.split) == (share, 0) and isinstance(estimator, Coder):
+                rows: Matrix = projection.whitened(run.whiten)(self._rows)
+                estimator.fit(rows[train], self._targets[train])
+                verdicts[run.method] = estimator.explain(rows[test], codes=True)
+        return verdicts
+
+    def _split(self, share: float, seed: int) -> tuple[Indices, Indices, Projection]:
+        train, test = splits.split(self._targets, seed, share)
+        return train, test, Projection.fit(self._rows[train], self._dimensions)
+
+
+def by_method(runs: Sequence[Run]) -> dict[str, dict[float, list[Run]]]:
+    """One data set's runs, by method and then by share."""
+    grouped: dict[str, dict[float, list[Run]]] = {}
+    for run in runs:
+        grouped.setdefault(run.method, {}).setdefault(run.share, []).append(run)
+    return grouped
+
+
+def render(runs: Sequence[Run]) -> str:
+    """One data set's accuracies in percent, and the seconds at its largest share."""
+    shares = sorted({run.share for run in runs})
+    rows = [[runs[0].data, *(f"{share:.0%}" for share in shares), "seconds"]]
+    for method, cells in by_method(runs).items():
+        percents = ([100 * run.accuracy for run in cells[share]] for share in shares)
+        texts = (
+            f"{mean(some):.2f}" + (f" +- {stdev(some):.2f}" if len(some) > 1 else "") for some in percents
+        )
+        note = "" if all(run.converged for cell in cells.values() for run in cell) else " (not converged)"
+        rows.append([method + note, *texts, f"{mean(run.seconds for run in cells[shares[-1]]):.2f}"])
+    return layout(rows)
