@@ -1,6 +1,11 @@
-"""y = Phi x as an ONNX graph: uint8 [height, width, 3], in whole blocks, to float [row, down, across]."""
+"""y = Phi x as an ONNX graph.
+
+field   uint8 [height, width, 3], in whole blocks, to float [row, down, across]
+paper   uint8 [tile, 12288] to float [tile, row]
+"""
 
 import base64
+from collections.abc import Callable
 
 import numpy as np
 import onnx
@@ -8,8 +13,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from flcs_shared.layout import BLOCK, OVERLAP, ROW_OF, ROWS, WINDOW
 from flcs_shared.onnx_sampler import INPUT, METADATA_KEY, OUTPUT
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import FieldSampler, PaperSampler, Sampler
 from flcs_shared.transform import SCALE
+
+Shapes = tuple[list[str | int], list[str | int]]  # of the input and the output
 
 _OPSET, _IR_VERSION = 17, 8
 
@@ -30,6 +37,28 @@ def to_onnx(sampler: Sampler) -> bytes:
         )
         return f"n{len(nodes) - 1}"
 
+    shapes = _paper(node, sampler) if isinstance(sampler, PaperSampler) else _field(node, sampler)
+    nodes[-1].output[0] = OUTPUT
+
+    pixels = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shapes[0])
+    y = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, shapes[1])
+    graph = helper.make_graph(nodes, "flcs sampler", [pixels], [y], constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    helper.set_model_props(model, {METADATA_KEY: base64.b64encode(sampler.to_bytes()).decode()})
+    onnx.checker.check_model(model, full_check=True)
+    return bytes(model.SerializeToString())
+
+
+def _paper(node: Callable[..., str], sampler: PaperSampler) -> Shapes:
+    matrix = sampler.arrays["matrix"]
+    tiles = node("Sub", node("Cast", INPUT, to=TensorProto.FLOAT), np.float32(127.5))
+    sums = node("Gemm", tiles, node("Cast", matrix, to=TensorProto.FLOAT), transB=1)
+    node("Div", sums, np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=np.int64)).astype(np.float32))
+    return ["tile", matrix.shape[1]], ["tile", len(matrix)]
+
+
+def _field(node: Callable[..., str], sampler: Sampler) -> Shapes:
+    assert isinstance(sampler, FieldSampler)
     image = node(
         "Cast", node("Unsqueeze", node("Transpose", INPUT, perm=[2, 0, 1]), [0]), to=TensorProto.FLOAT
     )
@@ -47,12 +76,4 @@ def to_onnx(sampler: Sampler) -> bytes:
         planes.append(node("Conv", tall, across, strides=[1, BLOCK], group=len(basis)))
     order = np.concatenate([rows.ravel() for rows in ROW_OF]).argsort()
     node("Gather", node("Squeeze", node("Concat", *planes, axis=1), [0]), order, axis=0)
-    nodes[-1].output[0] = OUTPUT
-
-    pixels = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["height", "width", 3])
-    y = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [ROWS, "down", "across"])
-    graph = helper.make_graph(nodes, "flcs sampler", [pixels], [y], constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
-    helper.set_model_props(model, {METADATA_KEY: base64.b64encode(sampler.to_bytes()).decode()})
-    onnx.checker.check_model(model, full_check=True)
-    return bytes(model.SerializeToString())
+    return ["height", "width", 3], [ROWS, "down", "across"]

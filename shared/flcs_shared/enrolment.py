@@ -15,7 +15,7 @@ from flcs_shared.files import read_text, write_private
 
 FORMAT = "flcs-enrolment"
 VERSION = 1
-MAX_BYTES = 4 << 20
+MAX_BYTES = 56 << 20  # the largest paper sampler, in base64
 
 
 @dataclass(frozen=True)

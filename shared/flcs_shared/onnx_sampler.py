@@ -8,7 +8,8 @@ import numpy as np
 from flcs_shared.errors import ModelError
 from flcs_shared.extras import require
 from flcs_shared.layout import ROWS, Floats
-from flcs_shared.sampler import Sampler
+from flcs_shared.sampler import PaperSampler, Sampler
+from flcs_shared.tiles import to_tiles
 from flcs_shared.transform import Picture
 
 METADATA_KEY = "flcs.sampler"
@@ -26,8 +27,10 @@ def sampler_from_onnx(data: bytes) -> Sampler:
     probe = Picture(np.arange(32 * 48 * 3).astype(np.uint8).reshape(32, 48, 3))
 
     def measure(picture: Picture) -> Floats:
-        y: Floats = session.run([OUTPUT], {INPUT: np.ascontiguousarray(picture.pixels)})[0]
-        return y.reshape(ROWS, -1)
+        tiled = isinstance(sampler, PaperSampler)
+        pixels = to_tiles(picture.pixels) if tiled else np.ascontiguousarray(picture.pixels)
+        y: Floats = session.run([OUTPUT], {INPUT: pixels})[0]
+        return y if tiled else y.reshape(ROWS, -1)
 
     try:
         session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])

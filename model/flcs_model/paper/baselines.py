@@ -1,7 +1,6 @@
 """The methods that the paper compares with. Each recovers tiles [batch, n] in [-1, 1] from y = Phi x.
 
-The four with a fixed prior work in brightness and two opponent colours, and penalise the colours more. Their
-settings were chosen on training seedlings.
+The four with a fixed prior work in brightness and two opponent colours. Their settings were chosen on training seedlings.
 """
 
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from flcs_model.refine import adam
 from flcs_shared.tiles import TILE, TILE_VALUES
 
 _OPPONENT = nn.functional.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]), dim=1)
-_PENALTY = torch.tensor([1.0, 3, 3])[:, None, None]
+_PENALTY = torch.tensor([1.0, 3, 3])[:, None, None]  # colour is smoother than brightness
 _WAVELET, _LEVELS = "db2", 4
 
 
@@ -48,24 +47,20 @@ def _recolour(x: Tensor, matrix: Tensor) -> Tensor:
     return (matrix @ x.reshape(len(x), 3, -1)).flatten(1)
 
 
-def gap_tv(sensor: Gaussian, y: Tensor, steps: int = 100, weight: float = 0.1) -> Tensor:
+def gap_tv(sensor: Gaussian, y: Tensor, steps: int = 60, weight: float = 0.1) -> Tensor:
     """Yuan's accelerated GAP (2016): project onto the measurements, then denoise by total variation."""
     a, y = sensor.a, sensor.whiten(y)
     u, target = y @ a, y.clone()
     for _ in range(steps):
         seen = u @ a.T
         target += y - seen
-        u = _denoise_tv(u + (target - seen) @ a, weight)
+        planes = (as_images(u + (target - seen) @ a) / _PENALTY).flatten(0, 1).numpy()
+        smooth = denoise_tv_chambolle(planes, weight, max_num_iter=8, channel_axis=0)
+        u = (as_images(torch.from_numpy(smooth)) * _PENALTY).flatten(1)
     return _recolour(u, _OPPONENT.T)
 
 
-def _denoise_tv(u: Tensor, weight: float) -> Tensor:
-    planes = (as_images(u) / _PENALTY).flatten(0, 1).numpy()
-    smooth = denoise_tv_chambolle(planes, weight, max_num_iter=8, channel_axis=0)
-    return (as_images(torch.from_numpy(smooth)) * _PENALTY).flatten(1)
-
-
-def tval3(sensor: Gaussian, y: Tensor, steps: int = 200, beta: float = 8, mu: float = 128) -> Tensor:
+def tval3(sensor: Gaussian, y: Tensor, steps: int = 120, beta: float = 2, mu: float = 8) -> Tensor:
     """After Li's TVAL3: minimise sum |w| subject to D u = w and A u = y, by an augmented Lagrangian.
 
     Each round shrinks w, takes one steepest-descent step in u, and moves both multipliers.
@@ -99,33 +94,34 @@ def _differences_transposed(w: Tensor) -> Tensor:
     return (w[0].roll(1, 2) - w[0] + w[1].roll(1, 3) - w[1]).flatten(1)
 
 
-def d_amp(sensor: Gaussian, y: Tensor, steps: int = 20, strength: float = 1.0, kind: str = "tv") -> Tensor:
-    """Metzler's D-AMP (2016), with a denoiser from scikit-image in place of BM3D."""
+def d_amp(
+    sensor: Gaussian, y: Tensor, steps: int = 15, strength: float = 0.65, damping: float = 0.4
+) -> Tensor:
+    """Metzler's D-AMP (2016), with non-local means in place of BM3D. Undamped, it diverges at low rates."""
     gain = (TILE_VALUES / len(sensor.phi)) ** 0.5  # gives A columns of length 1
     a, y = sensor.a * gain, sensor.whiten(y) * gain
     noise = torch.Generator().manual_seed(0)
 
     def denoise(v: Tensor, sigma: Tensor) -> Tensor:
-        if kind == "tv":
-            return sigma * _denoise_tv(v / sigma, strength)
-        out = [
-            denoise_nl_means(i.numpy(), 5, 5, strength, sigma=1.0, channel_axis=0)
-            for i in as_images(v / sigma)
-        ]
-        return sigma * torch.from_numpy(np.stack(out)).flatten(1)
+        tiles = as_images(v / sigma).numpy()
+        clean = [denoise_nl_means(tile, 5, 5, strength, sigma=1.0, channel_axis=0) for tile in tiles]
+        return sigma * torch.from_numpy(np.stack(clean)).flatten(1)
 
     u, residual = torch.zeros(len(y), TILE_VALUES), y
     for _ in range(steps):
-        sigma = residual.square().mean(1, keepdim=True).sqrt().clamp(min=1e-6)
+        sigma = residual.square().mean(1, keepdim=True).sqrt().clamp(min=1e-3)
         noisy = u + residual @ a
-        u = denoise(noisy, sigma)
+        clean = denoise(noisy, sigma)
         probe = torch.randn(TILE_VALUES, generator=noise)
-        divergence = (denoise(noisy + 0.05 * sigma * probe, sigma) - u) @ probe[:, None] / (0.05 * sigma)
+        divergence = (denoise(noisy + 0.05 * sigma * probe, sigma) - clean) @ probe[:, None] / (0.05 * sigma)
+        u = u.lerp(clean, damping)
         residual = y - u @ a.T + residual * (divergence / len(a)).clamp(0, 0.95)  # Onsager's correction
     return _recolour(u, _OPPONENT.T)
 
 
-def lasso(sensor: Gaussian, y: Tensor, steps: int = 200, weight: float = 0.002, growth: float = 2) -> Tensor:
+def lasso(
+    sensor: Gaussian, y: Tensor, steps: int = 100, weight: float = 0.004, growth: float = 2.8
+) -> Tensor:
     """FISTA on || A W^T c - y ||^2 / 2 + sum of penalty |c|. The penalty grows at each finer scale."""
     rows = pywt.wavedec2(as_images(sensor.a).numpy(), _WAVELET, "periodization", _LEVELS)
     packed, places = pywt.coeffs_to_array(rows, axes=(-2, -1))

@@ -16,7 +16,7 @@ MAX_TRAINING = 19_200  # as in the paper
 
 
 def split(folder: Path, count: int) -> tuple[Pixels, Pixels]:
-    """Training and test images. The test takes `count`, at most a fifth: at random, or a time-lapse's last."""
+    """Training images and `count` test images, a fifth at most: at random, or a time-lapse's last."""
     paths = list_images(folder)
     if len(paths) < 5:
         raise InputError(f"{folder} has {len(paths)} images, too few to train and test on. Give at least 5.")

@@ -84,7 +84,7 @@ class Methods:
         frozen = frozenset(["rebuilder"] if start else [])
         paper = Paper(budget.width, *VARIANTS[variant], frozen, budget.steps_at(rate))
         say(f"Training {variant} at rate {rate:g} for {paper.steps:,} steps.")
-        # The last model is kept whatever it scores, so these checks only show progress and need no test image.
+        # The last model is kept whatever it scores, so checks only show progress and need no test image.
         footage = Footage([list(self._training)], [list(self._training[:HELD_PHOTOS])], photos=True)
         result = train(footage, out, Options(start=start and start.resolve(), rate=rate, paper=paper))
         if result.interrupted:
