@@ -1,11 +1,13 @@
 """All that the fleet page says of each node. It costs a few look-ups a node, however many its frames."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from flcs_server.crop import previews, series, sites
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
 from flcs_server.store.status import NodeStatus, fleet_status
+from flcs_server.web.rows import as_object
 
 
 @dataclass(frozen=True)
@@ -14,18 +16,6 @@ class Latest:
 
     frame: int
     time: int
-
-
-@dataclass(frozen=True)
-class Traits:
-    """Of the whole of the newest frame in daylight."""
-
-    time: int
-    frame: int
-    gcc: float
-    rcc: float
-    canopy_cover: float
-    area_cm2: float | None
 
 
 @dataclass(frozen=True)
@@ -38,12 +28,12 @@ class Savings:
 
 @dataclass(frozen=True)
 class Node(NodeStatus):
-    """What `flcs-server status --json` says of a node, and more."""
+    """What `flcs-server status --json` says of a node, and `traits` of its newest frame in daylight."""
 
     name: str
     site: Site
     latest: Latest | None
-    traits: Traits | None
+    traits: Annotated[series.Point, as_object(series.Point)] | None
     savings: Savings | None
 
 
@@ -65,7 +55,7 @@ def read_fleet(store: Store, only: str | None = None) -> Fleet:
             name=name,
             site=sites.get(store, name),
             latest=Latest(*latest) if latest else None,
-            traits=Traits(*point) if point else None,
+            traits=point,
             savings=Savings(own, as_jpeg) if own and as_jpeg else None,
         )
     return Fleet(nodes, status.trouble)

@@ -23,6 +23,12 @@ def data(archive, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def web(data):
-    with Dashboard(data, Web(port=0)) as served, httpx.Client(base_url=served.url, timeout=120) as client:
+def served(data):
+    with Dashboard(data, Web(port=0)) as dashboard:
+        yield dashboard
+
+
+@pytest.fixture(scope="module")
+def web(served):
+    with httpx.Client(base_url=served.url, timeout=120) as client:
         yield client

@@ -1,9 +1,13 @@
 import csv
 import io
 import json
+import os
+import signal
 import zipfile
+from pathlib import Path
 
 import av
+import httpx
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,9 +15,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from flcs_server.alerts import record
 from flcs_server.crop.observer import catch_up
+from flcs_server.ingest import Ingest
 from flcs_server.reconstruct.gallery import image_path
 from flcs_server.span import iso
 from flcs_server.store import Store
+from flcs_shared.health import Activity, Health
+from flcs_shared.packet import Kind, Packet
+from support.brokers import is_running, wait_until
 from support.wire import NOON
 
 LEFT = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]
@@ -128,6 +136,38 @@ def test_an_alert_shows_on_the_pages_and_in_the_metrics_until_it_is_dismissed(we
     assert web.post(f"/api/alerts/{alert['id']}/dismiss").status_code == 204
     assert "shifted" not in web.get("/").text
     assert metrics()["flcs_alert", "moved", "west"] == 0
+
+
+def test_health_true_psnr_and_labels_reach_the_pages_and_the_metrics(web, store):
+    health = Health(Activity.DARK, 1234, 5000, 900, temperature_c=51.2, battery_percent=87)
+    Ingest(store).handle({"east": [Packet(Kind.HEALTH, 0, 0, NOON, health.to_bytes()).to_bytes()]})
+    node, frame = store.node_id("east"), list(store.frames("east"))[-1]
+    store.db.execute("INSERT INTO verdicts VALUES (?, 29.44, ?, 1)", (node, frame.time))
+    store.db.execute("INSERT INTO labels VALUES (?, 0, ?, ?, 'basil', 0.5)", (node, frame.time, frame.id))
+    for page in (web.get("/").text, web.get("/nodes/east").text):
+        assert [words for words in ("1,234", "87%", "29.4 dB", "Model behind") if words not in page] == []
+    assert web.get(f"/api/frames/{frame.id}").json()["traits"][0]["label"] == "basil"
+    lines = web.get("/metrics").text.splitlines()
+    assert 'flcs_battery_ratio{node="east"} 0.87' in lines
+    assert 'flcs_model_behind{node="east"} 1.0' in lines
+    assert not any(line.startswith('flcs_true_psnr_db{node="west"}') for line in lines)
+
+
+def test_an_export_ends_with_its_reader_and_one_that_dies_never_looks_whole(web, served):
+    def exporters():
+        files = Path(f"/proc/{served.pid}/task").glob("*/children")
+        children = [pid for file in files for pid in file.read_text().split()]
+        return [int(pid) for pid in children if "timelapse" in Path(f"/proc/{pid}/cmdline").read_text()]
+
+    url = "/api/nodes/east/export/timelapse.mp4"
+    with web.stream("GET", url):
+        (left,) = wait_until(exporters)
+        os.kill(left, signal.SIGSTOP)  # So that it cannot end by itself.
+    wait_until(lambda: not is_running(left))
+    with web.stream("GET", url) as answer:
+        os.kill(wait_until(exporters)[0], signal.SIGKILL)
+        with pytest.raises(httpx.RemoteProtocolError):
+            answer.read()
 
 
 def test_a_node_with_no_frame_has_pages(web, store):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import Locator, expect, sync_playwright
 
 from flcs_server.alerts import record
@@ -106,14 +107,34 @@ def scrub_draw_and_download(page, node):
     assert not rows[0]["region"].startswith("=")
 
 
-def test_scrub_draw_a_region_and_download_its_traits(browser, server):
+def test_scrub_draw_a_region_and_download_its_traits(browser, server, tmp_path):
+    mask = tmp_path / "mask.tif"
     with visit(browser, server, "/") as page:
         page.get_by_label("Find a node").fill("EA")
         expect(page.locator(".node:visible")).to_have_count(1)
         scrub_draw_and_download(page, "east")
 
+        page.get_by_role("button", name="Edit").click()
+        page.locator("[data-corner='0']").drag_to(page.locator("#outlines"), target_position={"x": 9, "y": 9})
+        page.get_by_label("Name").fill("bed")
+        page.locator("#save").click()
+        expect(page.locator("#chips button")).to_have_text(["Whole frame", "bed"])
+        assert max(page.request.get("/api/nodes/east/regions").json()[0]["polygon"][0]) < 0.03
+
+        page.get_by_role("button", name="Mask").click()
+        page.get_by_label("Name").fill("half")
+        Image.linear_gradient("L").point(lambda level: 255 * (level > 127)).resize((192, 144), 0).save(mask)
+        page.get_by_label("Mask file").set_input_files(mask)
+        page.locator("#save").click()
+        expect(page.get_by_role("alert")).to_contain_text("is 192x144, and the frames are 96x72")
+        page.get_by_label("Its size").fill("192x144")
+        page.locator("#save").click()
+        expect(page.locator("#outlines image")).to_have_count(1)
+
         page.get_by_role("button", name="24 hours").click()
         plotted(page, "cover", 0, 25)
+        page.get_by_role("button", name="Play").click()
+        expect(page.locator("#position")).to_have_text("25 of 25")
         page.get_by_label("First day").fill("2030-01-01")
         expect(page.get_by_role("alert")).to_contain_text("first day comes after its last")
 

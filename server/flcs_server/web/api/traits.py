@@ -1,26 +1,18 @@
 """Series for charts: traits, true PSNR and labels."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import create_model
 
 from flcs_server.classify import labels
-from flcs_server.crop import days, series
+from flcs_server.crop import series
+from flcs_server.crop.days import Day
 from flcs_server.upkeep.summary import psnr_series
 from flcs_server.web.inputs import Data, Range, store_with
+from flcs_server.web.rows import as_object
 
 router = APIRouter(prefix="/nodes/{node}")
-
-
-def _as_object(row: type) -> Any:
-    """A model of a NamedTuple, which would otherwise be written and documented as an array."""
-    fields: dict[str, Any] = {name: (kind, ...) for name, kind in get_type_hints(row).items()}
-    return create_model(row.__name__, __doc__=row.__doc__, **fields)
-
-
-Day, Label = _as_object(days.Day), _as_object(labels.Label)
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,7 @@ class Series:
     """Of the range's `total` frames, `left_out` are dark, infrared or overexposed."""
 
     frames: Columns
-    days: list[Day]  # type: ignore[valid-type]
+    days: list[Annotated[Day, as_object(Day)]]
     total: int
     left_out: int
 
@@ -64,8 +56,7 @@ def traits(
     """Past `limit`, the frames are an even selection. The days always take in all, and so does the CSV."""
     with store_with(data, node) as store:
         chart = series.chart(store, node, region, span, limit)
-    summaries = [Day(**day._asdict()) for day in chart.days]
-    return Series(Columns(**chart.frames), summaries, chart.total, chart.left_out)
+    return Series(Columns(**chart.frames), chart.days, chart.total, chart.left_out)
 
 
 @router.get("/audits", summary="True PSNR")
@@ -75,8 +66,8 @@ def audits(data: Data, node: str, span: Range) -> list[Audit]:
         return [Audit(*row) for row in psnr_series(store, node, *span)]
 
 
-@router.get("/labels", summary="The newest labels", response_model=list[Label])  # type: ignore[valid-type]
-def newest_labels(data: Data, node: str) -> Any:
+@router.get("/labels", summary="The newest labels")
+def newest_labels(data: Data, node: str) -> list[Annotated[labels.Label, as_object(labels.Label)]]:
     """Of each region that has a classifier."""
     with store_with(data, node) as store:
-        return [label._asdict() for label in labels.latest(store, node)]
+        return labels.latest(store, node)
