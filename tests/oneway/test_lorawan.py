@@ -115,7 +115,8 @@ def test_a_restart_of_the_server_loses_no_half_received_frame(sent, tmp_path):
 def test_a_frame_that_is_mended_late_frees_those_predicted_from_it(sent, tmp_path):
     depot = Depot(tmp_path)
     depot.store.add_model(load_model(None))
-    states = settle(depot, (message for frame, message in frames_of(sent) if frame not in (2, 3, 4, 5)))
+    data = (m for frame, m in frames_of(sent) if frame not in (2, 3, 4, 5) and not Message.from_bytes(m).span)
+    states = settle(depot, data)
     assert [n for n, state in states.items() if state == State.UNDECODABLE] == [6, 7]
     assert depot.status().missing == 4
     states = settle(depot, sent)
