@@ -1,10 +1,15 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 
+import httpx
+
 from flcs_server import synthetic
 from flcs_shared.images import read_image
+from support.brokers import wait_until
+from support.services import Service
 
 
 def demo(folder, *options):
@@ -34,3 +39,19 @@ def test_demo_of_a_folder_skips_an_unreadable_image(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "is empty" in result.stderr
     assert "2 frames of 96x64" in result.stdout
+
+
+def test_demo_stays_with_its_dashboard_until_ctrl_c(tmp_path, monkeypatch):
+    opened, scratch = tmp_path / "opened", tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setenv("BROWSER", f"sh -c 'echo %s > {opened}'")
+    options = "--frames", 5, "--size", "96x72", "--out", tmp_path / "demo.png", "--dashboard"
+    with Service(tmp_path / "log", "server", "demo", *options) as running:
+        url = running.wait_for(r"The dashboard: (\S+)")[1]
+        wait_until(lambda: opened.exists() and opened.read_text().strip() == url)
+        traits = url.replace("/nodes/", "/api/nodes/") + "/traits?region=Cell C4"
+        wait_until(lambda: httpx.get(traits, timeout=60).json()["total"] == 5)
+        running.process.send_signal(signal.SIGINT)
+        assert running.process.wait(60) == 0
+    assert not list(scratch.glob("flcs-*"))

@@ -1,11 +1,15 @@
 """flcs-server demo"""
 
+import signal
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from flcs_edge.cli.options import QualityOption, SizeOption
+from flcs_server.cli.listen import WebPortOption
 from flcs_shared.console import say
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
@@ -20,29 +24,49 @@ def demo(
     quality: QualityOption = None,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the starter.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The picture.")] = Path("flcs-demo.png"),
+    dashboard: Annotated[
+        bool | None,
+        typer.Option(
+            "--dashboard/--no-dashboard",
+            help="Open the dashboard, and stay until Ctrl-C. Default: in a terminal.",
+            show_default=False,
+        ),
+    ] = None,
+    web_port: WebPortOption = None,
 ) -> None:
-    """Run a broker, a server and a node here, and compare the result with JPEG and AVIF."""
+    """Run a broker, a server and a node here, compare the result with JPEG and AVIF, and open the dashboard."""
     require("server")
     from flcs_edge.pack import check_size
-    from flcs_server import synthetic
-    from flcs_server.bench.clip import load_clip
-    from flcs_server.demo import loopback, report
+    from flcs_server.demo import loopback, report, scene, tour
+    from flcs_server.web.process import Dashboard, Web
     from flcs_shared.images import parse_size, write_png
 
     if out.suffix.lower() != ".png" or not out.parent.is_dir():
         raise InputError(
             f"Cannot write the picture to {out}. Give --out a .png file in a folder that exists."
         )
+    if dashboard is None:
+        dashboard = web_port is not None or (sys.stdin.isatty() and sys.stdout.isatty())
     check_size(shape := parse_size(size))
-    clip = load_clip(source, shape, frames) if source else list(synthetic.frames(frames, shape or (640, 480)))
-    scene = "your time-lapse" if source else "synthetic seedling tray"
-    say(f"Sending {len(clip)} frames ({scene}) from a node process, over MQTT, to the server.")
-    delivered = loopback.deliver(clip, model, quality)
-    say("The server has reconstructed them all. Encoding the same frames with AVIF and JPEG.")
-    write_png(out, report.picture(clip, delivered, scene))
-    table = report.table(clip, delivered)
-    height, width = clip[0].shape[:2]
-    print(f"\n{len(delivered)} frames of {width}x{height} ({scene}), every byte counted:\n\n{table}\n")
-    if not source:
-        print("A drawn scene is easier than a real one. Try your own with --source FOLDER.")
-    print(f"Original beside reconstruction: {out.resolve()}")
+    name, clip, times = scene.from_folder(source, frames, shape) if source else scene.drawn(frames, shape)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        loopback.loopback(model) as system,
+        Dashboard(system.store.data, Web(port=web_port)) if dashboard else nullcontext() as served,
+    ):
+        say(f"Sending {len(clip)} frames ({name}) from a node process, over MQTT, to the server.")
+        delivered = loopback.deliver(system, clip, times, quality)
+        if served and not source:
+            scene.outline_tray(system.store, loopback.NODE)
+        say("The server has reconstructed them all. Encoding the same frames with AVIF and JPEG.")
+        write_png(out, report.picture(clip, delivered, name))
+        table = report.table(clip, delivered)
+        height, width = clip[0].shape[:2]
+        print(f"\n{len(delivered)} frames of {width}x{height} ({name}), every byte counted:\n\n{table}\n")
+        if not source:
+            print("A drawn scene is easier than a real one. Try your own with --source FOLDER.")
+        print(f"Original beside reconstruction: {out.resolve()}")
+        if served:
+            tour.stay(system, served)
+        else:
+            print("Add --dashboard to see these frames in the dashboard.")

@@ -1,1 +1,1 @@
-"""The whole system on one machine: `loopback` sends frames through it, and `report` shows what came out."""
+"""The whole system on one machine: `loopback` sends a `scene` through it, and `report` and `tour` show it."""

@@ -1,5 +1,6 @@
 """A private broker and server on a free loopback port, and a real node process that sends to them."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -76,27 +77,29 @@ def loopback(model: Path | None) -> Iterator[Loopback]:
                 stop.set()
 
 
-def deliver(frames: Sequence[Rgb], model: Path | None, quality: int | None) -> list[Delivered]:
-    """Send `frames` from node to server, and wait until all are reconstructed."""
+def deliver(
+    system: Loopback, frames: Sequence[Rgb], times: Sequence[float], quality: int | None
+) -> list[Delivered]:
+    """Send `frames`, as taken at `times`, from node to server, and wait until all are reconstructed."""
     options = ["--size", "{}x{}".format(*size_of(frames[0]))]
     options += ["--quality", str(quality)] if quality else []
-    with loopback(model) as system:
-        source = system.work / "camera"
-        source.mkdir()
-        for index, frame in enumerate(frames):
-            write_png(source / f"{index}.png", frame)
-        with subprocess.Popen(system.node_command(source, *options)) as node:
-            try:
-                system.wait_until(lambda: node.poll() is not None)
-            finally:
-                node.kill()
-        if node.returncode:
-            raise FlcsError(f"The node ended with status {node.returncode}. Its message above has the cause.")
-        system.wait_until(lambda: not fleet_status(system.store).nodes[NODE].pending)
-        stored = sorted(system.store.frames(NODE), key=lambda frame: frame.sequence)
-        delivered = []
-        for row, rgb in archive.images(system.store, stored):
-            if rgb is None:
-                raise FlcsError(f"The server could not reconstruct frame {row.sequence}: {row.problem}")
-            delivered.append(Delivered(row.bytes, rgb))
-        return delivered
+    source = system.work / "camera"
+    source.mkdir()
+    for index, (frame, taken) in enumerate(zip(frames, times, strict=True)):
+        write_png(path := source / f"{index}.png", frame)
+        os.utime(path, (taken, taken))
+    with subprocess.Popen(system.node_command(source, *options)) as node:
+        try:
+            system.wait_until(lambda: node.poll() is not None)
+        finally:
+            node.kill()
+    if node.returncode:
+        raise FlcsError(f"The node ended with status {node.returncode}. Its message above has the cause.")
+    system.wait_until(lambda: not fleet_status(system.store).nodes[NODE].pending)
+    stored = sorted(system.store.frames(NODE), key=lambda frame: frame.sequence)
+    delivered = []
+    for row, rgb in archive.images(system.store, stored):
+        if rgb is None:
+            raise FlcsError(f"The server could not reconstruct frame {row.sequence}: {row.problem}")
+        delivered.append(Delivered(row.bytes, rgb))
+    return delivered

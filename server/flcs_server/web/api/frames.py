@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from flcs_server.classify import labels
 from flcs_server.crop import series
 from flcs_server.reconstruct.gallery import image_name
-from flcs_server.span import parse_span
+from flcs_server.span import parse_time
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.web import timeline
 from flcs_server.web.inputs import Data, Id, Range, Time, store_with
@@ -69,7 +69,7 @@ def list_frames(
 def nearest(data: Data, node: str, time: Time, daylight: Daylight = False) -> Stop:
     """It may lie before or after that time."""
     with store_with(data, node) as store:
-        found = timeline.nearest(store, node, parse_span(time, None, prefix="").since, daylight=daylight)
+        found = timeline.nearest(store, node, parse_time("time", time), daylight=daylight)
     if found is None:
         raise HTTPException(404, f"{node} has no reconstructed frame{' in daylight' * daylight} yet.")
     return found
