@@ -32,6 +32,11 @@ class Model(ABC):
     def __init__(self, sampler: Sampler, device: str | None) -> None:
         self.sampler, self.device = sampler, choose_device(device)
 
+    @property
+    def rate(self) -> float:
+        """The share of measurements at which to evaluate it, if none is asked for."""
+        return 0.1
+
     @cached_property
     def id(self) -> str:
         return archive.digest(self._arrays())

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from flcs_model.evaluate import evaluate
 from flcs_model.field import FieldModel
 from flcs_model.metrics import psnr
 from flcs_model.model import Model, load_model
@@ -23,6 +24,7 @@ from flcs_server import synthetic
 from flcs_server.bench.ours import Flcs
 from flcs_shared.errors import InputError
 from flcs_shared.sampler import load_sampler
+from support.paper import write_photos
 from support.scenes import texture
 
 CLIP = list(synthetic.frames(6, (96, 80)))
@@ -90,6 +92,22 @@ def test_the_last_frames_are_kept_back_and_bad_files_skipped(folder, capsys):
     assert [len(footage.training[0]), len(footage.validation[0])] == [8, 2]
     assert np.array_equal(footage.validation[0][-1], list(synthetic.frames(10, (96, 80)))[-1])
     assert "0.jpg" in capsys.readouterr().err
+
+
+def test_separate_photos_are_told_from_a_time_lapse_and_train_for_exact_measurements(folder, tmp_path):
+    assert not load_footage([folder], None).photos
+    footage = load_footage([write_photos(tmp_path / "photos", 20)], None)
+    assert footage.photos
+    assert [len(footage.training[0]), len(footage.validation[0])] == [16, 4]
+    starter, rng = load_model(device="cpu"), np.random.default_rng(0)
+    trainer = DecoderTrainer(
+        starter, iter(lambda: footage.training[0], None), rng, exact_share=1, exact_rate=0.01
+    )
+    for _ in range(8):
+        trainer.step(0.003)
+    before, after = (evaluate(model, footage.validation[0], 0.01, 0) for model in (starter, trainer.model()))
+    assert after.psnr > before.psnr
+    assert after.rate == pytest.approx(122 / 12288)  # all that the rate allows, though 16 blocks share them
 
 
 def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, capsys):

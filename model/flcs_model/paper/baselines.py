@@ -1,6 +1,7 @@
 """The methods that the paper compares with. Each recovers tiles [batch, n] in [-1, 1] from y = Phi x.
 
-The four with a fixed prior work in brightness and two opponent colours. Their settings were chosen on training seedlings.
+The four with a fixed prior work in brightness and two opponent colours. Their settings were
+chosen on training seedlings.
 """
 
 from collections.abc import Callable

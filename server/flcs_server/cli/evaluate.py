@@ -13,11 +13,14 @@ from flcs_shared.extras import require
 def evaluate(
     folder: Annotated[Path, typer.Argument(help="Images, each measured alone.")],
     rate: Annotated[
-        float, typer.Option(help="Measurements for each value of an image; 0.5 is all of Phi.")
-    ] = 0.1,
+        float | None,
+        typer.Option(help="Measurements for each value of an image [default: 0.1, or a paper model's own]."),
+    ] = None,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the starter.")] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Default: 640 wide.")] = None,
-    refine: Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: as many as help.")] = None,
+    refine: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Default: as many as help; paper, 100.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """PSNR and SSIM from unquantised measurements. For bytes on the wire, use `benchmark`."""
@@ -27,7 +30,8 @@ def evaluate(
     from flcs_shared.images import list_images, parse_size, read_frames
 
     images = read_frames(list_images(folder), parse_size(size), "Evaluating")
-    result = evaluate(load_model(model), images, rate, refine)
+    loaded = load_model(model)
+    result = evaluate(loaded, images, loaded.rate if rate is None else rate, refine)
     text = (
         f"{result.images} images at rate {result.rate:.4f}: PSNR {result.psnr:.2f} dB, SSIM {result.ssim:.4f}"
     )
