@@ -1,4 +1,4 @@
-"""Batched Algorithm 1 beside a plain loop over single images: CPU seconds an image, and how far they differ."""
+"""Batched Algorithm 1 beside a plain one-image loop: CPU seconds an image, and how far they differ."""
 
 import argparse
 import json

@@ -56,7 +56,7 @@ def gap_tv(sensor: Gaussian, y: Tensor, steps: int = 60, weight: float = 0.1) ->
         seen = u @ a.T
         target += y - seen
         planes = (as_images(u + (target - seen) @ a) / _PENALTY).flatten(0, 1).numpy()
-        smooth = denoise_tv_chambolle(planes, weight, max_num_iter=8, channel_axis=0)
+        smooth = denoise_tv_chambolle(planes, weight, max_num_iter=8, channel_axis=0)  # type: ignore[no-untyped-call]
         u = (as_images(torch.from_numpy(smooth)) * _PENALTY).flatten(1)
     return _recolour(u, _OPPONENT.T)
 

@@ -93,10 +93,9 @@ def train(
     from flcs_model.training import run
     from flcs_shared.images import parse_size
 
+    gaussian = None if phi is None else phi is Phi.GAUSSIAN
     frozen = frozenset(part.value for part in freeze or ())
-    paper = (
-        run.Paper(width, norm, phi and phi is Phi.GAUSSIAN, frozen, steps) if preset is Preset.PAPER else None
-    )
+    paper = run.Paper(width, norm, gaussian, frozen, steps) if preset is Preset.PAPER else None
     options = run.Options(
         minutes, parse_size(size), start, scratch, keep_sampler, backdrop, rate, seed, paper=paper
     )
