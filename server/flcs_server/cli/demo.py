@@ -34,7 +34,7 @@ def demo(
     ] = None,
     web_port: WebPortOption = None,
 ) -> None:
-    """Run a broker, a server and a node here, compare the result with JPEG and AVIF, and open the dashboard."""
+    """Run a broker, a server and a node here, compare with JPEG and AVIF, and open the dashboard."""
     require("server")
     from flcs_edge.pack import check_size
     from flcs_server.demo import loopback, report, scene, tour
