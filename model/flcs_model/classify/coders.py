@@ -138,7 +138,7 @@ class SelfSupervisedSparseCoding(Coder):
         # A row costs 1 + beta as its own copy and lam * |row|_1 as pure error. Only near the balance of the
         # two is it worth writing with other rows.
         lam = self.lam or 1.15 * (1 + self.beta) / max(float(np.abs(rows).sum(axis=1).mean()), 1)
-        z, report = self_representation(rows, self.beta, lam, max_rounds=self.max_rounds, tol=6 * self.tol)
+        z, report = self_representation(rows, self.beta, lam, max_rounds=self.max_rounds, tol=8 * self.tol)
         verdict.graph.append(report)
         return graphs.affinity(z)
 

@@ -32,8 +32,8 @@ def sparse_codes(
     eta: float,
     laplacian: Matrix | None = None,
     *,
-    max_rounds: int = 200,
-    tol: float = 0.004,
+    max_rounds: int,
+    tol: float,
 ) -> tuple[Matrix, Convergence]:
     """A [sample, atom], exactly sparse, by ADMM on the splitting A = B.
 

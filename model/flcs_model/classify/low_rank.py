@@ -16,7 +16,7 @@ _NUCLEAR_EVERY = 6
 
 
 def self_representation(
-    y: Matrix, beta: float, lam: float, *, max_rounds: int = 60, tol: float = 0.025
+    y: Matrix, beta: float, lam: float, *, max_rounds: int, tol: float
 ) -> tuple[Matrix, Convergence]:
     """Z [sample, sample], exactly sparse, by ADMM on the splitting Z = P = J.
 

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, LinearSVC
 
@@ -73,7 +74,8 @@ class RbfSVM(Machine):
         weights = np.zeros((len(rows), len(self.classes_)), rows.dtype)
         self.bias_ = np.zeros(len(self.classes_), rows.dtype)
         for target in range(len(self.classes_)):
-            machine = SVC(C=self.C, kernel="precomputed").fit(kernel, targets == target)
+            with config_context(assume_finite=True, skip_parameter_validation=True):
+                machine = SVC(C=self.C, kernel="precomputed").fit(kernel, targets == target)
             weights[machine.support_, target], self.bias_[target] = (
                 machine.dual_coef_[0],
                 machine.intercept_[0],

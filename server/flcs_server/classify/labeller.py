@@ -125,8 +125,8 @@ class Labeller:
     def _neighbours(self, node: int, spot: _Spot, since: float) -> list[list[_Spot]]:
         """The region's frames in daylight before this one and after it, nearest first."""
         query = (
-            "SELECT time, frame, region FROM traits WHERE node = ? AND (time, frame) {0} (?, ?) AND region = ? "
-            "AND +time >= ? AND light = ? ORDER BY time {1}, frame {1} LIMIT ?"
+            "SELECT time, frame, region FROM traits WHERE node = ? AND (time, frame) {0} (?, ?) "
+            "AND region = ? AND +time >= ? AND light = ? ORDER BY time {1}, frame {1} LIMIT ?"
         )
         values = node, *spot, since, Light.DAY, _CONTEXT
         sides = (self._db.execute(query.format(*side), values) for side in (("<", "DESC"), (">", "ASC")))

@@ -18,7 +18,7 @@ from flcs_shared.images import capture_time
 def label_images(
     classifier: Classifier, source: Path, *, sequence: bool = False
 ) -> tuple[list[str], Prediction]:
-    """With `sequence`, each folder is one view over time: by the images' times if all have one, else by name."""
+    """With `sequence`, a folder is one view over time: by the images' times if all have one, else by name."""
     found = read_unlabelled(source)
     edges = None
     if sequence:

@@ -43,6 +43,12 @@ def read_sheet(path: Path, images: Path | None = None, column: str | None = None
             if cells != headings:
                 say(f"Skipped line {line} of {path}, which names no image.")
             continue
+        if len(cells) > len(headings) > 0 and any(cells[len(headings) :]) and label_at == len(headings) - 1:
+            raise InputError(
+                f"Line {line} of {path} has more cells than the heading. Put its label in quotes."
+            )
+        if "\n" in _cell(cells, label_at) and any(map(_is_image, re.split(r"[,;\t\n]", cells[label_at]))):
+            raise InputError(f"A quotation mark before line {line} of {path} is never closed. Close it.")
         file = (images or path.parent) / name.replace("\\", "/")
         if not label:
             blank += 1

@@ -30,7 +30,7 @@ Unknown = Annotated[
     float | None,
     Option(
         metavar="SHARE",
-        help="Answer 'unknown' for what fits no class, at the cost of this share of known images, such as 0.05.",
+        help="Answer 'unknown' for what fits no class, and for this share of known images, such as 0.05.",
     ),
 ]
 Images = Annotated[Path | None, Option(metavar="DIR", help="Where a CSV's files are. Default: beside it.")]
