@@ -45,7 +45,7 @@ def timelapse(store: Store, node: str, span: Span, nights: bool, fps: int) -> Ge
 
 
 def _run(errand: str, data: str, arguments: str) -> None:
-    os.nice(10)
+    os.nice(0 if errand == "rebuild" else 10)  # Somebody is looking at the screen for a rebuilt frame.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # With nobody left to read, there is nothing to say.
     work: dict[str, Any] = {"rebuild": rebuild, "frames": frames, "timelapse": timelapse}
     with Store(Path(data)) as store:

@@ -150,6 +150,7 @@ def test_on_a_phone_compare_dates_lay_a_grid_and_set_the_scale(browser, server):
         store.report("west", "behind", "The scene has left the model behind.")
         row = store.node_id("west"), frames[-1].time, frames[-1].id, "<i>basil"
         store.db.execute("INSERT INTO labels VALUES (?, 0, ?, ?, ?, 0.93)", row)
+        store.db.execute("INSERT INTO audits (node, frame, run, psnr) VALUES (?, ?, 1, 31.5)", row[::2])
     with visit(browser, server, "/", **PHONE) as page:
         assert fits()
         page.get_by_role("button", name="Dismiss").tap()
@@ -157,6 +158,7 @@ def test_on_a_phone_compare_dates_lay_a_grid_and_set_the_scale(browser, server):
         page.goto("/nodes/west")
         expect(page.get_by_text("left the model behind")).to_be_visible()
         expect(page.locator("#readings")).to_contain_text("<i>basil, 93% sure")
+        assert plotted(page, "psnr", 0, 1) == [31.5]
 
         page.get_by_role("button", name="Compare").tap()
         expect(page.locator("#change")).to_contain_text("in 2 days")

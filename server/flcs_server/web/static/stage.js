@@ -28,9 +28,9 @@ export class Stage {
   #wanted;
   #busy;
 
-  /** `onShown` is awaited after each frame. */
-  constructor(root, onShown) {
-    Object.assign(this, { root, onShown, image: $("img", root), caption: $(".caption", root) });
+  /** `describe` is awaited for each frame, whether or not its picture is at hand. */
+  constructor(root, describe) {
+    Object.assign(this, { root, describe, image: $("img", root), caption: $(".caption", root) });
   }
 
   /** `standIn` is a frame that is at hand, for as long as this one is not. */
@@ -43,7 +43,7 @@ export class Stage {
   async #catchUp() {
     for (let done; done !== this.#wanted; ) {
       const { frame, standIn } = (done = this.#wanted);
-      let url = frame.ready ? await picture(frame) : pictures.get(frame.id);
+      let [url] = await Promise.all([frame.ready ? picture(frame) : pictures.get(frame.id), this.describe(frame)]);
       if (!url) {
         const note = standIn ? ` Meanwhile: ${when(standIn.time)}` : "";
         await this.#paint(standIn, standIn && (await picture(standIn)), `Rebuilding this frame.${note}`);
@@ -53,7 +53,7 @@ export class Stage {
         await pause(20);
         if (waited % SETTLE_MS === 0) url = await picture(frame);
       }
-      if (url) await Promise.all([this.#paint(frame, url, ""), this.onShown(frame)]);
+      if (url) await this.#paint(frame, url, "");
     }
   }
 
