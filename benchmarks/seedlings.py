@@ -64,9 +64,7 @@ def unknown_species(train, test, count):
     rows, new = classifier.describe(test.images), np.isin(test.labels, classes[:count])
     for share in (0.05, 0.2):
         refused = np.array(replace(classifier, unknown=share).label(rows).labels) == "unknown"
-        print(
-            f"--unknown {share}: {refused[new].mean():.0%} of new species, {refused[~new].mean():.0%} of known"
-        )
+        print(f"--unknown {share}: {refused[new].mean():.0%} of new, {refused[~new].mean():.0%} of known")
 
 
 def main():

@@ -18,16 +18,16 @@ def subspaces(classes=4, each=20, dims=24, noise=0.1, seed=0):
     return unit(rows + noise * rng.normal(size=rows.shape)), targets
 
 
-def leaf(colour, rng, size=(32, 32)):
+def leaf(colour, rng, size=(64, 64)):
     width, height = size
     down, across = np.mgrid[:height, :width]
-    x, y = rng.uniform(0.4, 0.6, 2)
-    inside = np.hypot(across / width - x, down / height - y) < rng.uniform(0.25, 0.35)
+    x, y = rng.uniform(0.47, 0.53, 2)
+    inside = np.hypot(across / width - x, down / height - y) < rng.uniform(0.3, 0.35)
     image = np.where(inside[..., None], colour, (90, 70, 60)) + rng.normal(0, 5, (height, width, 3))
     return image.clip(0, 255).astype(np.uint8)
 
 
-def leaves(each=6, seed=0, sizes=((32, 32),)):
+def leaves(each=6, seed=0, sizes=((64, 64),)):
     rng = np.random.default_rng(seed)
     labels = [name for name in LEAVES for _ in range(each)]
     return [leaf(LEAVES[name], rng, sizes[at % len(sizes)]) for at, name in enumerate(labels)], labels

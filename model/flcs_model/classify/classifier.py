@@ -64,7 +64,12 @@ class Classifier:
         chunks = (
             Selection(images, range(len(images))[at : at + _CHUNK]) for at in range(0, len(images), _CHUNK)
         )
-        return np.concatenate([self.projection(self.features(chunk)) for chunk in chunks])
+        return np.concatenate([self.project(self.features(chunk)) for chunk in chunks])
+
+    def project(self, features: Matrix) -> Matrix:
+        if features.shape[1] != len(self.projection.mean):
+            raise ModelError("The classifier is damaged: its features do not fit its PCA. Fit it again.")
+        return self.projection(features)
 
     def label(self, rows: Matrix, edges: ArrayLike | None = None) -> Prediction:
         verdict = self.estimator.explain(rows, edges)

@@ -22,6 +22,7 @@ class Coder(Estimator):
     """`atoms_` are the training samples in order of class, and `targets_` their classes."""
 
     batch_size: int
+    _codes_together = False  # Otherwise known edges cannot shape the codes, and smooth the scores.
 
     def explain(self, X: ArrayLike, edges: ArrayLike | None = None, *, codes: bool = False) -> Verdict:
         """With `codes`, the verdict keeps the coding matrix, whose size no batch bounds."""
@@ -40,7 +41,7 @@ class Coder(Estimator):
         self.dictionary_ = Dictionary(self.atoms_)
 
     def _explain(self, rows: Matrix, known: Graph, *, keep: bool = False) -> Verdict:
-        rows, known = self._prepare(rows.astype(self.atoms_.dtype, copy=False), known)
+        rows = rows.astype(self.atoms_.dtype, copy=False)
         scores = np.empty((len(rows), len(self.classes_)), rows.dtype)
         residuals = np.empty_like(scores)
         verdict = Verdict(
@@ -52,11 +53,9 @@ class Coder(Estimator):
             residuals[batch], scores[batch] = self._judge(rows[batch], codes)
             if verdict.codes is not None:
                 verdict.codes[batch] = codes
+        if not self._codes_together:
+            verdict.scores = graphs.smooth(scores, known)
         return verdict
-
-    def _prepare(self, rows: Matrix, known: Graph) -> tuple[Matrix, Graph]:
-        """A method that codes each sample alone takes known edges by smoothing the samples first."""
-        return graphs.smooth(rows, known), Graph(known.shape)
 
     @abstractmethod
     def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
@@ -85,6 +84,8 @@ class SelfSupervisedSparseCoding(Coder):
     paper's. Known edges join the graph with their own weights, which `xi` does not scale.
     """
 
+    _codes_together = True
+
     def __init__(
         self,
         eta: float = 0.02,
@@ -110,9 +111,6 @@ class SelfSupervisedSparseCoding(Coder):
         super()._fit(rows, targets)
         if self.graph == "discriminant":
             self.metric_ = graphs.discriminant(rows, targets)
-
-    def _prepare(self, rows: Matrix, known: Graph) -> tuple[Matrix, Graph]:
-        return rows, known
 
     def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
         weights = known.toarray().astype(rows.dtype)

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
-from flcs_model.classify.arrays import Indices, Matrix, unit
+from flcs_model.classify.arrays import Indices, Matrix
 
 Graph = sparse.csr_array
 
@@ -76,21 +76,23 @@ def known_graph(edges: ArrayLike | None, count: int) -> Graph:
 def time_edges(views: Sequence[Hashable], times: Sequence[float]) -> NDArray[np.float64]:
     """Rows (i, j, weight) that join each sample to the next in time of the same view.
 
-    `times` are in seconds. The weight is 1 for no gap, and falls by a factor of e every six hours.
+    `times` are in seconds. The weight falls by a factor of e every six hours. With no gap it is 2, at which
+    a sample has a third of the say in its own label: one odd frame is outvoted, and three in a row are not.
     """
     series: dict[Hashable, list[int]] = {}
     for index in sorted(range(len(times)), key=times.__getitem__):
         series.setdefault(views[index], []).append(index)
     pairs = (pair for indices in series.values() for pair in pairwise(indices))
-    return np.array([(i, j, np.exp((times[i] - times[j]) / _FADE_S)) for i, j in pairs]).reshape(-1, 3)
+    return np.array([(i, j, 2 * np.exp((times[i] - times[j]) / _FADE_S)) for i, j in pairs]).reshape(-1, 3)
 
 
 def smooth(rows: Matrix, graph: Graph) -> Matrix:
-    """argmin_S ||S - rows||^2 + tr(S' L S), at unit length: Algorithm 2's penalty, without the codes."""
+    """argmin_S ||S - rows||^2 + tr(S' L S): Algorithm 2's penalty, without the codes."""
     if not graph.nnz:
         return rows
     system = sparse.csc_array(sparse.identity(len(rows)) + csgraph.laplacian(graph))
-    return unit(splu(system).solve(rows.astype(np.float64)).astype(rows.dtype))
+    smoothed: Matrix = splu(system).solve(rows.astype(np.float64))
+    return smoothed
 
 
 def batches(rows: Matrix, known: Graph, size: int) -> list[Indices]:

@@ -31,10 +31,9 @@ class Machine(Estimator):
         return self
 
     def _explain(self, rows: Matrix, known: Graph) -> Verdict:
-        batches = np.split(smooth(rows, known), range(_BATCH, len(rows), _BATCH))
-        return Verdict(
-            np.concatenate([self._inputs(batch) @ self.weights_ + self.bias_ for batch in batches])
-        )
+        batches = np.split(rows, range(_BATCH, len(rows), _BATCH))
+        scores = np.concatenate([self._inputs(batch) @ self.weights_ + self.bias_ for batch in batches])
+        return Verdict(smooth(scores, known))
 
     @abstractmethod
     def _inputs(self, rows: Matrix) -> Matrix: ...

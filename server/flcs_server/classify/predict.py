@@ -41,7 +41,7 @@ def label_packets(
             "Decode the packets first, or fit one with --features measurements."
         )
     rows = {
-        name: classifier.projection(features.of_frame(frame)[None])[0]
+        name: classifier.project(features.of_frame(frame)[None])[0]
         for name, frame in read_measurements(source, features.sampler, Totals())
         if "concealed" not in name
     }

@@ -84,10 +84,11 @@ def _rows(path: Path) -> list[_Row]:
             ) from None
         readings.append([row for row in rows if any(row[1])])
 
-    def named(rows: list[_Row]) -> int:
-        return sum(len(cells) > 1 and any(map(_is_image, cells)) for _, cells in rows)
+    def merit(rows: list[_Row]) -> tuple[int, int]:
+        parted = [cells for _, cells in rows if len(cells) > 1]
+        return sum(any(map(_is_image, cells)) for cells in parted), len(parted)
 
-    if not named(best := max(readings, key=named)):
+    if not merit(best := max(readings, key=merit))[0]:
         raise InputError(
             f"{path} has no row with an image's file name and a label. "
             "Give it rows such as pot1.jpg,basil under the heading file,label."

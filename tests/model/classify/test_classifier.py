@@ -56,7 +56,7 @@ def test_held_out_accuracy_and_confidence_are_not_fooled_by_random_labels():
 def test_unknown_is_answered_only_when_asked_for():
     classifier = fit(*leaves(20), Options("pixels", "src")).classifier
     rng = np.random.default_rng(0)
-    images = [rng.integers(0, 256, (32, 32, 3), np.uint8), leaf((50, 150, 40), rng)]
+    images = [rng.integers(0, 256, (64, 64, 3), np.uint8), leaf((50, 150, 40), rng)]
     assert "unknown" not in classifier.predict(images).labels
     assert replace(classifier, unknown=0.05).predict(images).labels == ["unknown", "healthy"]
 

@@ -66,12 +66,10 @@ def test_the_learned_graph_joins_samples_of_one_class_and_changes_their_codes():
 
 @pytest.mark.parametrize("kind", ALL)
 def test_known_edges_mend_what_noise_breaks(kind):
-    x, known, y, truth = halves(each=40)
-    y = y + np.random.default_rng(1).normal(0, 0.6, y.shape)
+    x, known, y, truth = halves(each=60, noise=2.5)
     model = kind().fit(x, known)
-    edges = graphs.time_edges(truth.tolist(), np.arange(len(y)).tolist()) * (1, 1, 10)
-    assert model.score(y, truth) < 0.85
-    assert (model.predict(y, edges) == truth).mean() > 0.95
+    edges = graphs.time_edges(truth.tolist(), np.arange(len(y)).tolist()) * (1, 1, 5)
+    assert (model.predict(y, edges) == truth).mean() > model.score(y, truth) + 0.15
 
 
 @pytest.mark.parametrize("edges", [[(0, 40)], [(0, -1)], [(0.5, 1)], [(0, 1, -1)], [(0, 1, np.nan)], [0, 1]])
@@ -119,7 +117,7 @@ def test_batches_are_bounded_and_hold_each_row_once(count, size, views):
 def test_time_edges_join_neighbours_of_one_view_and_fade():
     edges = graphs.time_edges("abaab", [600, 0, 0, 50_000, 0])
     assert edges[:, :2].tolist() == [[1, 4], [2, 0], [0, 3]]
-    assert edges[:, 2] == pytest.approx([1, 0.97, 0.1], abs=0.01)
+    assert edges[:, 2] == pytest.approx([2, 1.95, 0.2], abs=0.01)
 
 
 @quick

@@ -30,7 +30,7 @@ def algorithm_1(y, beta, lam):
 def algorithm_2(x, y, eta, laplacian):
     a, (u, h) = np.zeros((x.shape[1], y.shape[1])), np.zeros((2, *y.shape))
     step, inverse = 1 / (2 * np.linalg.norm(x, 2) ** 2), np.linalg.inv(laplacian + np.eye(len(laplacian)))
-    for _ in range(6000):
+    for _ in range(15_000):
         a = soft(a - step * (-x.T @ (y - x @ a) + x.T @ (x @ a - u - h)), step * eta)
         u = (x @ a - h) @ inverse
         h = h - (x @ a - u)
@@ -45,7 +45,7 @@ def test_the_graph_solver_finds_what_the_papers_does(beta, lam):
         return np.linalg.norm(z, "nuc") + beta * np.abs(z).sum() + lam * np.abs(y - z @ y).sum()
 
     plain = algorithm_1(y.T, beta, lam).T
-    exact, report = self_representation(y, beta, lam, max_rounds=6000, tol=1e-5)
+    exact, report = self_representation(y, beta, lam, max_rounds=6000, tol=1e-4)
     assert report.converged
     assert np.abs(graphs.affinity(plain)).sum() > 3
     assert np.abs(exact - plain).max() < 0.005

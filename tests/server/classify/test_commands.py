@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from flcs_edge.cli import app as edge
 from flcs_server.classify.protocol import PAPER, Experiment
 from flcs_server.cli import app
 from flcs_shared.errors import FlcsError
@@ -84,7 +83,8 @@ def test_a_sequence_outvotes_one_odd_frame(home, tmp_path):
 
 def test_packets_are_labelled_without_reconstruction(home, tmp_path):
     truth = write_leaves(tmp_path / "new", each=2, seed=1)
-    CliRunner().invoke(edge, ["encode", str(tmp_path / "new"), "--out", str(tmp_path / "sent")])
+    sent = run("edge", "encode", tmp_path / "new", "--out", tmp_path / "sent")
+    assert sent.returncode == 0, sent.stderr
     classify("fit", home / "known", "--out", tmp_path / "c.npz", "--features", "measurements", *PLAIN[2:])
     table = rows(classify("predict", tmp_path / "c.npz", tmp_path / "sent", "--packets"))
     assert [row["label"] for row in table] == list(truth.values())

@@ -36,8 +36,10 @@ def sheet(folder, text, **options):
         'file,label\nin/a.png,sauge\n"b, c.JPG",bl\u00e9\n',
         'in/a.png,sauge\r"b, c.JPG",ble\u0301',
         "\ufeffsep=;\r\nFichier;Esp\u00e8ce\r\nin\\a.png;sauge\r\nb, c.JPG;bl\u00e9\r\n;\r\n",
-        "Trial 7\t\t\n\n\tLabel\tImage\tnote\n\t sauge\u00a0\tin/a.png\tsee x.png\n\tbl\u00e9\tb, c.JPG\nTotal\t2\n",
-        'file, class, confidence\nin/a.png, sauge, 1\nin/a.png, sauge, 1\nd.png,,\n"b, c.JPG", "bl\u00e9", 1\n',
+        "Trial 7\t\t\n\n\tLabel\tImage\tnote\n"
+        "\t sauge\u00a0\tin/a.png\tsee x.png\n\tbl\u00e9\tb, c.JPG\nTotal\t2\n",
+        "file, class, confidence\nin/a.png, sauge, 1\nin/a.png, sauge, 1\nd.png,,\n"
+        '"b, c.JPG", "bl\u00e9", 1\n',
     ],
 )
 def test_sheets_as_people_save_them_read_alike(folder, text):
