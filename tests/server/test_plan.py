@@ -75,16 +75,31 @@ def test_the_command_plans_every_link_and_a_node_takes_its_options(tmp_path):
 
 def test_the_bytes_are_those_that_a_node_would_write(tmp_path, starter):
     folder = stock(tmp_path / "in", FRAMES, 3 * HOUR)
-    plans = plan(folder, starter, [link("lorawan")], frames=8)
-    ours = plans["lorawan"].codecs["flcs"]
+    plans = plan(folder, starter, [link("satellite", satellite_frames_a_day=4)], frames=8)
+    ours = plans["satellite"].codecs["flcs"]
     encoder = Encoder(starter.sampler, quality=ours.setting)
     assert ours.frame_bytes == pytest.approx(encode_folder(folder, tmp_path / "out", encoder).bytes / 8)
     text = report.to_text(plans, load_constants())
     assert "8 frames of 96x64, 3 hours apart" in text
     assert "battery (estimate)" in text
-    assert list(report.remarks(plans["lorawan"])) == []
+    assert list(report.remarks(plans["satellite"])) == []
     for change, remark in ({"seconds_apart": HOUR}, "too short"), ({"seconds_apart": None}, "no times"):
-        assert remark in next(report.remarks(replace(plans["lorawan"], **change)))
+        assert remark in next(report.remarks(replace(plans["satellite"], **change)))
+
+
+def test_under_airtime_flcs_is_measured_as_a_node_paces_it(tmp_path, starter):
+    def planned(seconds, **changes):
+        radio = link("lorawan", lorawan_daily_airtime=seconds, psnr=38, least_psnr=20, **changes)
+        return plan(folder, starter, [radio], frames=8)
+
+    folder = stock(tmp_path / "in", FRAMES, 3 * HOUR)
+    ours = planned(8)["lorawan"].codecs["flcs"]
+    assert (ours.link_full, ours.frames_a_day) == (True, 4)
+    assert 0.6 * 8 < ours.daily_bytes / 222 * airtime(222, 7) < 0.9 * 8
+    assert ours.psnr < 37
+    hopeless = planned(3, lorawan_spreading_factor=12)
+    assert (hopeless["lorawan"].codecs["flcs"], hopeless["lorawan"].node_options) == (None, None)
+    assert "smaller --size" in report.to_text(hopeless, load_constants())
 
 
 def test_key_frames_count_as_often_as_a_link_sends_them(starter):

@@ -2,5 +2,5 @@
 
 `constants` holds what is not measured, and `links` and `board` turn it into prices and joules. `clips` picks
 frames as far apart as a link would take them, `curve` measures a codec on those, and `planner` chooses each
-codec's setting. `report` prints the result.
+codec's setting. `paced` runs a node's own budget. `report` prints the result.
 """

@@ -87,12 +87,10 @@ GROUPS: Mapping[str, Mapping[str, Constant]] = {
         ),
         "lorawan_parity": Constant(DEFAULT_PARITY, _PARITY, "Percent of packets, as in --parity."),
         "lorawan_watts": Constant(0.15, _ANY, "An SX1262 at +14 dBm, 45 mA (RF Essentials), at 3.3 V."),
-        "lorawan_message_seconds": Constant(
-            3,
-            _ANY,
-            "The node stays on this long for each packet. Assumed, for a modem that may send a frame in one "
-            "burst. If yours keeps to a 1% duty cycle after every packet, it is 37 at SF7.",
+        "lorawan_duty_cycle": Constant(
+            0.01, number(0.0001, 1), "The node stays on through the waits. 1 if the modem queues packets."
         ),
+        "lorawan_message_seconds": Constant(3, _ANY, "The least that the node stays on a packet. Assumed."),
         "lorawan_monthly_fee": Constant(0, _ANY, "A community network."),
     },
     "Satellite: Iridium short burst data, one way": {
@@ -103,7 +101,7 @@ GROUPS: Mapping[str, Mapping[str, Constant]] = {
         ),
         "satellite_parity": Constant(0, _PARITY, "None, for a modem that reports each delivery."),
         "satellite_watts": Constant(0.8, _ANY, "During a transfer, by Iridium's guide to the 9602N."),
-        "satellite_message_seconds": Constant(40, _ANY, "Under a clear sky, by Pixhawk's RockBLOCK page."),
+        "satellite_message_seconds": Constant(40, _SOME, "Under a clear sky, by Pixhawk's RockBLOCK page."),
         "satellite_credit_bytes": Constant(50, byte_count(1), "A message is billed in whole credits."),
         "satellite_credit_price": Constant(0.16, _ANY, "US dollars, by Pixhawk's RockBLOCK page."),
         "satellite_monthly_fee": Constant(15, _ANY, "Line rental. Assumed."),

@@ -4,14 +4,17 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from flcs_edge.config import Config
 from flcs_server.plan.constants import Constants
 from flcs_server.span import DAY_S
 from flcs_shared.airtime import MAX_PAYLOAD, airtime
 from flcs_shared.errors import InputError
 from flcs_shared.rate import DEFAULT_KEY_INTERVAL
 from flcs_shared.symbols import KEY_INTERVAL, Cut
+
+_KEY_FRAME = 3  # the most that one takes, in mean frames
 
 
 class Load(NamedTuple):
@@ -28,6 +31,7 @@ class Link:
     constants: Constants
 
     key_interval = DEFAULT_KEY_INTERVAL
+    paced = False  # whether the limit holds for any 24 hours, and not only on average
 
     def __getitem__(self, key: str) -> float:
         return self.constants[f"{self.name}_{key}"]
@@ -36,20 +40,25 @@ class Link:
         """The usual seconds from one frame to the next."""
         return self._window(frames_a_day) / frames_a_day
 
-    def schedule(self, frames_a_day: float) -> str:
-        """The options of `flcs-edge capture` by which a node shares out its budget."""
-        options, half = (
-            f"--once --interval {math.ceil(self.interval(frames_a_day))}",
-            self._window(frames_a_day) / 2,
-        )
+    def room(self, load: Load) -> float:
+        """How many such frames the link carries in a day."""
+        return 1 / load.share
+
+    def node_settings(self, frames_a_day: float, load: Load) -> dict[str, Any]:
+        """Those that set a node up for this link, as its config file names them."""
+        settings: dict[str, Any] = {"once": True, "interval": math.ceil(self.interval(frames_a_day))}
+        half = self._window(frames_a_day) / 2
         start, end = (time.strftime("%H:%M", time.gmtime(DAY_S / 2 + side)) for side in (-half, half))
-        return options if start == end else f"{options} --daylight {start}-{end}"
+        if start != end:
+            settings["daylight"] = f"{start}-{end}"
+        if (longest := _KEY_FRAME * load.seconds) > Config.deadline / 2:
+            settings["deadline"] = math.ceil(Config.deadline + longest)
+        return settings | self._radio()
 
     def load(self, frame_bytes: int) -> Load:
         raise NotImplementedError
 
-    def options(self) -> str:
-        """Those of `flcs-edge capture` that set a node up for this link."""
+    def _radio(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def _window(self, frames_a_day: float) -> float:
@@ -67,27 +76,29 @@ class Mqtt(Link):
         price = sent / 10**6 * self["price_per_mb"]
         return Load(sent, seconds, seconds * self["watts"], price, self._share(sent, seconds))
 
-    def options(self) -> str:
-        return f"--send-every {self['send_every']}" if self["send_every"] > 1 else ""
+    def _radio(self) -> dict[str, Any]:
+        return {"send_every": self["send_every"]} if self["send_every"] > 1 else {}
 
 
 class Lorawan(Link):
     key_interval = KEY_INTERVAL
+    paced = True
+
+    def room(self, load: Load) -> float:
+        """Some 24 hours hold one more wake than others, and a node that is off cannot wait for airtime."""
+        return max(1 / load.share - 1, min(1 / load.share, 1))
 
     def load(self, frame_bytes: int) -> Load:
         factor = int(self["spreading_factor"])
         cut = Cut(MAX_PAYLOAD[factor], int(self["parity"]))
         messages = cut.cost(frame_bytes) // cut.max_packet
         on_air = messages * airtime(cut.max_packet, factor)
-        seconds = max(messages * self["message_seconds"], on_air)
+        seconds = max(messages * self["message_seconds"], on_air / self["duty_cycle"])
         share = max(on_air / self["daily_airtime"], seconds / DAY_S)
         return Load(cut.cost(frame_bytes), seconds, on_air * self["watts"], 0, share)
 
-    def options(self) -> str:
-        return (
-            f"--spreading-factor {self['spreading_factor']} "
-            f"--daily-airtime {self['daily_airtime']:g} --parity {self['parity']}"
-        )
+    def _radio(self) -> dict[str, Any]:
+        return {key: self[key] for key in ("spreading_factor", "daily_airtime", "parity")}
 
 
 class Satellite(Link):
@@ -101,8 +112,8 @@ class Satellite(Link):
         price = messages * math.ceil(cut.max_packet / self["credit_bytes"]) * self["credit_price"]
         return Load(sent, seconds, seconds * self["watts"], price, self._share(sent, seconds))
 
-    def options(self) -> str:
-        return f"--one-way --max-packet {self['message_bytes']} --parity {self['parity']}"
+    def _radio(self) -> dict[str, Any]:
+        return {"one_way": True, "max_packet": self["message_bytes"], "parity": self["parity"]}
 
 
 _KINDS = {"wifi": Mqtt, "cellular": Mqtt, "lorawan": Lorawan, "satellite": Satellite}

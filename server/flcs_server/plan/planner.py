@@ -1,25 +1,29 @@
 """Chooses each codec's setting for each link, and works out what follows from it."""
 
 import logging
-from bisect import bisect_right
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from flcs_model.model import Model
 from flcs_server.bench.codec import FLCS, Codec
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS, one_thread
 from flcs_server.plan import board
-from flcs_server.plan.clips import Clips
+from flcs_server.plan.clips import Clip, Clips
 from flcs_server.plan.curve import Curve, Reading
-from flcs_server.plan.links import Link
+from flcs_server.plan.links import Link, Load
+from flcs_server.plan.paced import paced
+from flcs_shared.errors import FrameTooLargeError
 from flcs_shared.images import Size
 
 log = logging.getLogger(__name__)
 
 DAYS_A_MONTH = 30
+_RAREST = 0.1  # frames a day. A frame never gets more than a day's budget, so fewer would gain little.
 _PEERS = {"jpeg": PEERS["jpeg"], "avif": PEERS["avif"], "x265": PEERS["x265-444"]}
 
 
@@ -45,8 +49,8 @@ class LinkPlan:
     frames_measured: int
     seconds_apart: float | None  # of the frames that were measured
     seconds_apart_planned: float
-    node_options: str
-    codecs: dict[str, Choice]
+    node_options: str | None
+    codecs: dict[str, Choice | None]  # None where a node cannot fit one frame into a day's budget
 
 
 def plan(
@@ -61,22 +65,56 @@ def plan(
         clip = clips.get(interval, int(link["width"]))
         log.info("Planning %s on %d frames of %dx%d.", link.name, len(clip.frames), *clip.size)
         with one_thread():
-            choices = {name: choose(curve(name, clip, link.key_interval), link) for name in codecs}
-        ours, (width, height) = choices[FLCS], clip.size
-        options = f"--size {width}x{height} --quality {ours.setting} {link.schedule(ours.frames_a_day)} "
-        options = (options + link.options()).strip()
-        plans[link.name] = LinkPlan(width, height, len(clip.frames), clip.gap, interval, options, choices)
+            settings, ours = _on_a_node(model, clip, curve(FLCS, clip, link.key_interval), link)
+            peers = {name: choose(curve(name, clip, link.key_interval), link) for name in _PEERS}
+        options, choices = _options(settings) if ours else None, {FLCS: ours, **peers}
+        plans[link.name] = LinkPlan(*clip.size, len(clip.frames), clip.gap, interval, options, choices)
     return plans
 
 
 def choose(curve: Curve, link: Link) -> Choice:
     """The wanted frames at the wanted quality. A full link gives up quality first, and then frames."""
-    constants, wanted = link.constants, link["frames_a_day"]
-    reading = curve.nearest(constants["psnr"])
-    if full := wanted * curve.load(reading.setting, link).share > 1:
+    reading, wanted = curve.nearest(link.constants["psnr"]), link["frames_a_day"]
+    if full := link.room(curve.load(reading.setting, link)) < wanted:
         reading = _squeezed(curve, link, reading)
     load = curve.load(reading.setting, link)
-    frames = wanted / max(wanted * load.share, 1)
+    return _choice(link, reading, load, min(wanted, link.room(load)), full)
+
+
+def _squeezed(curve: Curve, link: Link, too_fine: Reading) -> Reading:
+    """The finest setting at which the wanted frames fit, unless that is under the least quality."""
+    coarser = curve.codec.settings[: curve.codec.settings.index(too_fine.setting)]
+    fitting = bisect_left(
+        coarser, True, key=lambda at: link.room(curve.load(at, link)) < link["frames_a_day"]
+    )
+    least = min(link.constants["least_psnr"], link.constants["psnr"])
+    if not fitting:
+        return curve.nearest(least)
+    best = curve.at(coarser[fitting - 1])
+    return best if best.psnr >= least else max(best, curve.nearest(least), key=lambda reading: reading.psnr)
+
+
+def _on_a_node(model: Model, clip: Clip, curve: Curve, link: Link) -> tuple[dict[str, Any], Choice | None]:
+    """A node's settings, and what it sends with them: None if no frame fits its budget."""
+    choice = choose(curve, link)
+    load, frames = curve.load(choice.setting, link), choice.frames_a_day
+    quality = choice.setting
+    if link.paced:  # The node lowers the quality by itself.
+        quality = curve.nearest(link.constants["psnr"]).setting
+        frames = max(frames, min(link["frames_a_day"], _RAREST))
+    settings = {"size": "{}x{}".format(*clip.size), "quality": quality, **link.node_settings(frames, load)}
+    if not link.paced:
+        return settings, choice
+    with paced(model, settings) as node:
+        sent = Curve(node, clip, link.key_interval)
+        try:
+            reading, load = sent.at(quality), sent.load(quality, link)
+        except FrameTooLargeError:
+            return settings, None
+    return settings, _choice(link, reading, load, min(frames, 1 / load.share), choice.link_full)
+
+
+def _choice(link: Link, reading: Reading, load: Load, frames: float, full: bool) -> Choice:
     return Choice(
         setting=reading.setting,
         frames_a_day=frames,
@@ -85,17 +123,13 @@ def choose(curve: Curve, link: Link) -> Choice:
         encode_ms=1000 * reading.encode_seconds,
         daily_bytes=frames * load.bytes,
         monthly_cost=link["monthly_fee"] + DAYS_A_MONTH * frames * load.price,
-        estimated_battery_days=board.battery_days(constants, frames, reading.encode_seconds, load),
+        estimated_battery_days=board.battery_days(link.constants, frames, reading.encode_seconds, load),
         link_full=full,
     )
 
 
-def _squeezed(curve: Curve, link: Link, too_fine: Reading) -> Reading:
-    """The finest setting at which the wanted frames fit, unless that is under the least quality."""
-    coarser = curve.codec.settings[: curve.codec.settings.index(too_fine.setting)]
-    fitting = bisect_right(coarser, 1.0, key=lambda at: link["frames_a_day"] * curve.load(at, link).share)
-    least = min(link.constants["least_psnr"], link.constants["psnr"])
-    if not fitting:
-        return curve.nearest(least)
-    best = curve.at(coarser[fitting - 1])
-    return best if best.psnr >= least else max(best, curve.nearest(least), key=lambda reading: reading.psnr)
+def _options(settings: Mapping[str, Any]) -> str:
+    words = (
+        f"--{key.replace('_', '-')}{'' if value is True else f' {value}'}" for key, value in settings.items()
+    )
+    return " ".join(words)

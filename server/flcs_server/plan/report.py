@@ -12,6 +12,7 @@ from flcs_server.span import duration
 from flcs_shared.units import amount
 
 _HEADINGS = ["codec", "frames a day", "PSNR", "B a frame", "sent a day", "cost a month", "battery (estimate)"]
+_NO_FIT = "A node sends each frame within a day's airtime, and these are too large. Try a smaller --size."
 _CLOSE = 0.7  # Frames under this share of the planned interval apart get a remark.
 
 
@@ -19,13 +20,11 @@ def to_text(plans: Mapping[str, LinkPlan], constants: Constants) -> str:
     parts = []
     for name, plan in plans.items():
         apart = "" if plan.seconds_apart is None else f", {duration(plan.seconds_apart)} apart"
-        rows = [
-            [codec, *_cells(choice), "link full" * choice.link_full] for codec, choice in plan.codecs.items()
-        ]
+        rows = [[codec, *_cells(choice)] for codec, choice in plan.codecs.items()]
         lines = [
             f"{name}: measured on {plan.frames_measured} frames of {plan.width}x{plan.height}{apart}",
             layout([[*_HEADINGS, ""], *rows]),
-            f"Options for flcs-edge capture: {plan.node_options}",
+            f"Options for flcs-edge capture: {plan.node_options}" if plan.node_options else _NO_FIT,
             *remarks(plan),
         ]
         parts.append("\n".join(lines))
@@ -54,7 +53,9 @@ def remarks(plan: LinkPlan) -> Iterator[str]:
         yield f"The folder is too short for frames {planned} apart, on which flcs and x265 may need more."
 
 
-def _cells(choice: Choice) -> list[str]:
+def _cells(choice: Choice | None) -> list[str]:
+    if choice is None:
+        return ["0", *"-----", "link full"]
     frames, days = choice.frames_a_day, choice.estimated_battery_days
     return [
         f"{frames:.2g}" if frames < 10 else f"{frames:.0f}",
@@ -63,4 +64,5 @@ def _cells(choice: Choice) -> list[str]:
         amount(choice.daily_bytes),
         f"{choice.monthly_cost:,.2f}",
         f"{days:,.{int(days < 10)}f} days",
+        "link full" * choice.link_full,
     ]
