@@ -14,8 +14,8 @@ from flcs_shared.images import Rgb
 PREVIEW_WIDTH = 640
 
 # The quantiser's level, and the quality at which a JPEG of the reconstruction has the size of a JPEG of the
-# original with the same PSNR. benchmarks/traits.py checks the estimate.
-_LEVELS, _QUALITIES = (60, 80, 100, 120), (70, 45, 22, 9)
+# original with the same PSNR, from training frames. benchmarks/traits.py checks the estimate.
+_LEVELS, _QUALITIES = (40, 60, 80, 100, 120), (96, 88, 62, 21, 8)
 _DEFAULT_LEVEL = 78
 
 

@@ -20,6 +20,7 @@ WIDTH, HEIGHT = 128, 96
 _BLACK = 10  # Added before logarithms, so that noise in shadows is not taken for detail.
 _FAINT = 0.015  # Contrast under this is not stretched.
 _BROWN = 0.1  # Red's lead over green. No change of light turns a leaf from this far under to this far over.
+_ENOUGH_KEPT, _ENOUGH_GROUND = 0.3, 0.1  # Of the view. A seventh of it keeps its shape by chance.
 _SKY = 0.05  # Green's lead over blue alone. What is white turns cyan in the light of the sky.
 _PLANT = 0.08  # Green's lead over red and blue, in natural logarithms.
 
@@ -47,8 +48,16 @@ class View:
         return cls(colour, edges, _is_plant(colour), float(np.sqrt(np.median(local))))
 
     def in_light_of(self, usual: "View") -> "View":
-        """With the exposure and white balance of `usual`."""
-        colour = self.colour - np.median((self.colour - usual.colour)[::3, ::3], axis=(0, 1))
+        """With the exposure and white balance of `usual`.
+
+        They are read from what has kept its shape and is not plant, or a harvest would pass for warmer light.
+        """
+        difference, kept = (self.colour - usual.colour)[::2, ::2], ~_changed(self, usual)[::2, ::2]
+        shift = np.median(difference)
+        for where, enough in ((kept, _ENOUGH_KEPT), (kept & (usual.plant[::2, ::2] < 0.5), _ENOUGH_GROUND)):
+            if where.mean() > enough:
+                shift = np.median(difference[where], axis=0)
+        colour = self.colour - shift
         return View(colour, self.edges, _is_plant(colour), self.contrast)
 
     def blend(self, new: "View", weight: float) -> "View":
@@ -77,12 +86,16 @@ def match(edges: Map, usual: Map) -> Match:
 
 def plant_change(view: View, usual: View) -> tuple[Map, Map]:
     """Where plant has gone, and where it has come. `view` is in the light of `usual`."""
-    unlike = _blur((view.edges - usual.edges) ** 2, 2.5) / (_blur(view.edges**2 + usual.edges**2, 2.5) + 0.1)
-    changed = unlike > 0.5
+    changed = _changed(view, usual)
     faded = _greenness(view.colour) < 0.3 * _greenness(usual.colour)
     browned = (_redness(view.colour) > _BROWN) & (_redness(usual.colour) < -_BROWN)
     gone = (usual.plant > 0.5) & faded & (changed | browned)
     return gone, (usual.plant <= 0.5) & (view.plant > 0.5) & changed
+
+
+def _changed(view: View, usual: View) -> Map:
+    unlike = _blur((view.edges - usual.edges) ** 2, 2.5) / (_blur(view.edges**2 + usual.edges**2, 2.5) + 0.1)
+    return np.asarray(unlike > 0.5)
 
 
 def _greenness(colour: Map) -> Map:

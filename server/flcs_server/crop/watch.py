@@ -85,7 +85,7 @@ class Watch:
     def _compare(self, raw: View, usual: View, time: float, regions: Sequence[Region]) -> Iterator[Change]:
         view, fit = raw.in_light_of(usual), match(raw.edges, usual.edges)
         stale = time - self.learned_at > _STALE_S
-        if message := self._movement(fit, stale):
+        if message := self._movement(fit, stale, _cleared(raw, usual)):
             if self._sure(Kind.MOVED, time):
                 yield self._moved(raw, usual, time, message)
             return
@@ -106,11 +106,11 @@ class Watch:
         self.usual = usual.blend(View(raw.colour, raw.edges, view.plant, raw.contrast), weight)
         self.learned_at, self.sign = time, ""
 
-    def _movement(self, fit: Match, stale: bool) -> str | None:
+    def _movement(self, fit: Match, stale: bool, cleared: bool) -> str | None:
         remedy = "Regions may no longer fit."
         if fit.shift >= _SHIFT and fit.best - fit.in_place > 0.25:
             return f"The view has shifted by {fit.shift:.0%} of its width. {remedy}"
-        if not stale and self.agreement > 0.4 and fit.in_place < 0.25 * self.agreement:
+        if not (stale or cleared) and self.agreement > 0.4 and fit.in_place < 0.25 * self.agreement:
             return f"The view has changed: the camera has turned, or something is in the way. {remedy}"
         return None
 
@@ -175,6 +175,11 @@ class Watch:
             return cls(View(*parts) if parts else None, **values)
         except (ValueError, TypeError, EOFError):
             return cls()
+
+
+def _cleared(view: View, usual: View) -> bool:
+    """Whether a closed canopy has gone. That changes the whole view too, and is still a fall."""
+    return bool(usual.plant.mean() > 0.6 and view.plant.mean() < 0.25 * usual.plant.mean())
 
 
 def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region]) -> str | None:

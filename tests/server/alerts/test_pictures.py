@@ -13,6 +13,7 @@ from flcs_server.synthetic import Tray
 from flcs_shared.images import capture_time, read_frame
 from support import mishaps
 from support.farm import DAY, HOUR, MIDNIGHT, Farm
+from support.scenes import texture
 
 TRAY = Tray((160, 120))
 FRAMES = [TRAY.frame(index) for index in range(22)]
@@ -54,6 +55,13 @@ def test_a_passer_by_is_no_alert(tmp_path):
         for index, rgb in enumerate(FRAMES[:4])
     ]
     assert play(Farm(tmp_path), frames) == []
+
+
+def test_the_harvest_of_a_closed_canopy_is_a_fall_and_warm_light_is_not(tmp_path):
+    canopy = np.uint8(texture(160, 120, seed=1).mean(2, keepdims=True) * (0.6, 1, 0.4))
+    warm, soil = np.uint8(canopy * (1.8, 1, 0.8)), mishaps.bared(canopy, np.s_[:])
+    (alert,) = play(Farm(tmp_path), [canopy] * 4 + [warm] * 4 + [canopy] * 4 + [soil] * 6)
+    assert (alert.kind, alert.started) == ("fall", MIDNIGHT + 9 * HOUR)
 
 
 def test_a_fall_names_the_region(tmp_path):
