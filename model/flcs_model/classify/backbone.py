@@ -90,7 +90,7 @@ class Backbone:
         explained = _explained(f"Cannot run {self.name} as an image backbone", f"Try {DEFAULT_BACKBONE}.")
         with explained, torch.inference_mode():
             network, mean, deviation = self._network
-            pixels = torch.tensor(np.stack(squares), device=mean.device).float()
+            pixels = torch.tensor(np.array(squares), device=mean.device).float()
             layers = network(((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2))
             red, green, blue = pixels.unbind(3)
             plant = ((green > red) & (2 * green - red - blue > 20)).float()[:, None]

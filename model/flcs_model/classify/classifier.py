@@ -110,7 +110,9 @@ class Classifier:
             if header["version"] != VERSION:
                 raise ModelError("this classifier comes from a newer flcs; upgrade flcs")
             kind, setting = KINDS[header["features"].pop("kind")], Setting(**header["setting"])
-            extra = {"sampler": FieldSampler(part("sampler."))} if kind is MeasurementFeatures else {}
+            extra: dict[str, Any] = (
+                {"sampler": FieldSampler(part("sampler."))} if kind is MeasurementFeatures else {}
+            )
             features, classes = kind(**header["features"], **extra), list(map(str, header["classes"]))
             classifier = cls(
                 classes,

@@ -17,6 +17,8 @@ from flcs_shared.console import progress
 BATCH = 1250
 GRAPHS = ("low-rank", "neighbours", "discriminant")
 
+_COMPANY = 4
+
 
 class Coder(Estimator):
     """`atoms_` are the training samples in order of class, and `targets_` their classes."""
@@ -115,7 +117,9 @@ class SelfSupervisedSparseCoding(Coder):
     def _code(self, rows: Matrix, known: Graph, verdict: Verdict) -> Matrix:
         weights = known.toarray().astype(rows.dtype)
         if self.xi:
-            weights += self.xi * graphs.normalised(self._learn_graph(rows, verdict))
+            # In a batch with few samples of each class, the nearest are mostly of other classes.
+            trust = min(len(rows) / (_COMPANY * len(self.classes_)), 1) ** 2
+            weights += trust * self.xi * graphs.normalised(self._learn_graph(rows, verdict))
         codes, report = sparse_codes(
             self.dictionary_,
             rows,

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from scipy.sparse.linalg import splu
 
 from flcs_model.classify.arrays import Indices, Matrix
 
-Graph = sparse.csr_array
+Graph: TypeAlias = sparse.csr_array
 
 _NEIGHBOURS = 3
 _FADE_S = 6 * 3600

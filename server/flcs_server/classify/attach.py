@@ -33,12 +33,13 @@ def attach(
     With no `names` it takes every named region, later ones too, or the whole frame of a node that has none.
     """
     classifier = hashlib.sha256(data).hexdigest()[:16]
+    wanted: Sequence[str | None] = names or (None,)
     with transaction(store.db):
         before = _release(store, node, names)
         store.db.execute("INSERT OR IGNORE INTO classifiers VALUES (?, ?)", (classifier, data))
         store.db.executemany(
             "INSERT OR REPLACE INTO attachments VALUES (?, ?, ?, ?, ?)",
-            [(store.node_id(node), name, classifier, file, since) for name in names or [None]],
+            [(store.node_id(node), name, classifier, file, since) for name in wanted],
         )
         _settle(store, node, before)
 

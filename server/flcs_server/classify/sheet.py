@@ -13,6 +13,7 @@ from flcs_shared.images import SUFFIXES
 
 _MAX_BYTES = 30_000_000
 _MAX_COLUMNS = 1000
+_INVISIBLE = re.compile(r"[\0-\x08\x0e-\x1f\x7f\u200b\ufeff]")
 _LABEL_HEADINGS = ("label", "labels", "class", "category")
 
 _Row = tuple[int, list[str]]  # a line's number and its cells
@@ -20,7 +21,7 @@ _Row = tuple[int, list[str]]  # a line's number and its cells
 
 def tidy(label: str) -> str:
     """Labels that look the same are the same."""
-    return " ".join(unicodedata.normalize("NFC", label).split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", label)).split())
 
 
 def read_sheet(path: Path, images: Path | None = None, column: str | None = None) -> dict[Path, str]:
@@ -115,7 +116,9 @@ def _label_column(path: Path, headings: list[str], rows: list[_Row], files: int,
             f"Cannot tell which column of {path}{listed} holds the labels. "
             "Head it `label`, or name it with --column."
         )
-    return filled.pop()
+    if heading := _cell(headings, at := filled.pop()):
+        say(f"Taking the labels from the column {heading!r} of {path}.")
+    return at
 
 
 def _cell(cells: list[str], at: int) -> str:

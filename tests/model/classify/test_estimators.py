@@ -34,6 +34,16 @@ def test_subspaces_are_told_apart(estimator):
     assert estimator.fit(x, known).score(y, truth) == 1
 
 
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_a_few_samples_of_different_classes_do_not_sway_each_other(graph):
+    x, known, y, truth = halves(noise=0.6)
+    x, y = x + 0.4, y + 0.4  # alike enough to be each other's neighbours
+    few = y[np.unique(truth, return_index=True)[1][:2]]
+    model = SelfSupervisedSparseCoding(xi=2, graph=graph).fit(x, known)
+    alone = np.concatenate([model.decision_function(row[None]) for row in few])
+    np.testing.assert_allclose(model.decision_function(few), alone, atol=0.1)
+
+
 def test_a_grid_search_can_tune_it():
     search = GridSearchCV(SelfSupervisedSparseCoding(), {"eta": [5, 0.02]}, cv=2).fit(*subspaces())
     assert search.best_params_ == {"eta": 0.02}
