@@ -92,9 +92,10 @@ class Discovery:
         """The values, and the names of the regions among them."""
         store, state = self._store, dict[str, Any](last_frame=iso(stored))
         if point := series.latest(store, node):
-            day = series.chart(store, node, "", Span(point.time - DAY_S, point.time + 1), 0).days[-1]
+            days = series.chart(store, node, "", Span(point.time - DAY_S, point.time + 1), 0).days
+            rates = [day.growth_rate for day in days if day.growth_rate is not None]
             state |= {"canopy_cover": _percent(point.canopy_cover), "gcc": point.gcc, "rcc": point.rcc}
-            state["growth_rate"] = _percent(day.growth_rate)
+            state["growth_rate"] = _percent(rates[-1] if rates else None)
             if point.area_cm2 is not None:
                 state["area_cm2"] = point.area_cm2
         if (

@@ -1,5 +1,6 @@
 """From one region's readings to its traits: for each frame, and for each day as PhenoCam summarises them."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,7 +34,7 @@ class Day(NamedTuple):
     canopy_cover_90_3day: float
     area_cm2_90_3day: float | None
     growth_rate: float | None = None
-    """The change in `canopy_cover_90` a day, since the last day that had frames."""
+    """The change in `canopy_cover_90` a day, since the last day that had frames. Today has none yet."""
     growth_cm2: float | None = None
     relative_growth_rate: float | None = None
 
@@ -89,9 +90,10 @@ def summarise(traits: Traits, site: Site, before: Day | None = None) -> list[Day
         for groups, wanted in ((day, days), (three_days(day), three_days(days)))
         for column in (*colours, traits.canopy_cover, traits.area_cm2)
     ]
-    summaries = []
+    summaries, (today,) = [], _dates(_local_days(np.array([time.time()]), site))
     for fields in zip(_dates(days), counts.tolist(), *columns, strict=True):
-        before = _grown(Day(*fields), before)
+        summary = Day(*fields)
+        before = summary if summary.date == today else _grown(summary, before)
         summaries.append(before)
     return summaries
 

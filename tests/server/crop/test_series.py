@@ -183,3 +183,9 @@ def test_phenocam_names_are_read_in_the_zone_that_is_given(tmp_path):
     Image.new("RGB", (8, 8), (50, 150, 50)).save(tmp_path / "site_2024_06_02_043000.jpg")
     rows = run("server", "traits", tmp_path, "--utc-offset", -8, TZ="UTC").stdout
     assert ",2024-06-02T12:30:00Z," in rows
+
+
+def test_a_day_has_no_growth_until_it_is_over(season, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: START + 60 * HOUR)
+    days = series.chart(season[0].store, "cam", span=parse_span("2022-12-26T12:00", "2022-12-28")).days
+    assert {day.date: day.growth_rate is None for day in days} == {"2022-12-26": False, "2022-12-27": True}
