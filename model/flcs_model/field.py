@@ -96,11 +96,28 @@ class FieldModel(Model):
             known = self.rows_at(share, grid)
             for batch in self._batches(jobs, grid):
                 x = from_pixels(np.stack([tile_pixels(images[index], tile) for index, tile in batch]))
-                rebuilt = self.solve(Evidence.exact(self.phi(x.to(self.device)), known), refine)
+                y = self.phi(x.to(self.device)) * known
+                rebuilt = (
+                    self._fit(y, known) if refine is None else self.solve(Evidence.exact(y, known), refine)
+                )
                 for pixels, (index, tile) in zip(to_pixels(rebuilt), batch, strict=True):
                     tile.paste(pixels, results[index])
                     taken[index] += int(known.sum())
         return list(zip(results, taken, strict=True))
+
+    def _fit(self, y: Tensor, known: Tensor) -> Tensor:
+        """The mean of the decoder's answers in four mirrors, moved to agree with exact measurements.
+
+        Phi is orthonormal, so that move is one step and can only lower the error. It beats refinement.
+        """
+        linear = self.phi.adjoint(y)
+        image = torch.stack(
+            [
+                self.solve(Evidence.exact(self.phi(linear.flip(axes)), known.flip(axes)), 0).flip(axes)
+                for axes in ([], [-1], [-2], [-1, -2])
+            ]
+        ).mean(0)
+        return image + self.phi.adjoint(y - self.phi(image) * known)
 
     def _batches(self, jobs: list[T], grid: Grid) -> list[list[T]]:
         count = max(_BATCH_BLOCKS.get(self.device.type, 1) // (grid[0] * grid[1]), 1)
