@@ -22,7 +22,6 @@ from flcs_shared.unpack import Measurements
 
 _THUMBNAIL_PIXELS = 32 * 32
 _MOST_MEASUREMENTS = 8192
-_MOST_SIDE = 8192
 
 
 @dataclass
@@ -33,11 +32,12 @@ class Features(ABC):
     height: int
 
     kind: ClassVar[str]
+    most_side: ClassVar[int] = 8192
     dimensions: ClassVar[int] = 200
     """How many principal components are kept."""
 
     def __post_init__(self) -> None:
-        if not (0 < self.width <= _MOST_SIDE and 0 < self.height <= _MOST_SIDE):
+        if not (0 < self.width <= self.most_side and 0 < self.height <= self.most_side):
             raise InputError(f"Cannot classify images of {self.width}x{self.height}. Scale them first.")
 
     @property
@@ -137,6 +137,7 @@ class BackboneFeatures(Features):
     name: str
     weights: str
     kind = "backbone"
+    most_side = 256
     dimensions = 400
 
     def __post_init__(self) -> None:
