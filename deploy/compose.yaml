@@ -6,11 +6,12 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
+    hostname: flcs # The dashboard's certificate names it, and is replaced if it changes.
     init: true
     restart: unless-stopped
     ports:
       - "8883:8883" # TLS. The port without logins stays inside the container.
-      - "127.0.0.1:8760:8760" # The dashboard. It is locked until `flcs-server password` is run.
+      - "127.0.0.1:8760:8760" # The dashboard, by HTTPS. It is locked until `flcs-server password` is run.
     volumes:
       - data:/data
     cap_drop: [ALL]

@@ -34,7 +34,10 @@ def listen(
     ] = None,
     web_port: WebPortOption = None,
     web_cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate and key.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A PEM certificate and key for HTTPS. Default with --bind: its own."
+        ),
     ] = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Serve no dashboard.")] = False,
     data: DataOption = None,

@@ -10,6 +10,7 @@ from pathlib import Path
 from fastapi import HTTPException, Request
 
 from flcs_server.web.password import Password, Record
+from flcs_server.web.sessions import Sessions
 
 _WINDOW_S = 60
 _GUESSES_EACH, _GUESSES_IN_ALL = 10, 100
@@ -18,12 +19,13 @@ _GUESSES_EACH, _GUESSES_IN_ALL = 10, 100
 class Logins:
     def __init__(self, data: Path) -> None:
         self.password = Password(data)
+        self.sessions = Sessions(data)
         self._failures: deque[tuple[float, str]] = deque()
         self._turn = asyncio.Lock()
         self._last_good = ""
 
     async def signed_in(self, request: Request, record: Record) -> bool:
-        if record.honours(request.cookies.get(cookie_name(record), "")):
+        if self.sessions.honours(record, request.cookies.get(cookie_name(record), "")):
             return True
         given = _credentials(request.headers.get("authorization", ""))
         return given is not None and await self.check(request, record, given)

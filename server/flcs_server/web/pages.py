@@ -14,8 +14,8 @@ from flcs_server.web import timeline
 from flcs_server.web.fleet import read_fleet
 from flcs_server.web.inputs import Data, store_with
 from flcs_server.web.login import cookie_name
-from flcs_server.web.password import SESSION_S
 from flcs_server.web.render import page
+from flcs_server.web.sessions import SESSION_S
 
 router = APIRouter(include_in_schema=False)
 
@@ -67,8 +67,8 @@ async def login(request: Request, next: str = "/") -> Response:
     if known := request.state.password:
         given = parse_qs((await request.body()).decode(errors="replace")).get("password", [""])[0]
         if await request.app.state.logins.check(request, known, given):
-            secure = request.scope["scheme"] == "https"
-            answer.set_cookie(cookie_name(known), known.new_token(), SESSION_S, httponly=True, secure=secure)
+            secure, token = request.scope["scheme"] == "https", request.app.state.logins.sessions.begin(known)
+            answer.set_cookie(cookie_name(known), token, SESSION_S, httponly=True, secure=secure)
         else:
             answer = page(request, "login", wrong=True)
             answer.status_code = 401
@@ -78,6 +78,7 @@ async def login(request: Request, next: str = "/") -> Response:
 @router.post("/logout")
 def logout(request: Request) -> Response:
     answer = RedirectResponse("/login", 303)
-    if request.state.password:
-        answer.delete_cookie(cookie_name(request.state.password))
+    if known := request.state.password:
+        request.app.state.logins.sessions.end(known, request.cookies.get(cookie_name(known), ""))
+        answer.delete_cookie(cookie_name(known))
     return answer

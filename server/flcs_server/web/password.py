@@ -1,10 +1,9 @@
-"""The dashboard's password, and the tokens of those who have given it."""
+"""The dashboard's password."""
 
 import hashlib
 import hmac
 import json
 import secrets
-import time
 import unicodedata
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,12 +14,11 @@ from flcs_shared.files import make_private_folder, read_text, write_private
 
 VERSION = 1
 SHORTEST, LONGEST = 8, 256
-SESSION_S = 30 * 86_400
 
 
 @dataclass(frozen=True)
 class Record:
-    """`key` signs the tokens. It is new with each password, so a change signs everybody out."""
+    """`key` signs the sessions. It is new with each password, so a change signs everybody out."""
 
     salt: str
     scrypt: str
@@ -28,16 +26,6 @@ class Record:
 
     def admits(self, password: str) -> bool:
         return hmac.compare_digest(self.scrypt, _hash(password, self.salt))
-
-    def new_token(self) -> str:
-        expiry = str(int(time.time()) + SESSION_S)
-        return f"{expiry}.{self.sign(expiry)}"
-
-    def honours(self, token: str) -> bool:
-        expiry, _, signature = token.partition(".")
-        return (
-            hmac.compare_digest(signature.encode(), self.sign(expiry).encode()) and int(expiry) > time.time()
-        )
 
     def sign(self, text: str) -> str:
         return hmac.new(self.key.encode(), text.encode(), "sha256").hexdigest()

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import socket
-import ssl
 import subprocess
 import sys
 import threading
@@ -15,6 +14,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
+from flcs_server.web import https
 from flcs_server.web.password import Password
 from flcs_shared import console
 from flcs_shared.errors import InputError
@@ -34,7 +34,7 @@ class Web:
     bind: str | None = None
     port: int | None = None
     certificate: Path | None = None
-    """PEM, holding the key and the chain."""
+    """PEM, holding the key and the chain. Beyond loopback, the default is one that the server makes."""
 
 
 class Dashboard:
@@ -46,20 +46,20 @@ class Dashboard:
 
     def __enter__(self) -> Self:
         require("server", "fastapi", "uvicorn", "jinja2", "plotly", "prometheus_client")
-        if self._web.certificate:
-            _check_certificate(self._web.certificate)
+        self._certificate = self._web.certificate and https.check_certificate(self._web.certificate)
         self._socket = _open_port(self._web.bind or "127.0.0.1", self._web.port)
         host, port = self._socket.getsockname()[:2]
         address = ip_address(host)
         self._local = address.is_loopback
-        name = socket.gethostname() if address.is_unspecified else f"[{host}]" if ":" in host else host
-        self.url = f"{'https' if self._web.certificate else 'http'}://{name}:{port}/"
+        host = socket.gethostname() if address.is_unspecified else host
+        if not (self._local or self._certificate):
+            self._certificate = https.own_certificate(self._data, host)
+        name = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if self._certificate else 'http'}://{name}:{port}/"
         self._start()
         log.info("The dashboard is at %s", self.url)
         if not self._local and not Password(self._data).is_set():
             log.warning("The dashboard is locked until you run `flcs-server password`.")
-        if not self._local and not self._web.certificate:
-            log.warning("The dashboard is not encrypted. Off a network that you trust, give --web-cert.")
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -78,7 +78,7 @@ class Dashboard:
             self._start()
 
     def _start(self) -> None:
-        settings = [str(self._data), self._socket.fileno(), self._local, self._web.certificate]
+        settings = [str(self._data), self._socket.fileno(), self._local, self._certificate]
         self._started = time.monotonic()
         self._child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, json.dumps(settings, default=str)],
@@ -102,17 +102,6 @@ def _open_port(host: str, wanted: int | None) -> socket.socket:
                     f"Cannot serve the dashboard on {host}, port {port} ({cause}). "
                     "Choose another --web-port, or give --bind an address of this machine."
                 ) from None
-
-
-def _check_certificate(path: Path) -> None:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")
-    except OSError as error:
-        cause = "it lacks a certificate or its key" if isinstance(error, ssl.SSLError) else error.strerror
-        raise InputError(
-            f"Cannot use {path} for HTTPS: {cause}. Give --web-cert one PEM file that holds the certificate "
-            "and its key, with no passphrase."
-        ) from None
 
 
 def _serve(data: str, descriptor: int, local: bool, certificate: str | None) -> None:

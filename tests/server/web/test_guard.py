@@ -4,14 +4,15 @@ import os
 import signal
 import ssl
 import subprocess
+from datetime import timedelta
 
 import httpx
 import pytest
 
+from flcs_server import certificates
 from flcs_server.access import Access
 from flcs_server.store import Store
-from flcs_server.web import password as passwords
-from flcs_server.web import process
+from flcs_server.web import https, process, sessions
 from flcs_server.web.password import Password
 from flcs_server.web.process import Dashboard, Web
 from flcs_shared.errors import InputError
@@ -94,9 +95,14 @@ def test_a_session_lasts_until_sign_out_or_a_new_password(locked, data):
     assert "HttpOnly" in answer.headers["set-cookie"]
     assert "SameSite=lax" in answer.headers["set-cookie"]
     assert locked.get("/api/nodes").status_code == 200
+    copied = dict(locked.cookies)
     locked.post("/logout")
+    assert not locked.cookies
+    locked.cookies = copied
     assert locked.get("/api/nodes").status_code == 401
+    locked.cookies.clear()
     locked.post("/login", data={"password": SECRET})
+    assert locked.get("/api/nodes").status_code == 200
     Password(data).set(SECRET)
     assert locked.get("/api/nodes").status_code == 401
 
@@ -104,11 +110,14 @@ def test_a_session_lasts_until_sign_out_or_a_new_password(locked, data):
 def test_a_token_that_is_altered_or_old_is_void(tmp_path, monkeypatch):
     Password(tmp_path).set(SECRET)
     known = Password(tmp_path).read()
-    token = known.new_token()
-    assert known.honours(token)
-    assert not any(map(known.honours, ["", ".", "é.é", "9" + token, token[:-1]]))
-    monkeypatch.setattr(passwords, "SESSION_S", -1)
-    assert not known.honours(known.new_token())
+    token, kept = sessions.Sessions(tmp_path).begin(known), sessions.Sessions(tmp_path)
+    kept.end(known, kept.begin(known))
+    assert kept.honours(known, token)
+    assert not any(kept.honours(known, other) for other in ["", "..", "é", "9" + token, token[:-1]])
+    monkeypatch.setattr(sessions, "SESSION_S", -1)
+    assert not kept.honours(known, token)
+    kept.begin(known)
+    assert len(list((tmp_path / "sessions").iterdir())) == 1
 
 
 def test_guessing_stops_one_address_and_not_the_others(locked):
@@ -126,25 +135,48 @@ def test_a_damaged_password_file_keeps_everybody_out(locked, data):
     assert "flcs-server password" in answer.text
 
 
-def test_beyond_loopback_it_is_locked_until_the_command_sets_a_password(empty, caplog):
+def test_beyond_loopback_it_is_encrypted_and_is_locked_until_the_command_sets_a_password(empty, caplog):
     def set_password(typed):
         return subprocess.run(
             command("server", "password", "--data", empty), input=typed, capture_output=True
         )
 
     with Dashboard(empty, Web("0.0.0.0", 0)) as served:
-        url = f"http://127.0.0.1:{httpx.URL(served.url).port}/"
+        url = httpx.URL(served.url).copy_with(host="127.0.0.1")
+        trust = ssl.create_default_context(cafile=empty / "access" / "dashboard.pem")
+        trust.verify_flags |= ssl.VERIFY_X509_STRICT
         assert "locked until" in caplog.text
         assert b"8 to 256 characters" in set_password(b"short\n").stderr
-        assert httpx.get(url, timeout=120).status_code == 403
+        assert httpx.get(url, verify=trust, timeout=120).status_code == 403
         assert set_password(f"\ufeff{SECRET}\r\n".encode()).returncode == 0
-        assert "No node has sent anything yet" in httpx.get(url, auth=("", SECRET)).text
+        assert "No node has sent anything yet" in httpx.get(url, auth=("", SECRET), verify=trust).text
+        answer = httpx.post(url.join("login"), data={"password": SECRET}, verify=trust)
+        assert "Secure" in answer.headers["set-cookie"]
+        with pytest.raises(httpx.TransportError):
+            httpx.get(url.copy_with(scheme="http"))
     file = empty / "access" / "dashboard.json"
     assert file.stat().st_mode & 0o777 == 0o600
     assert "tomaten" not in file.read_text()
 
 
-def test_https_marks_the_cookie_secure(empty):
+def test_its_own_certificate_is_kept_until_it_no_longer_serves(tmp_path, monkeypatch):
+    file = https.own_certificate(tmp_path, "farm.test")
+    seen = [file.read_bytes()]
+
+    def renewed(host="192.0.2.1"):
+        seen.append(https.own_certificate(tmp_path, host).read_bytes())
+        return seen[-1] != seen[-2]
+
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert "PRIVATE" not in file.with_suffix(".pem").read_text()
+    assert [renewed("farm.test"), renewed(), renewed()] == [False, True, False]
+    file.write_bytes(seen[-1][:-200])
+    assert renewed()
+    monkeypatch.setattr(certificates, "_WEB_RENEWAL", timedelta(days=820))
+    assert renewed()
+
+
+def test_a_certificate_of_the_users_is_served(empty):
     access, pem = Access(empty), empty / "web.pem"
     access.enroll("cam", empty / "cam.flcs-node", load_sampler().to_bytes(), host="127.0.0.1")
     with pytest.raises(InputError, match="lacks a certificate or its key"):
