@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from flcs_server import synthetic
 from flcs_server.alerts.silence import Silence
-from flcs_server.crop import jpeg, series
+from flcs_server.crop import history, jpeg, series
 from flcs_server.exports import stills, video
 from flcs_server.exports.table import trait_csv
 from flcs_server.ingest import Ingest
@@ -70,6 +70,8 @@ def fill(folder: Path, nodes: int, frames: int) -> None:
                 "FROM traits WHERE light = 0 GROUP BY node",
                 (picture,),
             )
+            while history.advance(store):  # As `listen` does whenever three days are over.
+                pass
 
 
 def cpu() -> float:

@@ -16,15 +16,22 @@ DARKEST, BRIGHTEST = 100, 665
 
 _BELOW_GREEN = ((19 * np.arange(256) + 19) // 20).astype(np.uint8)  # v / G < 0.95 exactly when v < this[G]
 _LIGHT_SAMPLES = 80
+_ONE_BAND = 0.19  # Detail in colour over detail in brightness: near 0.12 in infrared, over 0.26 under lamps.
 
 
 class Light(IntEnum):
-    """Only frames in DAY light count in summaries and alerts."""
+    """Only frames in DAY light count in summaries."""
 
     DAY = 0
     DARK = 1
     INFRARED = 2
     OVEREXPOSED = 3
+    MAGENTA = 4
+    """Red and blue grow lamps. They show the crop, but leave no green to measure."""
+
+    @property
+    def lit(self) -> bool:
+        return self in (Light.DAY, Light.MAGENTA)
 
 
 class Chromatic(NamedTuple):
@@ -73,7 +80,7 @@ def canopy_cover(rgb: Rgb) -> float:
 
 
 def light(rgb: Rgb) -> Light:
-    """Infrared comes out grey from a security camera, and magenta throughout from a Pi's NoIR camera."""
+    """Infrared comes out grey from a security camera, and in one shade of magenta from a Pi's NoIR camera."""
     brightness = sum(_means(rgb))
     if not DARKEST <= brightness <= BRIGHTEST:
         return Light.DARK if brightness < DARKEST else Light.OVEREXPOSED
@@ -82,7 +89,9 @@ def light(rgb: Rgb) -> Light:
     red, green, blue = sample
     grey = np.mean(sample.max(0) - sample.min(0) <= 6) > 0.995
     magenta = np.mean(np.minimum(red, blue) > green + 2) > 0.8 and np.mean(green > red + 5) < 0.002
-    return Light.INFRARED if grey or magenta else Light.DAY
+    if grey or (magenta and _one_band(rgb)):
+        return Light.INFRARED
+    return Light.MAGENTA if magenta else Light.DAY
 
 
 def measure(rgb: Rgb, shapes: Iterable[Shape]) -> list[Reading | None]:
@@ -100,6 +109,19 @@ def measure(rgb: Rgb, shapes: Iterable[Shape]) -> list[Reading | None]:
         else:
             readings.append(None)
     return readings
+
+
+def _one_band(rgb: Rgb) -> bool:
+    """In light of one band a pixel's colour follows from its brightness. In red and blue, things differ."""
+    small = cv2.resize(rgb, (128, 96), interpolation=cv2.INTER_AREA).reshape(-1, 3) / 255
+    brightness = small.mean(1)
+    powers = np.vander(brightness, 4)
+    unexplained = small - powers @ np.linalg.lstsq(powers, small, rcond=None)[0]
+    maps = np.column_stack([unexplained, brightness]).reshape(96, 128, 4)
+    detail = maps - cv2.GaussianBlur(maps, (0, 0), 4)  # A lens tints its corners.
+    return bool(
+        np.linalg.norm(detail[..., :3], axis=2).mean() <= _ONE_BAND * abs(detail[..., 3]).mean() + 1e-4
+    )
 
 
 def _means(rgb: Rgb, inside: NDArray[np.bool_] | None = None) -> tuple[float, float, float]:

@@ -21,6 +21,12 @@ def misted(rgb):
     return cv2.resize(small, rgb.shape[1::-1], interpolation=cv2.INTER_CUBIC) // 2 + 70
 
 
+def under_lamps(rgb):
+    """Red and blue light only, of which a little leaks into the sensor's green."""
+    leaks = np.array([[1.2, 0.13, 0.03], [0, 0, 0], [0.04, 0.13, 1.15]], np.float32)
+    return np.uint8(255 * np.clip((rgb / np.float32(255)) ** 2.2 @ leaks, 0, 1) ** (1 / 2.2))
+
+
 def greenest(rgb, share):
     """The rows and columns of the box with most plant in it, `share` of the frame's width and height."""
     height, width = (round(side * share) for side in rgb.shape[:2])

@@ -11,6 +11,7 @@ from typing import Self
 
 from flcs_server.span import DAY_S
 from flcs_server.store import Store
+from flcs_server.store.tables_crop import LIT
 
 HOUR_S = 3600
 GRACE_S = 120
@@ -71,7 +72,7 @@ def usually_light(store: Store, node: int, moment: float) -> bool:
     """Whether this time of day lay an hour inside the daylight on most of the last three days with frames."""
 
     def lit(start: float, end: float) -> bool:
-        query = "SELECT 1 FROM traits WHERE node = ? AND region = 0 AND time BETWEEN ? AND ? AND light = 0"
+        query = f"SELECT 1 FROM traits WHERE node = ? AND region = 0 AND time BETWEEN ? AND ? AND {LIT}"
         return store.db.execute(query, (node, start, end)).fetchone() is not None
 
     days = [moment - back * DAY_S for back in (1, 2, 3)]

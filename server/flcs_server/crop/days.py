@@ -1,7 +1,9 @@
 """From one region's readings to its traits: for each frame, and for each day as PhenoCam summarises them."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
+from datetime import date
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +40,9 @@ class Day(NamedTuple):
     growth_cm2: float | None = None
     relative_growth_rate: float | None = None
 
+
+TALLY = ("day", "frames", "left_out", "first", "last", *Day._fields[2:10])
+"""A day in numbers. `first` and `last` are the times of frames in daylight."""
 
 FRAME_COLUMNS = ("gcc", "rcc", "canopy_cover", "area_px", "area_cm2", "light", *Day._fields[2:])
 
@@ -78,24 +83,44 @@ def three_days(day: Column | int) -> Column:
     return np.asarray(day - (dates - dates.astype("datetime64[Y]")).astype(int) % 3)
 
 
-def summarise(traits: Traits, site: Site, before: Day | None = None) -> list[Day]:
-    """The days of `traits`, which hold whole three-day periods. `before` is the last day before them."""
-    traits = traits.take((traits.light == Light.DAY) & ~np.isnan(traits.time))
-    day = _local_days(traits.time, site)
-    days, counts = np.unique(day, return_counts=True)
+def tally(traits: Traits, site: Site) -> Column:
+    """A row of TALLY for each day of `traits`, which hold whole three-day periods."""
+    traits = traits.take(~np.isnan(traits.time))
+    days, every = np.unique(_local_days(traits.time, site), return_counts=True)
+    traits = traits.take(traits.light == Light.DAY)
+    day, times = _local_days(traits.time, site), np.append(np.sort(traits.time), np.nan)
+    first, end = (np.searchsorted(np.sort(day), days, side) for side in ("left", "right"))
+    ends = [np.where(end > first, times[index], np.nan) for index in (first, end - 1)]
     # As in PhenoCam's vegindex, a region that is itself too dark or bright has no colour to speak of.
     colours = [np.where(traits.well_exposed, column, np.nan) for column in (traits.gcc, traits.rcc)]
-    columns = [
-        values(_percentile(column, groups, wanted))
+    percentiles = [
+        _percentile(column, groups, wanted)
         for groups, wanted in ((day, days), (three_days(day), three_days(days)))
         for column in (*colours, traits.canopy_cover, traits.area_cm2)
     ]
+    return np.column_stack([days, end - first, every - (end - first), *ends, *percentiles])
+
+
+def scaled(tallies: Column, site: Site) -> Column:
+    """Tallies made for a view 1 cm wide, with the site's areas."""
+    factors = [(site.width_cm or np.nan) ** 2 if name.startswith("area") else 1 for name in TALLY]
+    return np.asarray(tallies * factors)
+
+
+def as_days(tallies: Column, site: Site, before: Day | None = None) -> list[Day]:
+    """Those that have frames in daylight. `before` is the last such day before them."""
+    day, frames, _, _, _, *percentiles = tallies[tallies[:, 1] > 0].T
     summaries, (today,) = [], _dates(_local_days(np.array([time.time()]), site))
-    for fields in zip(_dates(days), counts.tolist(), *columns, strict=True):
+    columns = _dates(day.astype(int)), frames.astype(int).tolist(), *map(values, percentiles)
+    for fields in zip(*columns, strict=True):
         summary = Day(*fields)
         before = summary if summary.date == today else _grown(summary, before)
         summaries.append(before)
     return summaries
+
+
+def summarise(traits: Traits, site: Site, before: Day | None = None) -> list[Day]:
+    return as_days(tally(traits, site), site, before)
 
 
 def frame_rows(traits: Traits, days: Sequence[Day], site: Site) -> Iterator[tuple[Any, ...]]:
@@ -105,8 +130,8 @@ def frame_rows(traits: Traits, days: Sequence[Day], site: Site) -> Iterator[tupl
     dates = _dates(_local_days(np.nan_to_num(traits.time), site))
     own = (traits.gcc, traits.rcc, traits.canopy_cover, traits.area_px, traits.area_cm2)
     rows = zip(*map(values, own), _LIGHTS[traits.light], strict=True)
-    for row, date, counts in zip(rows, dates, counted.tolist(), strict=True):
-        yield row + (by_date[date] if counts else blank)
+    for row, day, counts in zip(rows, dates, counted.tolist(), strict=True):
+        yield row + (by_date[day] if counts else blank)
 
 
 def values(column: Column) -> list[Any]:
@@ -138,12 +163,12 @@ def _percentile(column: Column, groups: Column, wanted: Column) -> Column:
 
 
 def _grown(day: Day, before: Day | None) -> Day:
-    gap = int((np.datetime64(day.date) - np.datetime64(before.date)).astype(int)) if before else 0
+    gap = (date.fromisoformat(day.date) - date.fromisoformat(before.date)).days if before else 0
     if before is None or gap > GROWTH_DAYS:
         return day
     then, now = before.canopy_cover_90, day.canopy_cover_90
     area = None if day.area_cm2_90 is None else day.area_cm2_90 - (before.area_cm2_90 or 0)
-    relative = float(np.log(now / then)) if then and now else None
+    relative = math.log(now / then) if then and now else None
     rates = [
         None if change is None else round(change / gap, _DIGITS) for change in (now - then, area, relative)
     ]

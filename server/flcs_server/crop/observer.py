@@ -9,7 +9,7 @@ from flcs_server.alerts import record
 from flcs_server.alerts.rhythm import usually_light
 from flcs_server.alerts.silence import DARK_BY_DAY
 from flcs_server.archive import Images
-from flcs_server.crop import jpeg, previews, regions, sites
+from flcs_server.crop import history, jpeg, previews, regions, sites
 from flcs_server.crop.regions import WHOLE, Region
 from flcs_server.crop.watch import Change, Watch
 from flcs_server.span import DAY_S
@@ -40,7 +40,7 @@ class Observer:
         whole, *parts = traits.measure(rgb, [region.shape for region in (WHOLE, *named)])
         assert whole is not None
         light, site = Light(whole.light), sites.get(store, frame.node)
-        days = previews.wanted(store, node, site, frame.id, frame.time) if light is Light.DAY else []
+        days = previews.wanted(store, node, site, frame.id, frame.time) if light.lit else []
         preview = jpeg.encode(rgb, 80, width=jpeg.PREVIEW_WIDTH) if days else b""
         as_jpeg = jpeg.estimate(rgb, store.packet(frame).body)
         with transaction(self._db):
@@ -57,16 +57,19 @@ class Observer:
             self._db.execute("DELETE FROM unmeasured WHERE frame = ?", (frame.id,))
 
     def step(self) -> int:
-        """Measure for a moment what is behind. Returns the number of frames, which is 0 when none are."""
+        """Measure for a moment what is behind. Returns how much was done, which is 0 when nothing is."""
         done, end = 0, time.monotonic() + _STEP_S
         while time.monotonic() < end:
             row = self._db.execute(
                 "SELECT node FROM unmeasured UNION ALL "
                 "SELECT node FROM regions WHERE after_time NOT NULL LIMIT 1"
             ).fetchone()
-            if row is None:
+            if row:
+                done += self.advance(row[0])
+            elif history.advance(self._store):
+                done += 1
+            else:
                 break
-            done += self.advance(row[0])
         return done
 
     def advance(self, node: int) -> bool:
@@ -165,3 +168,5 @@ def catch_up(store: Store, node: str) -> None:
             for _ in progress(range(behind), "Measuring"):
                 if not observer.advance(node_id):
                     break
+    while history.advance(store, node_id):
+        pass

@@ -1,4 +1,4 @@
-"""JPEG previews that outlast the image cache: each day's frame nearest noon, and the latest in daylight."""
+"""JPEG previews that outlast the image cache: each day's frame nearest noon, and the latest that is lit."""
 
 from flcs_server.crop.sites import Site
 from flcs_server.span import DAY_S
@@ -32,7 +32,7 @@ def of_frame(store: Store, frame: int) -> bytes | None:
 
 
 def latest(store: Store, node: int) -> tuple[int, int] | None:
-    """The id and time of the latest frame in daylight or, if there has been none, of the latest."""
+    """The id and time of the latest frame that is lit or, if there has been none, of the latest."""
     found: tuple[int, int] | None = (
         store.db.execute(
             "SELECT frame, time FROM previews WHERE node = ? AND day = ?", (node, LATEST)

@@ -1,20 +1,26 @@
 """A region's traits over time, read from the store."""
 
+import json
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from flcs_server.crop import regions, sites
-from flcs_server.crop.days import GROWTH_DAYS, Day, Traits, summarise, three_days, values
-from flcs_server.span import ALWAYS, Span, iso
+from flcs_server.crop import history, regions, sites
+from flcs_server.crop.days import GROWTH_DAYS, Column, Day, Traits, as_days, summarise, values
+from flcs_server.crop.history import FIELDS, FROM
+from flcs_server.span import ALWAYS, DAY_S, Span, iso
 from flcs_server.store import Store, StoredFrame
 from flcs_server.traits import Light
 
-_PAGE_ROWS = 4000
-_FIELDS = "time, frame, light, red, green, blue, plant, pixels, width"
-_FROM = "FROM traits WHERE node = ? AND region = ?"
-_READINGS = f"SELECT {_FIELDS} {_FROM}"
+_READINGS = f"SELECT {FIELDS} {FROM} AND light = 0"
+_IN_DAYLIGHT = f"{_READINGS} AND time >= ?3 AND time < ?4 ORDER BY time, frame"
+_FROM_TIMES = f"""{_READINGS} AND time IN (
+    SELECT (SELECT time {FROM} AND light = 0 AND time >= value ORDER BY time LIMIT 1) FROM json_each(?3)
+    ) GROUP BY time ORDER BY time"""
+_COUNTS = f"""SELECT total(light = 0), total(light != 0), min(time) FILTER (WHERE light = 0),
+    max(time) FILTER (WHERE light = 0) {FROM} AND time >= ?3 AND time < ?4"""
 
 
 class Point(NamedTuple):
@@ -37,41 +43,39 @@ class Chart(NamedTuple):
 
 def pages(store: Store, node: str, region: int, span: Span = ALWAYS) -> Iterator[tuple[Traits, list[Day]]]:
     """The frames in `span` with their days, a few thousand at a time. A day is the same in any span."""
-    key, site = (store.node_id(node), region), sites.get(store, node)
-    first, last = site.day(max(span.since, 0)), site.day(min(span.until, ALWAYS.until) - 1)
-    start, end = site.midnight(int(three_days(first - GROWTH_DAYS))), _period_end(site, last)
-    dates, before = (iso(first * 86_400)[:10], iso(last * 86_400)[:10]), None
-    while start < end:
-        further = f"SELECT time {_FROM} AND time >= ? ORDER BY time LIMIT 1 OFFSET ?"
-        row = store.db.execute(further, (*key, start, _PAGE_ROWS)).fetchone()
-        stop = min(end, _period_end(site, site.day(row[0]))) if row else end
-        query = f"{_READINGS} AND time >= ? AND time < ? ORDER BY time, frame"
-        traits = Traits.of(store.db.execute(query, (*key, start, stop)).fetchall(), site)
+    key, site, before = (store.node_id(node), region), sites.get(store, node), None
+    first, last = _days(span, site)
+    for _, traits in history.pages(store, key, site, first - GROWTH_DAYS, last):
         days = summarise(traits, site, before)
         yield (
             traits.take((traits.time >= span.since) & (traits.time < span.until)),
-            [day for day in days if dates[0] <= day.date <= dates[1]],
+            _within(days, first, last),
         )
-        start, before = stop, days[-1] if days else before
+        before = days[-1] if days else before
 
 
 def chart(store: Store, node: str, region: str = "", span: Span = ALWAYS, limit: int = 2000) -> Chart:
-    """Every day in `span`, and up to `limit` of its frames, evenly spread."""
-    found = list(pages(store, node, regions.named(store, node, region).id, span))
-    parts = [traits for traits, _ in found] or [Traits.of([], sites.Site())]
-    every = Traits(*map(np.concatenate, zip(*parts, strict=True)))
-    (lit,) = np.nonzero(every.light == Light.DAY)
-    shown = every.take(lit[np.linspace(0, len(lit) - 1, min(limit, len(lit))).round().astype(int)])
-    return Chart(
-        _lists(shown), [day for _, days in found for day in days], len(lit), len(every.time) - len(lit)
-    )
+    """Every day in `span`, and up to `limit` of its frames, evenly spread. It reads few others."""
+    key, site = (store.node_id(node), regions.named(store, node, region).id), sites.get(store, node)
+    first, last = _days(span, site)
+    tallies = history.tallies(store, key, site, first - GROWTH_DAYS, last)
+    days, counts = _within(as_days(tallies, site), first, last), tallies[tallies[:, 0] >= first, :5]
+    for day in {first, last}:  # The span may cut these.
+        part = max(span.since, site.midnight(day)), min(span.until, site.midnight(day + 1))
+        counts[counts[:, 0] == day, 1:] = np.array(store.db.execute(_COUNTS, (*key, *part)).fetchone(), float)
+    total, left_out = map(int, counts[:, 1:3].sum(0))
+    if total <= limit:
+        rows = store.db.execute(_IN_DAYLIGHT, (*key, *span))
+    else:
+        rows = store.db.execute(_FROM_TIMES, (*key, json.dumps(_spread(counts, limit))))
+    return Chart(_lists(Traits.of(rows.fetchall(), site)), days, total, left_out)
 
 
 def latest(store: Store, node: str, region: str | int = "") -> Point | None:
     """The newest frame in daylight. `region` is a name or an id."""
     number = region if isinstance(region, int) else regions.named(store, node, region).id
     rows = store.db.execute(
-        f"{_READINGS} AND light = 0 ORDER BY time DESC, frame DESC LIMIT 1", (store.node_id(node), number)
+        f"{_READINGS} ORDER BY time DESC, frame DESC LIMIT 1", (store.node_id(node), number)
     ).fetchall()
     if not rows:
         return None
@@ -81,7 +85,7 @@ def latest(store: Store, node: str, region: str | int = "") -> Point | None:
 def of_frame(store: Store, frame: StoredFrame) -> tuple[Light | None, dict[str, Point]]:
     """A frame's light, and a point for each region that it has been measured for, whatever the light."""
     rows = store.db.execute(
-        f"SELECT r.name, {_FIELDS} FROM (SELECT 0 AS id, '' AS name UNION ALL "
+        f"SELECT r.name, {FIELDS} FROM (SELECT 0 AS id, '' AS name UNION ALL "
         "SELECT id, name FROM regions WHERE node = ?1) r CROSS JOIN traits t "
         "WHERE t.node = ?1 AND t.region = r.id AND t.time = ?2 AND t.frame = ?3 ORDER BY r.id",
         (store.node_id(frame.node), frame.time, frame.id),
@@ -96,6 +100,18 @@ def _lists(traits: Traits) -> dict[str, list[Any]]:
     return {name: values(getattr(traits, name)) for name in Point._fields}
 
 
-def _period_end(site: sites.Site, day: int) -> float:
-    """A year's last period is short."""
-    return site.midnight(int(three_days(int(three_days(day)) + 3)))
+def _days(span: Span, site: sites.Site) -> tuple[int, int]:
+    return site.day(max(span.since, 0)), site.day(math.ceil(min(span.until, ALWAYS.until)) - 1)
+
+
+def _within(days: list[Day], first: int, last: int) -> list[Day]:
+    since, until = (iso(day * DAY_S)[:10] for day in (first, last))
+    return [day for day in days if since <= day.date <= until]
+
+
+def _spread(counts: Column, limit: int) -> list[int]:
+    """The times of `limit` frames at equal steps, if each day's lie evenly from its first to its last."""
+    _, frames, _, first, last = counts[counts[:, 1] > 0].T
+    ends = np.cumsum(frames) - 1
+    ranks, times = (np.column_stack(pair).ravel() for pair in ((ends - frames + 1, ends), (first, last)))
+    return list(np.interp(np.linspace(0, ends[-1], limit).round(), ranks, times).astype(int).tolist())

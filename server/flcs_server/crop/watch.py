@@ -21,6 +21,7 @@ _SURE_FRAMES, _SURE_S, _SURE_FAST_FRAMES = 3, 900, 10
 _MEMORY = 0.25  # The newest frame's share of the usual view.
 _STALE_S = 2 * DAY_S  # After a longer gap, growth explains anything but a shift.
 _ACCEPT_S = 3 * DAY_S
+_VISIT_S = 2 * 3600  # White light for longer than this is the day, and no worker's lamp.
 
 _BLANK = 0.3  # Of the usual contrast.
 _SHIFT = 0.02  # Of the frame's width.
@@ -41,6 +42,8 @@ class Change(NamedTuple):
 @dataclass
 class Watch:
     usual: View | None = None
+    magenta: bool = False
+    """Whether the usual view is under grow lamps, as it is only where there is no daylight."""
     learned: int = 0
     """Frames in the usual view."""
     learned_at: float = 0
@@ -63,19 +66,26 @@ class Watch:
         self.home = self.home if Kind.MOVED in alerts else None
         self.lost = self.lost if Kind.FALL in alerts else None
         view = View.of(rgb)
+        magenta = light is Light.MAGENTA
+        usual_light = light.lit and magenta == self.magenta
         if self.usual is None:
-            if light is Light.DAY:
+            if light.lit:
+                self.magenta = magenta
                 self._restart(view, time)
             return
-        blank = _BLANK if light is Light.DAY else _BLANK / 3  # An infrared lamp may light little of the view.
+        blank = _BLANK if usual_light else _BLANK / 3  # An infrared lamp may light little of the view.
         if view.contrast < blank * self.usual.contrast:
             yield from self.blind(time, "The picture is blank. The lens may be covered, misted or dirty.")
             return
-        if light is not Light.DAY:
+        if not light.lit:
             return
         if Kind.COVERED in alerts:
             yield Change(Kind.COVERED, "The camera sees the crop again.")
-        yield from self._compare(view, self.usual, time, regions)
+        if usual_light:
+            yield from self._compare(view, self.usual, time, regions)
+        elif time - self.learned_at > (DAY_S if magenta else _VISIT_S):
+            self.magenta = magenta
+            self._restart(view, time)
 
     def blind(self, time: float, message: str) -> Iterator[Change]:
         """Take in a frame that shows nothing and should."""
@@ -93,7 +103,8 @@ class Watch:
             self._restart(raw, time)
             return
         gone, come = plant_change(view, usual)
-        if self.learned >= _SURE_FRAMES and (message := _fall(gone, come, usual.plant > 0.5, regions)):
+        sees_plants = self.learned >= _SURE_FRAMES and not self.magenta
+        if sees_plants and (message := _fall(gone, come, usual.plant > 0.5, regions)):
             if self._sure(Kind.FALL, time):
                 yield from self._fell(gone, time, message)
                 self._restart(view, time)

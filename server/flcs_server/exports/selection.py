@@ -7,14 +7,15 @@ from flcs_server import traits
 from flcs_server.archive import Images
 from flcs_server.span import ALWAYS, Span, iso
 from flcs_server.store import Store, StoredFrame
+from flcs_server.store.tables_crop import LIT
 from flcs_shared.errors import InputError
 from flcs_shared.images import Rgb
 
-_NIGHT = "SELECT {} FROM traits WHERE node = ? AND region = 0 AND light != 0 AND {}"
+_NIGHT = f"SELECT {{}} FROM traits WHERE node = ? AND region = 0 AND NOT {LIT} AND {{}}"
 
 
 class Selection:
-    """A node's frames with their images, in order of time. Without `nights`, only those in daylight."""
+    """A node's frames with their images, in order of time. Without `nights`, only those that are lit."""
 
     def __init__(self, store: Store, node: str, span: Span = ALWAYS, *, nights: bool = True) -> None:
         self._store, self._node, self._span, self._nights = store, node, span, nights
@@ -46,7 +47,7 @@ class Selection:
                     continue
                 if (rgb := images.get(frame)) is None:
                     self.failed += 1
-                elif self._nights or traits.light(rgb) is traits.Light.DAY:  # It may not be measured yet.
+                elif self._nights or traits.light(rgb).lit:  # It may not be measured yet.
                     self.given += 1
                     yield frame, rgb
 

@@ -1,5 +1,8 @@
 """The tables of regions, traits and alerts. docs/traits.md describes them."""
 
+LIT = "light IN (0, 4)"
+"""Of `traits`: the frame shows the crop, in daylight or under magenta lamps."""
+
 VERSION_1 = [
     # A region has a polygon (JSON, in fractions of the frame) or a mask (PNG, white inside). Its shape never
     # changes, and its id is never used again. `after_*` is how far its history is measured, NULL once all is.
@@ -15,7 +18,25 @@ VERSION_1 = [
         light INTEGER NOT NULL, red REAL NOT NULL, green REAL NOT NULL, blue REAL NOT NULL,
         plant INTEGER NOT NULL, pixels INTEGER NOT NULL, width INTEGER NOT NULL,
         PRIMARY KEY (node, region, time, frame)) WITHOUT ROWID""",
+    # Each local day's counts and percentiles, with areas as if the view were 1 cm wide. They can be made again.
+    """CREATE TABLE tallies (
+        node INTEGER NOT NULL, region INTEGER NOT NULL, day INTEGER NOT NULL,
+        frames INTEGER NOT NULL, left_out INTEGER NOT NULL, first INTEGER, last INTEGER,
+        gcc_90 REAL, rcc_90 REAL, canopy_cover_90 REAL, area_cm2_90 REAL,
+        gcc_90_3day REAL, rcc_90_3day REAL, canopy_cover_90_3day REAL, area_cm2_90_3day REAL,
+        PRIMARY KEY (node, region, day)) WITHOUT ROWID""",
+    # Tallies hold for the three-day periods that end by `until`, in the zone `utc_offset`.
+    """CREATE TABLE tallied (
+        node INTEGER NOT NULL, region INTEGER NOT NULL, until REAL NOT NULL DEFAULT 0, utc_offset REAL,
+        due INTEGER NOT NULL DEFAULT 1, PRIMARY KEY (node, region)) WITHOUT ROWID""",
+    "CREATE INDEX tallied_due ON tallied (node) WHERE due",
+    """CREATE TRIGGER tally_due AFTER INSERT ON traits BEGIN
+        INSERT INTO tallied (node, region) VALUES (new.node, new.region)
+        ON CONFLICT (node, region) DO UPDATE SET until = min(until, new.time), due = 1
+        WHERE new.time < until OR (NOT due AND new.time >= until + 3 * 86400); END""",
     """CREATE TRIGGER region_removed AFTER DELETE ON regions BEGIN
+        DELETE FROM tallies WHERE node = old.node AND region = old.id;
+        DELETE FROM tallied WHERE node = old.node AND region = old.id;
         DELETE FROM traits WHERE node = old.node AND region = old.id; END""",
     # Frames whose traits are missing or stale, so that neither a crash nor a rebuild leaves one behind.
     "CREATE TABLE unmeasured (frame INTEGER PRIMARY KEY, node INTEGER NOT NULL)",
@@ -25,7 +46,9 @@ VERSION_1 = [
     """CREATE TABLE sites (
         node INTEGER PRIMARY KEY REFERENCES nodes, width_cm REAL, utc_offset REAL,
         own_bytes INTEGER NOT NULL DEFAULT 0, jpeg_bytes INTEGER NOT NULL DEFAULT 0)""",
-    # A JPEG of each local day's frame nearest noon, and under day -1 of the latest frame in daylight.
+    """CREATE TRIGGER zone_changed AFTER UPDATE OF utc_offset ON sites BEGIN
+        UPDATE tallied SET due = 1 WHERE node = new.node AND utc_offset IS NOT new.utc_offset; END""",
+    # A JPEG of each local day's frame nearest noon, and under day -1 of the latest frame that is lit.
     """CREATE TABLE previews (
         node INTEGER NOT NULL, day INTEGER NOT NULL, frame INTEGER NOT NULL, time INTEGER NOT NULL,
         jpeg BLOB NOT NULL, UNIQUE (node, day))""",

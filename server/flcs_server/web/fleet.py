@@ -12,7 +12,7 @@ from flcs_server.web.rows import as_object
 
 @dataclass(frozen=True)
 class Latest:
-    """The newest frame in daylight or, if there has been none, the newest."""
+    """The newest frame that is lit or, if there has been none, the newest."""
 
     frame: int
     time: int

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store
+from flcs_server.store.tables_crop import LIT
 
 # Of `frames f`, for the node ?1. A frame that is not yet measured passes for daylight.
-_SHOWN = """f.node = ?1 AND f.state = 1 AND NOT (?2 AND EXISTS (
-    SELECT 1 FROM traits WHERE node = ?1 AND region = 0 AND time = f.time AND frame = f.id AND light))"""
+_SHOWN = f"""f.node = ?1 AND f.state = 1 AND NOT (?2 AND EXISTS (
+    SELECT 1 FROM traits WHERE node = ?1 AND region = 0 AND time = f.time AND frame = f.id AND NOT {LIT}))"""
 _STOPS = """SELECT f.id, f.time, f.image_bytes > 0 OR EXISTS (SELECT 1 FROM previews WHERE frame = f.id)
     FROM frames f"""
 _IN_SPAN = f"{_SHOWN} AND f.time >= ?3 AND f.time < ?4"

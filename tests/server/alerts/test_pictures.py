@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from flcs_server.alerts import record
-from flcs_server.crop import outlines, regions
+from flcs_server.crop import outlines, previews, regions, series
 from flcs_server.crop.observer import Observer
+from flcs_server.exports.selection import Selection
 from flcs_server.synthetic import Tray
 from flcs_shared.images import capture_time, read_frame
 from support import mishaps
@@ -89,6 +90,22 @@ def test_night_is_normal_and_darkness_at_noon_is_not(tmp_path, night):
     assert play(farm, days, MIDNIGHT, HOUR) == []
     (alert,) = play(farm, [FRAMES[0] // 20] * 5, MIDNIGHT + 2 * DAY + 10 * HOUR, HOUR)
     assert alert.kind == "covered"
+
+
+def test_lamps_that_come_on_at_dusk_raise_nothing(tmp_path):
+    frames = [rgb if index // 5 % 2 else mishaps.under_lamps(rgb) for index, rgb in enumerate(FRAMES)]
+    assert play(Farm(tmp_path), frames, step=HOUR) == []
+
+
+@pytest.mark.parametrize("name", ["shifted", "misted"])
+def test_a_farm_under_lamps_alone_is_watched_and_shown_and_its_traits_are_left_out(tmp_path, name):
+    (kind, change), farm, frames = MISHAPS[name], Farm(tmp_path), list(map(mishaps.under_lamps, FRAMES))
+    (alert,) = play(farm, [*frames[:4], FRAMES[4], *map(change, frames[5:10]), *frames[10:14]])
+    assert (alert.kind, told(farm)) == (kind, ["raised", "recovered"])
+    assert (
+        previews.latest(farm.store, 1)[0] == list(Selection(farm.store, "cam", nights=False))[-1][0].id == 14
+    )
+    assert series.chart(farm.store, "cam").frames["frame"] == [5]
 
 
 def test_measuring_history_again_raises_nothing(tmp_path):

@@ -12,10 +12,12 @@ from PIL import Image
 
 from flcs_server import traits
 from flcs_server.api import Archive
-from flcs_server.crop import outlines, regions, series, sites
-from flcs_server.span import parse_span
+from flcs_server.crop import history, outlines, regions, series, sites
+from flcs_server.span import ALWAYS, Span, parse_span
+from flcs_server.synthetic import Tray
 from flcs_server.traits import Light
 from flcs_shared.errors import InputError
+from support import mishaps
 from support.farm import HOUR, Farm
 from support.scenes import texture
 from support.services import run
@@ -94,7 +96,7 @@ def assert_same(rows, expected):
 @pytest.mark.parametrize("region", PLACES)
 def test_a_nodes_traits_are_those_worked_out_by_hand(season, region, page, monkeypatch):
     farm, frames = season
-    monkeypatch.setattr(series, "_PAGE_ROWS", page)
+    monkeypatch.setattr(history, "_PAGE_ROWS", page)
     rows, days = expected_rows(frames, PLACES[region])
     with Archive(farm.data) as archive:
         assert_same(archive.traits("cam", region=region), rows)
@@ -161,6 +163,13 @@ def test_light():
     ]
 
 
+def test_magenta_lamps_are_not_infrared():
+    tray = Tray((160, 120)).frame(60)
+    glow = 255 - 255 * np.exp(-tray.mean(2, keepdims=True) * (0.03, 0.01, 0.02))  # Highlights turn white.
+    assert traits.light(mishaps.under_lamps(tray)) is Light.MAGENTA
+    assert traits.light(np.uint8(glow)) is Light.INFRARED
+
+
 def test_an_unreadable_image_is_named_and_the_rest_are_measured(tmp_path):
     Image.new("RGB", (1, 1), (50, 150, 50)).save(tmp_path / "=a, é.png")
     (tmp_path / "b.jpg").write_bytes(b"")
@@ -189,3 +198,32 @@ def test_a_day_has_no_growth_until_it_is_over(season, monkeypatch):
     monkeypatch.setattr("time.time", lambda: START + 60 * HOUR)
     days = series.chart(season[0].store, "cam", span=parse_span("2022-12-26T12:00", "2022-12-28")).days
     assert {day.date: day.growth_rate is None for day in days} == {"2022-12-26": False, "2022-12-27": True}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_stored_tallies_follow_late_frames_a_new_zone_and_a_new_scale(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr(history, "_PAGE_ROWS", 5)
+    farm, rng = Farm(tmp_path), np.random.default_rng(seed)
+    for turn, hour in enumerate([*range(0, 400, 13), *rng.integers(0, 500, 12).tolist()]):
+        farm.add(rng.integers(0, rng.choice([30, 200, 220]), (8, 8, 3), np.uint8), START + hour * HOUR)
+        if turn % 11 == 10:
+            sites.put(farm.store, "cam", sites.Site(rng.uniform(1, 99), rng.choice([-9.5, 0, 5.75])))
+        for _ in range(rng.integers(4)):
+            history.advance(farm.store)
+        for span in (ALWAYS, Span(*sorted(START + rng.uniform(-1, 500, 2) * HOUR))):
+            chart, read = (
+                series.chart(farm.store, "cam", span=span),
+                list(series.pages(farm.store, "cam", 0, span)),
+            )
+            for found, day in zip(chart.days, [day for _, days in read for day in days], strict=True):
+                assert found == pytest.approx(day, abs=3e-6)
+            lit = [int(time) for part, _ in read for time in part.time[part.light == Light.DAY]]
+            assert (chart.frames["time"], chart.total) == (lit, len(lit))
+            assert chart.total + chart.left_out == sum(len(part.time) for part, _ in read)
+            few = series.chart(farm.store, "cam", span=span, limit=4).frames["time"]
+            assert (few[:1], few[-1:], few[4:]) == (lit[:1], lit[-1:], [])
+    while farm.observer.step():
+        pass
+    days = series.chart(farm.store, "cam").days
+    farm.store.db.execute("DELETE FROM traits WHERE time < ?", (START + 300 * HOUR,))
+    assert series.chart(farm.store, "cam").days == days

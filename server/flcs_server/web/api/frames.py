@@ -38,7 +38,7 @@ class RegionTraits:
 
 @dataclass(frozen=True)
 class Frame:
-    """`bytes` is the packet's size. `light` is day, dark, infrared or overexposed, once it is measured."""
+    """`bytes` is the packet's size. `light` is day, dark, infrared, overexposed or magenta, once measured."""
 
     id: int
     node: str

@@ -29,7 +29,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Series:
-    """Of the range's `total` frames, `left_out` are dark, infrared or overexposed."""
+    """The range has `total` frames in daylight, and `left_out` more that are dark, infrared and the like."""
 
     frames: Columns
     days: list[Annotated[Day, as_object(Day)]]

@@ -22,7 +22,7 @@ async function describe({ id }) {
   $("#readings").replaceChildren(...frame.traits.map(reading));
   $(".readings").classList.toggle("scaled", frame.traits.some((row) => row.area_cm2 !== null));
   $("#left-out").hidden = !frame.light || frame.light === "day";
-  $("#left-out").textContent = `This frame is ${frame.light}, so charts and alerts leave it out.`;
+  $("#left-out").textContent = `This frame is ${frame.light}, so the charts leave it out.`;
   $("#facts").textContent = `${frame.width} × ${frame.height}, sent as ${figure(frame.bytes)} bytes`;
   $("#frame-file").href = `/api/frames/${id}.png?wait=true`;
 }
