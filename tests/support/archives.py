@@ -19,7 +19,9 @@ def stocked(data, nodes, count, size=(64, 64)):
     images = list(synthetic.frames(count + len(nodes), size))
     for skip, node in enumerate(nodes):
         coded = map(Encoder(starter.sampler, key_interval=5).encode, images[skip : skip + count])
-        sent = [Packet(frame_kind(c.key), 1, n, NOON + n * HOUR, c.body).to_bytes() for n, c in enumerate(coded)]
+        sent = [
+            Packet(frame_kind(c.key), 1, n, NOON + n * HOUR, c.body).to_bytes() for n, c in enumerate(coded)
+        ]
         depot.ingest.handle({node: sent})
     return depot
 

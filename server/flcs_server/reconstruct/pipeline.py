@@ -66,7 +66,7 @@ def record(
     refine: int | None,
     save: Callable[[StoredFrame, Rgb], int],
 ) -> list[tuple[StoredFrame, Rgb]]:
-    """Save the images and say in the store how they were made. Returns each frame's new row with its image."""
+    """Save the images and say in the store how they were made. Returns each new row with its image."""
     rows = []
     for job, rgb in zip(jobs, images, strict=True):
         seen, made = job.unpacked.measurements, (job.unpacked.sampler, job.model, refine)
