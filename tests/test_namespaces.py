@@ -1,11 +1,8 @@
 """A server and a node with default settings, in network namespaces of their own with a cable between."""
 
 import json
-import os
-import shutil
 import signal
-import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -14,63 +11,19 @@ from PIL import Image
 from flcs_server.access import Access
 from flcs_shared.enrolment import Enrolment
 from support.brokers import DEPLOYED_CONFIG, mosquitto_program, wait_until
-from support.services import ENVIRONMENT, command
+from support.hosts import Host, ip
+from support.services import command
 
 SERVER, NODE = "192.0.2.1", "192.0.2.2"
 
 
-def ip(line):
-    subprocess.run(["ip", *line.split()], check=True)
-
-
-class Host:
-    def __init__(self, name, home):
-        self.name, self.home = f"flcs-{name}-{os.getpid()}", home / name
-        self.home.mkdir()
-        self.log = self.home / "log"
-
-    def _inside(self, arguments, cwd=None):
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
-        return {
-            "args": ["ip", "netns", "exec", self.name, *arguments],
-            "env": variables | ENVIRONMENT | {"HOME": str(self.home)},
-            "cwd": cwd or self.home,
-        }
-
-    def run(self, program, *arguments, expect=0):
-        result = subprocess.run(**self._inside(command(program, *arguments)), capture_output=True, text=True)
-        assert result.returncode == expect, result.stderr
-        return result.stdout + result.stderr
-
-    @contextmanager
-    def serving(self, arguments, cwd=None):
-        with self.log.open("ab") as log:
-            process = subprocess.Popen(**self._inside(arguments, cwd), stdout=log, stderr=log)
-        try:
-            yield process
-        finally:
-            process.kill()
-            process.wait()
-
-    def wait_for(self, text, count=1):
-        wait_until(lambda: self.log.read_text().count(text) >= count)
-
-
 @pytest.fixture
 def hosts(tmp_path):
-    if os.geteuid() != 0 or not shutil.which("ip"):
-        pytest.skip("network namespaces need root and iproute2")
-    server, node = Host("server", tmp_path), Host("node", tmp_path)
-    with ExitStack() as made:
-        for host in (server, node):
-            if subprocess.run(["ip", "netns", "add", host.name]).returncode:
-                pytest.skip("this machine does not allow network namespaces")
-            made.callback(ip, f"netns delete {host.name}")
+    with Host("server", tmp_path) as server, Host("node", tmp_path) as node:
         ip(f"-n {server.name} link add cable type veth peer name cable netns {node.name}")
         for host, address in ((server, SERVER), (node, NODE)):
             ip(f"-n {host.name} address add {address}/24 dev cable")
             ip(f"-n {host.name} link set cable up")
-            ip(f"-n {host.name} link set lo up")
         yield server, node
 
 

@@ -12,15 +12,15 @@ from support.wire import NOON, Depot
 HOUR = 3600
 
 
-def stocked(data, nodes, count, size=(64, 64)):
-    """A Depot with `count` pending frames of each node, an hour apart from NOON."""
+def stocked(data, nodes, count, size=(64, 64), start=NOON):
+    """A Depot with `count` pending frames of each node, an hour apart from `start`."""
     depot, starter = Depot(data), load_model(None)
     depot.store.add_model(starter, chosen=False)
     images = list(synthetic.frames(count + len(nodes), size))
     for skip, node in enumerate(nodes):
         coded = map(Encoder(starter.sampler, key_interval=5).encode, images[skip : skip + count])
         sent = [
-            Packet(frame_kind(c.key), 1, n, NOON + n * HOUR, c.body).to_bytes() for n, c in enumerate(coded)
+            Packet(frame_kind(c.key), 1, n, start + n * HOUR, c.body).to_bytes() for n, c in enumerate(coded)
         ]
         depot.ingest.handle({node: sent})
     return depot

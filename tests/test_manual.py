@@ -1,0 +1,136 @@
+"""Runs the commands and the Python that each page of the manual shows, in order, on a machine of its own.
+
+The machine has default ports and folders, a fake camera, and the files and nodes that the pages speak of.
+Commands that install or administer the system (`sudo`, `pip`, `docker`) are left to .ci/ and test_deploy.py.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from flcs_model.model import load_model
+from flcs_server import synthetic
+from flcs_shared.images import read_image, write_png
+from support.archives import stocked, work_off
+from support.brokers import wait_until
+from support.hosts import Host, ip
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+ADDRESS = "192.168.1.20"
+
+# What a page takes for granted.
+LISTEN = "flcs-server listen"
+BEFORE = {
+    "dashboard.md": [LISTEN],
+    "links.md": [LISTEN],
+    "models.md": [
+        LISTEN,
+        "flcs-edge capture --source photos --interval 0 --node north --audit-every 4",
+    ],
+    "pi.md": [LISTEN],
+}
+# These take many minutes on data from elsewhere, or need a broker set up by hand. Only their options are checked.
+NOT_RUN = r"DATA|herbs/train|flcs-server tables|listen --broker|/var/lib/flcs"
+CHANGES = {
+    r"(?<= )/(mnt/usb|var/spool)/": "",
+    r"\b2027-0([56])": r"2025-0\1",
+    r"^flcs-server train .*": r"\g<0> --minutes 0.05",
+    r"^flcs-server rollout \S+\.flcs .*": r"\g<0> --force",  # Three seconds of training gain nothing.
+    r"^flcs-edge capture --camera .*": r"\g<0> --once",
+    r"^flcs-server password": r"echo 'a long password' | \g<0>",
+    r"^curl": "curl --fail-with-body",
+}
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def commands(text):
+    lines = "".join(blocks(text, "sh")).replace("\\\n", "").splitlines()
+    parts = (part.strip() for line in lines for part in line.partition("  #")[0].split("&&"))
+    return [part for part in parts if part.startswith(("flcs-", "curl ", "OMP_NUM_THREADS=1 flcs-"))]
+
+
+def changed(line):
+    for pattern, replacement in CHANGES.items():
+        line = re.sub(pattern, replacement, line)
+    return line
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("manual")
+    paths = synthetic.write_frames(home / "photos", 12, (96, 64))
+    for name in "my-timelapse", "pictures", "new":
+        shutil.copytree(home / "photos", home / name)
+    for label, channels in {"basil": [0, 1, 2], "mint": [1, 0, 2]}.items():
+        (home / "examples" / label).mkdir(parents=True)
+        for path in paths:
+            write_png(
+                home / "examples" / label / path.name, np.ascontiguousarray(read_image(path)[..., channels])
+            )
+    (home / "site.flcs").write_bytes(load_model(None).to_bytes())
+    with stocked(
+        home / ".local/share/flcs/server", ["bed-1", "cam"], 3, start=int(synthetic.START.timestamp())
+    ).store as store:
+        work_off(store)
+    return home
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if commands(text)])
+def test_the_commands_of_a_page_run(page, home, tmp_path, cameras, monkeypatch):
+    shutil.copytree(home, tmp_path / "manual")
+    if page == "training.md":
+        (tmp_path / "manual" / "site.flcs").unlink()
+    cameras.plug(ribbon=["imx219"])
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+    def shell(line):  # Only a node gets the fake drivers.
+        return ["bash", "-c", line if "flcs-edge" in line else f"unset PYTHONPATH; {line}"]
+
+    def run(arguments):
+        result = subprocess.run(**host.inside(arguments), capture_output=True, text=True, timeout=250)
+        assert result.returncode == 0, (arguments, result.stdout, result.stderr)
+        assert "Traceback" not in result.stderr
+
+    with Host("manual", tmp_path) as host, ExitStack() as server:
+        ip(f"-n {host.name} address add {ADDRESS} dev lo")
+        for line in BEFORE.get(page, []) + commands(PAGES[page]):
+            if re.search(NOT_RUN, line):
+                run(shell(f"{line} --help"))
+            elif line.startswith(LISTEN):
+                server.close()
+                host.log.unlink(missing_ok=True)
+                server.enter_context(host.serving(shell(f"exec {line}")))
+                host.wait_for("Listening on")
+                host.wait_for(":8760")
+            else:
+                if line.startswith("flcs-server audits"):
+                    wait_until(lambda: '"pending": 0' in host.run("server", "status", "--json"), 60)
+                run(shell(changed(line)))
+        for program in blocks(PAGES[page], "python"):
+            run(["env", "-u", "PYTHONPATH", sys.executable, "-c", changed(program)])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_hides_no_command_from_that_test_and_its_toml_and_links_are_sound(page):
+    text = PAGES[page]
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL)
+    assert not re.findall(r"^    (?:flcs-|curl ).*", prose, re.MULTILINE)
+    assert all(map(tomllib.loads, blocks(text, "toml")))
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT if page == "README.md" else ROOT / "docs") / (file or page)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", words).lower().replace(" ", "-") for words in headings]
