@@ -1,4 +1,4 @@
-"""A region's readings in the store, and the tallies of its past days, which spare a chart from reading them."""
+"""A region's readings in the store, and tallies of its past days, which spare a chart reading them."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -23,7 +23,8 @@ _STALE_S = 2 * DAY_S  # After a longer gap, growth explains anything but a shift
 _ACCEPT_S = 3 * DAY_S
 _VISIT_S = 2 * 3600  # White light for longer than this is the day, and no worker's lamp.
 
-_BLANK = 0.3  # Of the usual contrast.
+_FAINT, _BLANK = 0.3, 0.1  # Of the usual contrast.
+_ALIKE = 0.4  # The least correlation of edges in two frames of one view.
 _SHIFT = 0.02  # Of the frame's width.
 _FALL_IN_FRAME, _FALL_IN_REGION = 0.18, 0.7  # Of the usual plant there.
 _FALL_IN_PATCH = {20: 0.96, 32: 0.88}  # By the patch's side. A large leaf that swings can empty a small one.
@@ -52,6 +53,8 @@ class Watch:
     sign: str = ""
     sign_frames: int = 0
     sign_since: float = 0
+    strange: Map | None = None
+    """The last frame's edges, if they were unlike the usual ones."""
     home: Map | None = None
     """The edges from before a move."""
     moved_at: float = 0
@@ -73,9 +76,15 @@ class Watch:
                 self.magenta = magenta
                 self._restart(view, time)
             return
-        blank = _BLANK if usual_light else _BLANK / 3  # An infrared lamp may light little of the view.
-        if view.contrast < blank * self.usual.contrast:
+        faint = view.contrast < _FAINT * self.usual.contrast
+        # An infrared lamp may light little of the view.
+        if view.contrast < _BLANK * self.usual.contrast or (
+            faint and usual_light and not self._hazy(view, time)
+        ):
             yield from self.blind(time, "The picture is blank. The lens may be covered, misted or dirty.")
+            return
+        if faint and usual_light:
+            self.sign = ""
             return
         if not light.lit:
             return
@@ -92,21 +101,30 @@ class Watch:
         if self._sure(Kind.COVERED, time):
             yield Change(Kind.COVERED, message, self.sign_since)
 
+    def _hazy(self, view: View, time: float) -> bool:
+        """Haze dims the edges and leaves them in place. If it lasts a day, it is on the lens."""
+        assert self.usual
+        return time - self.learned_at < DAY_S and match(view.edges, self.usual.edges).in_place > _ALIKE
+
     def _compare(self, raw: View, usual: View, time: float, regions: Sequence[Region]) -> Iterator[Change]:
         view, fit = raw.in_light_of(usual), match(raw.edges, usual.edges)
         stale = time - self.learned_at > _STALE_S
-        if message := self._movement(fit, stale, _cleared(raw, usual)):
+        gone, come = plant_change(view, usual)
+        fall = _fall(gone, come, usual.plant > 0.5, regions) if not self.magenta else None
+        # A camera that has turned sees its new view again. In a rising wind, no two frames are alike.
+        windy = not fall and self.strange is not None and match(raw.edges, self.strange).best < _ALIKE
+        message = self._movement(fit, explained=stale or windy or _cleared(raw, usual))
+        self.strange = raw.edges if message or (windy and fit.in_place < _ALIKE) else None
+        if message:
             if self._sure(Kind.MOVED, time):
                 yield self._moved(raw, usual, time, message)
             return
         if stale:
             self._restart(raw, time)
             return
-        gone, come = plant_change(view, usual)
-        sees_plants = self.learned >= _SURE_FRAMES and not self.magenta
-        if sees_plants and (message := _fall(gone, come, usual.plant > 0.5, regions)):
+        if fall and self.learned >= _SURE_FRAMES:
             if self._sure(Kind.FALL, time):
-                yield from self._fell(gone, time, message)
+                yield from self._fell(gone, time, fall)
                 self._restart(view, time)
             return
         yield from self._recoveries(view, time)
@@ -117,11 +135,11 @@ class Watch:
         self.usual = usual.blend(View(raw.colour, raw.edges, view.plant, raw.contrast), weight)
         self.learned_at, self.sign = time, ""
 
-    def _movement(self, fit: Match, stale: bool, cleared: bool) -> str | None:
+    def _movement(self, fit: Match, *, explained: bool) -> str | None:
         remedy = "Regions may no longer fit."
         if fit.shift >= _SHIFT and fit.best - fit.in_place > 0.25:
             return f"The view has shifted by {fit.shift:.0%} of its width. {remedy}"
-        if not (stale or cleared) and self.agreement > 0.4 and fit.in_place < 0.25 * self.agreement:
+        if not explained and self.agreement > _ALIKE and fit.in_place < 0.25 * self.agreement:
             return f"The view has changed: the camera has turned, or something is in the way. {remedy}"
         return None
 
@@ -162,7 +180,7 @@ class Watch:
         return self.sign_frames >= needed
 
     def _restart(self, view: View, time: float) -> None:
-        self.usual, self.learned, self.learned_at, self.sign = view, 1, time, ""
+        self.usual, self.learned, self.learned_at, self.sign, self.strange = view, 1, time, "", None
 
     def to_bytes(self) -> bytes:
         """A line of JSON, then the maps that it lists, as .npy."""

@@ -18,7 +18,7 @@ VERSION_1 = [
         light INTEGER NOT NULL, red REAL NOT NULL, green REAL NOT NULL, blue REAL NOT NULL,
         plant INTEGER NOT NULL, pixels INTEGER NOT NULL, width INTEGER NOT NULL,
         PRIMARY KEY (node, region, time, frame)) WITHOUT ROWID""",
-    # Each local day's counts and percentiles, with areas as if the view were 1 cm wide. They can be made again.
+    # Each local day's counts and percentiles, with areas as if the view were 1 cm wide.
     """CREATE TABLE tallies (
         node INTEGER NOT NULL, region INTEGER NOT NULL, day INTEGER NOT NULL,
         frames INTEGER NOT NULL, left_out INTEGER NOT NULL, first INTEGER, last INTEGER,

@@ -1,5 +1,6 @@
 """The alerts that frames raise, through the observer and the store."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from flcs_server.crop.observer import Observer
 from flcs_server.exports.selection import Selection
 from flcs_server.synthetic import Tray
 from flcs_shared.images import capture_time, read_frame
-from support import mishaps
+from support import mishaps, weather
 from support.farm import DAY, HOUR, MIDNIGHT, Farm
 from support.scenes import texture
 
@@ -90,6 +91,22 @@ def test_night_is_normal_and_darkness_at_noon_is_not(tmp_path, night):
     assert play(farm, days, MIDNIGHT, HOUR) == []
     (alert,) = play(farm, [FRAMES[0] // 20] * 5, MIDNIGHT + 2 * DAY + 10 * HOUR, HOUR)
     assert alert.kind == "covered"
+
+
+@pytest.mark.parametrize("name", ["gusts", "haze", "storm", "sodium lamps"])
+def test_weather_raises_nothing_and_a_camera_that_turns_after_it_does(name):
+    bell, frames = mishaps.Bell(), weather.day(weather.Field("canopy", 0).frame, 0, **weather.WEATHERS[name])
+    for time, rgb in itertools.islice(frames, 20):
+        bell.see(rgb, time)
+    assert bell.raised == []
+    for time, rgb in itertools.islice(frames, 4):
+        bell.see(mishaps.shifted(rgb, 0.1), time)
+    assert [alert.kind for alert in bell.raised] == ["moved"]
+
+
+def test_haze_that_lasts_a_day_is_on_the_lens(tmp_path):
+    (alert,) = play(Farm(tmp_path), [*FRAMES[:4], *[FRAMES[4] // 4 + 90] * 9], step=4 * HOUR)
+    assert (alert.kind, alert.started) == ("covered", MIDNIGHT + 42 * HOUR)
 
 
 def test_lamps_that_come_on_at_dusk_raise_nothing(tmp_path):
