@@ -1,6 +1,6 @@
 """Audits, training on them, a rollout and the warning, on real time-lapses and through the real commands.
 
-Usage: python benchmarks/upkeep.py DATA WORK [SITE] [OTHER_SITE] [MINUTES]
+python benchmarks/upkeep.py DATA WORK [SITE] [OTHER_SITE] [MINUTES]
 """
 
 import resource
@@ -76,7 +76,7 @@ def main(data, work, site="herbs", other="tray", minutes="2"):
         timed("server", "rollout", work / "site.flcs", *here)
         later = list_images(clips / site / "test")
         send("Download", later[:1])
-        send("Site model", later[1:65])
+        send("After the rollout", later[1:65])
         send("Another scene", list_images(clips / other / "test")[:24])
         print(run("server", "status", "--data", work / "data").stdout)
 

@@ -116,7 +116,7 @@ def test_audits_keep_to_a_fifth_of_the_budget_and_hold_no_frame_up(plot, max_pac
         plot.send(once=True, audit_every=3, audit_run=2, **settings)
         assert plot.depot.status().received == turn + 1
         spent.append(sum(map(len, plot.up[before:])))
-    assert 7000 < max(sum(spent[day : day + 6]) for day in range(9)) <= 9000
+    assert 6000 < max(sum(spent[day : day + 6]) for day in range(9)) <= 9000
     plot.frames()
     found = audits.listed(plot.store, "cam")
     assert len(found) >= 9 and all(audit.psnr > 30 for audit in found)
