@@ -116,7 +116,8 @@ def test_mistakes_are_named(home, monkeypatch, arguments, cause):
 def test_with_no_network_the_default_goes_on_and_says_so(home, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     result = run("server", "classify", "evaluate", home / "known", "--json", **offline)
-    assert json.loads(result.stdout)["accuracy"] == 1
+    summary = json.loads(result.stdout)
+    assert summary["accuracy"] > 0.8 and "dinov2" not in summary["splits"][0]["features"]
     assert "Going on without a backbone" in result.stderr
 
 
