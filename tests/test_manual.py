@@ -37,15 +37,17 @@ BEFORE = {
     ],
     "pi.md": [LISTEN],
 }
-# These take many minutes on data from elsewhere, or need a broker set up by hand. Only their options are checked.
+MAKES = {"training.md": "site.flcs", "server.md": "pictures"}
+# These need hours, outside data or a system set up by hand. Only their options are checked.
 NOT_RUN = r"DATA|herbs/train|flcs-server tables|listen --broker|/var/lib/flcs"
 CHANGES = {
     r"(?<= )/(mnt/usb|var/spool)/": "",
     r"\b2027-0([56])": r"2025-0\1",
-    r"^flcs-server train .*": r"\g<0> --minutes 0.05",
-    r"^flcs-server rollout \S+\.flcs .*": r"\g<0> --force",  # Three seconds of training gain nothing.
+    r"^flcs-server train .*": r"\g<0> --minutes 0.25",
+    r"^flcs-server rollout \S+\.flcs .*": r"\g<0> --force",  # So short a training may gain nothing.
     r"^flcs-edge capture --camera .*": r"\g<0> --once",
     r"^flcs-server password": r"echo 'a long password' | \g<0>",
+    r"^flcs-server benchmark .*": r"\g<0> --frames 3",
     r"^curl": "curl --fail-with-body",
 }
 
@@ -88,9 +90,7 @@ def home(tmp_path_factory):
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if commands(text)])
 def test_the_commands_of_a_page_run(page, home, tmp_path, cameras, monkeypatch):
-    shutil.copytree(home, tmp_path / "manual")
-    if page == "training.md":
-        (tmp_path / "manual" / "site.flcs").unlink()
+    shutil.copytree(home, tmp_path / "manual", ignore=lambda *_: [MAKES.get(page)])
     cameras.plug(ribbon=["imx219"])
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
