@@ -71,10 +71,17 @@ class Rebuilder(nn.Module):
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise(config.channels):
             layer = nn.ConvTranspose2d(inputs, outputs, 5, stride=2, padding=2, output_padding=1)
-            nn.init.normal_(
-                layer.weight, std=0.7 * (inputs * 25 / 4) ** -0.5
-            )  # a pixel sees a quarter of 5x5
             self.layers.extend([layer, nn.Tanh()])
+
+    @torch.no_grad()
+    def start_smooth(self) -> None:
+        """Make each layer a smooth upsampling that mixes channels, which learns sooner than noise does."""
+        taps = torch.tensor([1.0, 4, 6, 4, 1]) / 8
+        for layer in self.layers:
+            if isinstance(layer, nn.ConvTranspose2d) and layer.bias is not None:
+                mix = nn.init.orthogonal_(torch.empty(layer.weight.shape[:2]))[:, :, None, None]
+                layer.weight.normal_(std=0.03 * layer.in_channels**-0.5).add_(mix * taps[:, None] * taps)
+                layer.bias.zero_()
 
     def forward(self, z: Tensor) -> Tensor:
         start = self.project(z).tanh().unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)  # [batch, width, 4, 4]

@@ -85,6 +85,7 @@ class PaperTrainer:
         self._images, self._rng, self._plan = [image for clip in clips for image in clip], rng, plan
         self._device = choose_device(device)
         self.networks = networks = Networks(plan.config)
+        networks.rebuilder.start_smooth()
         if origin:
             _inherit(networks, origin, plan.inherited)
         networks.to(self._device)
