@@ -22,7 +22,7 @@ ONSET, AFTER_ONSET = 18, 6
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     days, false, found = list(product(weather.FIELDS, weather.WEATHERS)), 0, Counter[str]()
     for seed, (kind, name) in enumerate(days, parser.parse_args().seed):
         frames = list(weather.day(weather.Field(kind, seed).frame, seed, **weather.WEATHERS[name]))

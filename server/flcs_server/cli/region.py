@@ -52,7 +52,7 @@ def add(
         shapes = options.read_shapes(name, polygon, grid, corners, mask, regions, parse_size(drawn_on), frame)
         if not shapes:
             raise InputError("Give the region's shape: --polygon, --grid, --mask or --regions.")
-        stored.save(store, node, shapes)
+        stored.save(store, node, shapes, grid=(name or "") if grid else None)
         catch_up(store, node)
     print(f"Saved and measured {len(shapes)} region{'s' * (len(shapes) > 1)} of {node}.")
 

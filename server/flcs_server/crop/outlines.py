@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tempfile
 import unicodedata
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from string import ascii_uppercase
 
 import cv2
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
 
 from flcs_server.crop.shapes import Point, Shape
 from flcs_shared.errors import InputError
@@ -25,6 +27,7 @@ MAX_MASK_BYTES = 32 << 20
 
 _MAX_FILE_BYTES = 8 << 20
 _FINEST = (640, 480)  # A shape must hold a pixel at this size.
+_MOST_SHADES, _GREYS = 16, slice(32, 224)
 _WHOLE = ((0.0, 0.0), (1.0, 1.0))
 
 
@@ -94,26 +97,44 @@ def grid(
     }
 
 
+def is_cell(region: str, grid: str) -> bool:
+    """Whether `region` has the name of a cell of the grid called `grid`."""
+    prefix = check_name(f"{grid} A1").removesuffix("A1")
+    return bool(re.fullmatch(re.escape(prefix) + "[A-Z]{1,3}[0-9]{1,4}", region))
+
+
 def mask(path: Path, frame: Size | None = None, drawn_on: Size | None = None) -> Shape:
     """A PhenoCam mask, in which 0 is inside. It has the size of the `frame`, or of a picture `drawn_on`."""
-    rgb = read_image(path)
-    levels, size = np.maximum.reduce(cv2.split(rgb)), (rgb.shape[1], rgb.shape[0])
+    levels = _levels(path)
     if expected := drawn_on or frame:
-        check_mask_size(str(path), size, frame or expected, drawn_on)
+        check_mask_size(str(path), (levels.shape[1], levels.shape[0]), frame or expected, drawn_on)
     counts = np.bincount(levels.ravel())
-    if np.count_nonzero(counts) > 16 and counts[1:-1].sum() > 0.02 * levels.size:
+    soft = np.count_nonzero(counts) > _MOST_SHADES  # From JPEG or a soft brush. The edge lies halfway.
+    if soft and counts[_GREYS].sum() > 0.1 * levels.size:
         raise InputError(
-            f"{path} has many shades, as a photo or a JPEG does. A mask is black inside the region and white "
-            "outside. Save it as TIFF or PNG."
+            f"{path} has many shades, as a photo does. A mask is black inside the region and white outside."
         )
-    if counts[0] in (0, levels.size):
+    inside = levels < (128 if soft else 1)
+    if inside.all() or not inside.any():
         raise InputError(
-            f"{path} is {'all black or transparent' if counts[0] else 'nowhere black'}. "
+            f"{path} is {'all' if inside.any() else 'nowhere'} black. "
             "A mask is black (0) inside the region and white outside."
         )
     file = io.BytesIO()
-    Image.fromarray(levels == 0).save(file, "PNG")
+    Image.fromarray(inside).save(file, "PNG")
     return Shape(mask=file.getvalue())
+
+
+def _levels(path: Path) -> NDArray[np.uint8]:
+    """As a photo, two kinds of mask are all black: small numbers in 16 bits, and black on a clear layer."""
+    levels: NDArray[np.uint8] = np.maximum.reduce(cv2.split(read_image(path)))
+    if levels.any():
+        return levels
+    with Image.open(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):
+            return np.asarray(image).astype(np.uint8)
+        return ~np.asarray(image.convert("RGBA").getchannel("A"))
 
 
 def mask_from_bytes(data: bytes, frame: Size | None, drawn_on: Size | None = None) -> Shape:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from flcs_server.crop.outlines import MAX_REGIONS, check_name
+from flcs_server.crop.outlines import MAX_REGIONS, check_name, is_cell
 from flcs_server.crop.shapes import Shape
 from flcs_server.store import Store
 from flcs_shared.database import transaction
@@ -49,11 +49,17 @@ def frame_size(store: Store, node: str) -> tuple[int, int] | None:
     return (latest[0].width or 0, latest[0].height or 0) if latest else None
 
 
-def save(store: Store, node: str, shapes: Mapping[str, Shape]) -> None:
-    """Add the regions, each in place of any that has its name. All are saved, or none."""
+def save(store: Store, node: str, shapes: Mapping[str, Shape], *, grid: str | None = None) -> None:
+    """Add the regions, each in place of any that has its name. All are saved, or none.
+
+    If they are the cells of `grid`, they take the place of all of an earlier grid of that name.
+    """
     shapes = {check_name(name): shape for name, shape in shapes.items()}
     with transaction(store.db):
         node_id, known = store.node_id(node), {region.name: region for region in of_node(store, node)}
+        if grid is not None and check_name(f"{grid} A1") in known:
+            remove(store, node, *(name for name in known.keys() - shapes.keys() if is_cell(name, grid)))
+            known = {region.name: region for region in of_node(store, node)}
         if len(known.keys() | shapes.keys()) > MAX_REGIONS:
             raise InputError(f"A node can have up to {MAX_REGIONS:,} regions. Remove some first.")
         for name, shape in shapes.items():

@@ -25,6 +25,7 @@ _VISIT_S = 2 * 3600  # White light for longer than this is the day, and no worke
 
 _FAINT, _BLANK = 0.3, 0.1  # Of the usual contrast.
 _ALIKE = 0.4  # The least correlation of edges in two frames of one view.
+_CALM = 0.65  # Of the usual agreement. Below it, wind can empty a small patch.
 _SHIFT = 0.02  # Of the frame's width.
 _FALL_IN_FRAME, _FALL_IN_REGION = 0.18, 0.7  # Of the usual plant there.
 _FALL_IN_PATCH = {20: 0.96, 32: 0.88}  # By the patch's side. A large leaf that swings can empty a small one.
@@ -110,10 +111,12 @@ class Watch:
         view, fit = raw.in_light_of(usual), match(raw.edges, usual.edges)
         stale = time - self.learned_at > _STALE_S
         gone, come = plant_change(view, usual)
-        fall = _fall(gone, come, usual.plant > 0.5, regions) if not self.magenta else None
-        # A camera that has turned sees its new view again. In a rising wind, no two frames are alike.
-        windy = not fall and self.strange is not None and match(raw.edges, self.strange).best < _ALIKE
-        message = self._movement(fit, explained=stale or windy or _cleared(raw, usual))
+        calm = fit.in_place > _CALM * self.agreement
+        fall = None if self.magenta else _fall(gone, come, usual.plant > 0.5, regions, calm=calm)
+        # A camera that has moved sees its new view again. In a rising wind, no two frames are alike.
+        again = Match(1, 1, 0) if self.strange is None else match(raw.edges, self.strange)
+        windy, swaying = again.best < _ALIKE and not fall, again.shift > _SHIFT / 2 and fit.shift < 2 * _SHIFT
+        message = self._movement(fit, swaying=swaying, explained=stale or windy or _cleared(raw, usual))
         self.strange = raw.edges if message or (windy and fit.in_place < _ALIKE) else None
         if message:
             if self._sure(Kind.MOVED, time):
@@ -135,9 +138,9 @@ class Watch:
         self.usual = usual.blend(View(raw.colour, raw.edges, view.plant, raw.contrast), weight)
         self.learned_at, self.sign = time, ""
 
-    def _movement(self, fit: Match, *, explained: bool) -> str | None:
+    def _movement(self, fit: Match, *, swaying: bool, explained: bool) -> str | None:
         remedy = "Regions may no longer fit."
-        if fit.shift >= _SHIFT and fit.best - fit.in_place > 0.25:
+        if fit.shift >= _SHIFT and fit.best - fit.in_place > 0.25 and not swaying:
             return f"The view has shifted by {fit.shift:.0%} of its width. {remedy}"
         if not explained and self.agreement > _ALIKE and fit.in_place < 0.25 * self.agreement:
             return f"The view has changed: the camera has turned, or something is in the way. {remedy}"
@@ -211,7 +214,7 @@ def _cleared(view: View, usual: View) -> bool:
     return bool(usual.plant.mean() > 0.6 and view.plant.mean() < 0.25 * usual.plant.mean())
 
 
-def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region]) -> str | None:
+def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region], *, calm: bool) -> str | None:
     """A leaf that swings leaves one place for another, so what has come counts against what has gone."""
     net = gone.astype(np.float32) - come
     emptied = []
@@ -229,7 +232,7 @@ def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region]) -> str | 
     if net.sum() < _LEAST_LOSS:
         return None
     share = net.sum() / usual.sum()
-    if share < _FALL_IN_FRAME and not (share > 0.04 and _bare_patch(net, usual)):
+    if share < _FALL_IN_FRAME and not (calm and share > 0.04 and _bare_patch(net, usual)):
         return None
     down, across = divmod(int(cv2.GaussianBlur(net, (0, 0), 8).argmax()), WIDTH)
     row, column = (

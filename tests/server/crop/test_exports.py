@@ -115,7 +115,7 @@ def test_an_interrupted_export_leaves_the_old_file(tmp_path):
 
 
 def test_the_csv_takes_no_more_memory_for_more_frames(tmp_path, monkeypatch):
-    monkeypatch.setattr("flcs_server.crop.series._PAGE_ROWS", 500)
+    monkeypatch.setattr("flcs_server.crop.history._PAGE_ROWS", 500)
     farm, peaks = Farm(tmp_path), []
     farm.receive(MIDNIGHT)
     farm.store.db.executemany(

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from matplotlib.path import Path as Outline
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 
 from flcs_server.crop import outlines, regions, series
 from flcs_server.crop.observer import catch_up, frames_behind
@@ -160,3 +160,26 @@ def test_the_region_command(farm, tmp_path):
     assert "has no region 'other'" in region("remove", "cam", name, "other").stderr
     assert "is 32 cm wide" in region("site", "cam", "--width-cm", 32).stdout
     assert series.latest(farm.store, "cam", name).area_cm2 == 16 * 24
+
+
+@pytest.mark.parametrize("saved", ["16 bits", "clear layer", "JPEG", "soft brush"])
+def test_a_mask_as_tools_save_it_takes_the_same_pixels(tmp_path, saved):
+    outside = np.hypot(*np.mgrid[-120:120, -160:160]) > 70
+    clean = Image.fromarray(outside).convert("L")
+    image, name = {
+        "16 bits": (Image.fromarray(outside.astype(np.uint16)), "m.tif"),
+        "clear layer": (Image.merge("LA", [clean.point(lambda _: 0), ImageOps.invert(clean)]), "m.png"),
+        "JPEG": (clean, "m.jpg"),
+        "soft brush": (clean.filter(ImageFilter.GaussianBlur(1.5)), "m.png"),
+    }[saved]
+    image.save(tmp_path / name)
+    wrong = painted(outlines.mask(tmp_path / name), 320, 240) == outside
+    assert wrong.sum() <= 30 * (saved == "soft brush")
+
+
+@pytest.mark.parametrize("name", ["tray (1)", ""])
+def test_a_smaller_grid_leaves_no_cell_of_the_last_one(farm, name):
+    others = {"other B2": LEFT, f"{name} north".strip(): RIGHT}
+    regions.save(farm.store, "cam", outlines.grid(name, 2, 3) | others)
+    regions.save(farm.store, "cam", cells := outlines.grid(name, 1, 2), grid=name)
+    assert {region.name: region.shape for region in regions.of_node(farm.store, "cam")} == cells | others

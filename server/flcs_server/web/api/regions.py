@@ -72,8 +72,8 @@ def save_polygon(data: Data, node: str, body: Polygon) -> list[Region]:
 
 @router.post("/nodes/{node}/regions/grid", summary="Save a grid for a tray")
 def save_grid(data: Data, node: str, body: Grid) -> list[Region]:
-    """Each cell becomes a region."""
-    return _save(data, node, body.cells())
+    """Each cell becomes a region. They replace all the cells of an earlier grid of this name."""
+    return _save(data, node, body.cells(), body.name)
 
 
 @router.post("/grid", summary="Lay out a grid")
@@ -134,10 +134,10 @@ def _listed(store: Store, node: str) -> list[Region]:
     return [Region(region.id, region.name, region.shape.polygon) for region in regions.of_node(store, node)]
 
 
-def _save(data: Path, node: str, shapes: Mapping[str, Shape]) -> list[Region]:
+def _save(data: Path, node: str, shapes: Mapping[str, Shape], grid: str | None = None) -> list[Region]:
     """Returns all of the node's regions."""
     with store_with(data, node) as store:
-        regions.save(store, node, shapes)
+        regions.save(store, node, shapes, grid=grid)
         return _listed(store, node)
 
 

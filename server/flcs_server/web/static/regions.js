@@ -111,8 +111,9 @@ export async function load() {
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const { tool, region } = draft;
-  const taken = regions.some((other) => other.name === name() && other.id !== region?.id);
-  if (taken && tool !== "grid" && !confirm(`Replace the region “${name()}”?`)) return;
+  const [kind, first] = tool === "grid" ? ["grid", `${name()} A1`.trim()] : ["region", name()];
+  const taken = regions.some((other) => other.name === first && other.id !== region?.id);
+  if (taken && !confirm(`Replace the ${kind} “${name()}”?`)) return;
   const saved = await (await TOOLS[tool].save()).json();
   const renamed = region && region.name !== name() && saved.some(({ id }) => id === region.id);
   if (renamed) await send("DELETE", `${api}/regions/${region.id}`);
