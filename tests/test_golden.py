@@ -1,0 +1,72 @@
+"""What users stored with each released format still opens, whole. support/make_golden.py made the files."""
+
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+
+from flcs_model.model import load_model
+from flcs_server.offline.decode import decode_folder
+from flcs_shared.images import list_images, read_image
+from flcs_shared.sampler import load_sampler
+from support.services import Server, run, run_json
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("golden").iterdir()), ids=lambda path: path.name)
+def golden(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "golden")
+
+
+def assert_same_pictures(folder, expected):
+    for got, wanted in zip(list_images(folder), list_images(expected), strict=True):
+        assert got.name == wanted.name
+        assert abs(read_image(got).astype(int) - read_image(wanted)).max() <= 1
+
+
+@pytest.mark.parametrize("packets", ["starter", "fragments", "one-way", "site", "paper"])
+def test_packets_and_models(golden, packets, tmp_path):
+    own = (golden / f"{packets}.flcs").exists()
+    model = load_model(golden / f"{packets}.flcs" if own else None)
+    assert not decode_folder(golden / "packets" / packets, tmp_path / "out", model, refine=0).problems
+    assert_same_pictures(tmp_path / "out", golden / "frames" / (packets if own else "starter"))
+
+
+@pytest.mark.parametrize("file", ["site.npz", "site.onnx", "paper.npz"])
+def test_samplers(golden, file):
+    assert load_sampler(golden / file).id == load_model((golden / file).with_suffix(".flcs")).sampler.id
+
+
+def test_classifier(golden):
+    result = run("server", "classify", "predict", golden / "classifier.npz", golden / "images")
+    assert [row["label"] for row in csv.DictReader(io.StringIO(result.stdout))] == ["green"] * 4
+
+
+def test_store(golden, tmp_path):
+    data = "--data", golden / "data"
+    assert run("server", "verify", "--decode", *data).returncode == 0
+    assert run("server", "frames", "cam", "--out", tmp_path / "out", *data).returncode == 0
+    assert_same_pictures(tmp_path / "out", golden / "frames" / "store")
+    assert len(run_json("server", "audits", *data)["nodes"]["cam"]) == 4
+    rows = csv.DictReader(io.StringIO(run("server", "export", "csv", *data).stdout))
+    expected = list(csv.DictReader(io.StringIO((golden / "traits.csv").read_text())))
+    assert len(expected) == 12
+    for row, wanted in zip(rows, expected, strict=True):
+        del wanted["software"]
+        assert wanted.items() <= row.items()
+
+
+def test_outbox(golden):
+    state = "--state", golden / "state"
+    assert run_json("edge", "status", *state)["backlog_frames"] == 2
+    run("edge", "adopt", *state)
+    assert run("server", "rebind", "cam", "--data", golden / "data").returncode == 0
+    with Server(golden / "data") as server:
+        image = list_images(golden / "images")[0]
+        result = run(
+            "edge", "capture", "--source", image, "--once", "--node", "cam", "--broker", server.url, *state
+        )
+        assert result.returncode == 0, result.stderr
+        status = server.wait_until_settled("cam", 7)
+    assert (status.reconstructed, status.missing) == (7, 0)
