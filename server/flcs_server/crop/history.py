@@ -15,7 +15,8 @@ Key = tuple[int, int]
 """The ids of a node and a region."""
 
 FIELDS = "time, frame, light, red, green, blue, plant, pixels, width"
-FROM = "FROM traits WHERE node = ?1 AND region = ?2"
+_KEY = "node = ?1 AND region = ?2"
+FROM = f"FROM traits WHERE {_KEY}"
 
 _PAGE_ROWS = 4000
 _TALLY = ", ".join(TALLY)
@@ -50,34 +51,43 @@ def tallies(store: Store, key: Key, site: Site, first: int, last: int) -> Column
 
 
 def advance(store: Store, node: int | None = None) -> bool:
-    """Tally a page of days that are over, of `node` or of any. Returns whether any were due."""
+    """Tally a page of past days, or drop one of a removed region. False if `node`, or all, have none."""
     due = store.db.execute(
         "SELECT node, region, name FROM tallied CROSS JOIN nodes ON id = node "
         "WHERE due AND node = coalesce(?, node) LIMIT 1",
         (node,),
-    ).fetchone()
-    if due is None:
-        return False
-    with transaction(store.db):
-        key, site = due[:2], replace(sites.get(store, due[2]), width_cm=1)
-        (newest,) = store.db.execute(f"SELECT max(time) {FROM}", key).fetchone()
-        start = stop = _first_untallied(store, key, site)
-        end = int(three_days(site.day(newest or 0)))
-        if page := next(pages(store, key, site, start, end - 1), None):
-            stop, traits = page
-            store.db.execute(
-                "DELETE FROM tallies WHERE node = ? AND region = ? AND day >= ? AND day < ?",
-                (*key, start, stop),
-            )
-            store.db.executemany(
-                f"INSERT INTO tallies (node, region, {_TALLY}) VALUES (?, ?{', ?' * len(TALLY)})",
-                [(*key, *row) for row in tally(traits, site).tolist()],
-            )
-        store.db.execute(
-            "UPDATE tallied SET until = ?, utc_offset = ?, due = ? WHERE node = ? AND region = ?",
-            (site.midnight(stop), site.utc_offset, stop < end, *key),
+    ).fetchall()
+    for node_id, region, name in due:
+        with transaction(store.db):
+            if region and not store.db.execute("SELECT 1 FROM regions WHERE id = ?", (region,)).fetchone():
+                _drop_page(store, (node_id, region))
+            else:
+                _tally_page(store, (node_id, region), replace(sites.get(store, name), width_cm=1))
+    return bool(due)
+
+
+def _tally_page(store: Store, key: Key, site: Site) -> None:
+    (newest,) = store.db.execute(f"SELECT max(time) {FROM}", key).fetchone()
+    start = stop = _first_untallied(store, key, site)
+    end = int(three_days(site.day(newest or 0)))
+    if page := next(pages(store, key, site, start, end - 1), None):
+        stop, traits = page
+        store.db.execute(f"DELETE FROM tallies WHERE {_KEY} AND day >= ?3 AND day < ?4", (*key, start, stop))
+        store.db.executemany(
+            f"INSERT INTO tallies (node, region, {_TALLY}) VALUES (?, ?{', ?' * len(TALLY)})",
+            [(*key, *row) for row in tally(traits, site).tolist()],
         )
-    return True
+    store.db.execute(
+        f"UPDATE tallied SET until = ?3, utc_offset = ?4, due = ?5 WHERE {_KEY}",
+        (*key, site.midnight(stop), site.utc_offset, stop < end),
+    )
+
+
+def _drop_page(store: Store, key: Key) -> None:
+    page = f"SELECT max(time) FROM (SELECT time {FROM} ORDER BY time LIMIT ?3)"
+    if not store.db.execute(f"DELETE {FROM} AND time <= ({page})", (*key, _PAGE_ROWS)).rowcount:
+        for table in ("tallies", "tallied"):
+            store.db.execute(f"DELETE FROM {table} WHERE {_KEY}", key)
 
 
 def _first_untallied(store: Store, key: Key, site: Site) -> int:

@@ -34,10 +34,9 @@ VERSION_1 = [
         INSERT INTO tallied (node, region) VALUES (new.node, new.region)
         ON CONFLICT (node, region) DO UPDATE SET until = min(until, new.time), due = 1
         WHERE new.time < until OR (NOT due AND new.time >= until + 3 * 86400); END""",
+    # Its rows are deleted later, a page at a time, so that nobody waits for them.
     """CREATE TRIGGER region_removed AFTER DELETE ON regions BEGIN
-        DELETE FROM tallies WHERE node = old.node AND region = old.id;
-        DELETE FROM tallied WHERE node = old.node AND region = old.id;
-        DELETE FROM traits WHERE node = old.node AND region = old.id; END""",
+        UPDATE tallied SET due = 1 WHERE node = old.node AND region = old.id; END""",
     # Frames whose traits are missing or stale, so that neither a crash nor a rebuild leaves one behind.
     "CREATE TABLE unmeasured (frame INTEGER PRIMARY KEY, node INTEGER NOT NULL)",
     """CREATE TRIGGER frame_rebuilt AFTER UPDATE OF state, model, refine ON frames WHEN new.state = 1 BEGIN

@@ -131,6 +131,7 @@ def test_changing_a_region_measures_its_history_again(farm):
     regions.save(farm.store, "cam", {"bed": RIGHT})
     assert frames_behind(farm.store, "cam") == 0
     regions.remove(farm.store, "cam", "bed")
+    catch_up(farm.store, "cam")
     assert farm.store.db.execute("SELECT count(*) FROM traits").fetchone() == (5,)
 
 
@@ -183,3 +184,16 @@ def test_a_smaller_grid_leaves_no_cell_of_the_last_one(farm, name):
     regions.save(farm.store, "cam", outlines.grid(name, 2, 3) | others)
     regions.save(farm.store, "cam", cells := outlines.grid(name, 1, 2), grid=name)
     assert {region.name: region.shape for region in regions.of_node(farm.store, "cam")} == cells | others
+
+
+def test_a_removed_regions_rows_go_in_the_background(farm, monkeypatch):
+    monkeypatch.setattr("flcs_server.crop.history._PAGE_ROWS", 2)
+    regions.save(farm.store, "cam", {"gone": LEFT, "kept": RIGHT})
+    catch_up(farm.store, "cam")
+    before = series.chart(farm.store, "cam", "kept")
+    regions.remove(farm.store, "cam", "gone")
+    while farm.observer.step():
+        pass
+    left = farm.store.db.execute("SELECT region FROM traits UNION SELECT region FROM tallied").fetchall()
+    assert left == [(0,), (regions.named(farm.store, "cam", "kept").id,)]
+    assert series.chart(farm.store, "cam", "kept") == before

@@ -126,8 +126,7 @@ def remove(data: Data, node: str, id: Id) -> None:
 def remove_all(data: Data, node: str) -> None:
     """The whole frame's traits stay."""
     with store_with(data, node) as store:
-        for region in regions.of_node(store, node):  # One at a time, so that ingest gets its turns.
-            regions.remove(store, node, region.name)
+        regions.remove(store, node, *(region.name for region in regions.of_node(store, node)))
 
 
 def _listed(store: Store, node: str) -> list[Region]:
