@@ -75,6 +75,15 @@ class Unpacker:
         self._last: Measurements | None = None
         self._states: list[SliceState | None] = []  # None where a slice's chain is broken
 
+    def past(self) -> tuple[FrameFormat, list[SliceState]] | None:
+        """What `resume` takes, if every slice has a state to go on from."""
+        states = [state for state in self._states if state is not None]
+        return (self._last.format, states) if self._last and len(states) == len(self._states) else None
+
+    def resume(self, form: FrameFormat, states: list[SliceState]) -> None:
+        """Go on from an earlier Unpacker. There is no last picture, so the next frame needs every slice."""
+        self._last, self._states = Measurements(form, []), list(states)
+
     def unpack(self, body: bytes, *, key: bool) -> Measurements:
         """A slice that the body leaves out keeps its last picture until it is next coded alone."""
         parsed = Body.from_bytes(body)
@@ -92,10 +101,12 @@ class Unpacker:
         states: list[SliceState | None] = [None] * len(form.tiles)
         pieces: dict[int, Piece] = {}
         for part in parsed.slices:
-            before = self._states[part.index] if earlier and not part.alone else None
+            before = self._states[part.index] if earlier is not None and not part.alone else None
             if part.alone or before is not None:
                 tile = form.tiles[part.index]
                 states[part.index], pieces[part.index] = self._slice(part, tile, before)
+        if earlier == [] and len(pieces) < len(form.tiles):
+            raise ChainError("the frame leaves out a slice, so it must be unpacked from its key frame")
         held = [
             pieces.get(index) or (replace(earlier[index], lost=True) if earlier else self._blank(tile))
             for index, tile in enumerate(form.tiles)

@@ -1,5 +1,7 @@
 import shutil
+import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,11 +11,14 @@ from flcs_model.model import Model, load_model
 from flcs_server import archive, synthetic
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.gallery import image_path
+from flcs_server.reconstruct.shelf import Shelf
 from flcs_server.reconstruct.worker import Worker
 from flcs_server.store import State, space
 from flcs_server.store.verify import faults
+from flcs_shared.body import Body
 from flcs_shared.packet import Packet, frame_kind
 from flcs_shared.protocol import Hello, parse
+from flcs_shared.unpack import Unpacker
 from support.other_model import other_model
 from support.wire import NOON, Depot
 
@@ -121,6 +126,56 @@ def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, st
     with closing(Chains(depot.store, warm_pixels=2 * 64 * 64)) as chains:
         checksums = {(frame.sequence, chains.unpack(frame).measurements.checksum) for frame in frames}
         assert (chains.unpacked, len(chains._warm), len(checksums)) == (20, 2, 4)
+
+
+def after_a_restart(depot, sent):
+    """The packets that a new worker unpacks for one more frame."""
+    depot.ingest.handle({"cam": sent})
+    unpacked = finish(depot).chains.unpacked
+    assert set(states(depot)) == {State.RECONSTRUCTED}
+    assert list(faults(depot.store, decode=True)) == []
+    return unpacked
+
+
+def test_a_restart_replays_only_the_frames_since_the_state_was_saved(depot, starter):
+    sent = packets(starter, key_interval=256)
+    assert after_a_restart(depot, sent[:9]) == 9
+    assert after_a_restart(depot, sent[9:]) == 2
+    with closing(Chains(depot.store)) as chains:
+        replayed = chains.unpack(list(depot.store.frames("cam"))[-1]).measurements
+    assert np.abs(pictures(depot)[-1] - starter.reconstruct([replayed])[0]).max() <= 1
+
+
+@pytest.mark.parametrize("fault", ["file", "snapshot", "chain", "wrong state", "no folder"])
+def test_a_saved_state_that_cannot_be_trusted_costs_only_a_replay(depot, starter, fault):
+    sent, file = packets(starter, key_interval=256), depot.store.data / "states" / "frames.sqlite"
+    after_a_restart(depot, sent[:9])
+    if fault == "file":
+        file.write_bytes(b"power cut" * 999)
+    elif fault == "no folder":
+        shutil.rmtree(file.parent)
+        file.parent.touch()
+    else:
+        other = Encoder(starter.sampler)
+        other.encode(IMAGES[0])
+        column, value = ("snapshot", other.state()) if fault == "wrong state" else (fault, b"junk")
+        with closing(sqlite3.connect(file)) as db, db:
+            db.execute(f"UPDATE states_1 SET {column} = ?", (value,))
+    assert after_a_restart(depot, sent[9:]) == 10
+    if fault != "no folder":
+        assert Shelf(file).get("cam").frame == depot.store.select("1 ORDER BY f.id")[-1].id
+
+
+def test_a_slice_that_is_left_out_after_a_restart_keeps_its_last_picture(depot, starter):
+    encoder, unpacker = Encoder(starter.sampler, slice_side=4), Unpacker(starter.sampler)
+    bodies = [encoder.encode(rgb).body for rgb in synthetic.frames(9, (128, 64))]
+    whole = Body.from_bytes(bodies[-1])
+    bodies[-1] = replace(whole, slices=whole.slices[:-1]).to_bytes()
+    sent = [Packet(frame_kind(n == 0), 1, n, NOON + n, body).to_bytes() for n, body in enumerate(bodies)]
+    after_a_restart(depot, sent[:8])
+    after_a_restart(depot, sent[8:])
+    checksums = [unpacker.unpack(body, key=n == 0).checksum for n, body in enumerate(bodies)]
+    assert [frame.checksum for frame in depot.store.frames("cam")] == checksums
 
 
 def test_a_frame_that_keeps_killing_the_worker_is_left_out(depot, starter, monkeypatch):

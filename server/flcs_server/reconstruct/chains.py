@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import functools
-import io
-import os
-import pickle
-import shutil
-import sqlite3
-import zlib
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from flcs_edge.snapshot import Snapshot
+from flcs_server.reconstruct.shelf import FOLDER, Shelf, Shelved
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.body import MAX_KEY_INTERVAL, read_format
-from flcs_shared.errors import ChainError, ModelError
+from flcs_shared.errors import ChainError, ModelError, PacketError
 from flcs_shared.sampler import Sampler
 from flcs_shared.unpack import Measurements, Unpacker
 
 _WARM_PIXELS = 32 * 640 * 480
 _WARM_STREAMS = 256
-_SHELF_SHARE = 4  # It may take a quarter of the free space.
-_SHELF_SIZE = (
-    "SELECT (page_count - freelist_count) * page_size "
-    "FROM pragma_page_count, pragma_page_size, pragma_freelist_count"
-)
+_SAVE_EVERY = 8  # frames. The process may be killed at any time, so one in memory goes to the shelf too.
 
 
 class NoModelError(ModelError):
@@ -45,30 +36,29 @@ class Unpacked:
 
 @dataclass(frozen=True)
 class _Head:
-    """A stream's unpacker, just after the frame with this row id."""
+    """A stream's unpacker, just after `frame`."""
 
-    frame: int
+    frame: StoredFrame
     sampler: str
-    pixels: int
     unpacker: Unpacker
+    pixels: int = 0
+    unsaved: int = 0  # frames since it was last on the shelf
 
 
 class Chains:
     """Remembers where each stream stands, so that a next frame costs one unpack and not a whole run.
 
-    The streams used last stay in memory. The others go to a temporary file without a name, which nothing else
-    can read or write and which ends with the process. Losing either costs only time.
+    The streams used last stay in memory, and the others go to a shelf. One that is given a `name` lies in the
+    data folder, and lasts across restarts. Losing either costs only time.
     """
 
-    def __init__(self, store: Store, *, warm_pixels: int = _WARM_PIXELS) -> None:
+    def __init__(self, store: Store, name: str | None = None, *, warm_pixels: int = _WARM_PIXELS) -> None:
         self._store = store
         self._warm_pixels = warm_pixels
         self._warm: OrderedDict[int, _Head] = OrderedDict()
         self._sampler = functools.lru_cache(16)(self._load_sampler)
-        self._shelf = sqlite3.connect("", isolation_level=None)
-        self._shelf.execute("PRAGMA journal_mode = MEMORY")
-        self._shelf.execute("CREATE TABLE heads (id INTEGER PRIMARY KEY, stream INTEGER UNIQUE, state BLOB)")
-        self._shelf_room = _temporary_room() // _SHELF_SHARE
+        self._shelf = Shelf(store.data / FOLDER / f"{name}.sqlite" if name else None)
+        self._lasting = bool(name)
         self.unpacked = 0
         """How many packets have been unpacked, replays included."""
 
@@ -77,18 +67,22 @@ class Chains:
 
     def unpack(self, frame: StoredFrame) -> Unpacked:
         """Raises NoModelError, or another ModelError or PacketError for a frame that cannot be decoded."""
-        head = self._warm.pop(frame.stream, None) or self._unshelve(frame.stream)
-        run = self._run(frame, head.frame if head else None)
-        if head is None or run[0].key:
-            sampler = read_format(self._store.packet(run[0]).body).sampler_id
-            unpacker = Unpacker(self._sampler(sampler))
-        else:
-            sampler, unpacker = head.sampler, head.unpacker
-        for step in run:
-            measurements = unpacker.unpack(self._store.packet(step).body, key=step.key)
+        head = self._warm.pop(frame.stream, None) or self._unshelve(frame)
+        run = self._run(frame, head.frame.id if head else None)
+        if head and not run[0].key:
+            with suppress(PacketError):  # No frame is blamed for what may be a saved state's fault.
+                return self._follow(head, run)
+            run = self._run(frame, None)
+        sampler = read_format(self._store.packet(run[0]).body).sampler_id
+        return self._follow(_Head(run[0], sampler, Unpacker(self._sampler(sampler))), run)
+
+    def _follow(self, head: _Head, run: list[StoredFrame]) -> Unpacked:
+        for frame in run:
+            measurements = head.unpacker.unpack(self._store.packet(frame).body, key=frame.key)
             self.unpacked += 1
-        self._keep(frame.stream, _Head(frame.id, sampler, measurements.width * measurements.height, unpacker))
-        return Unpacked(sampler, measurements)
+        pixels = measurements.width * measurements.height
+        self._keep(replace(head, frame=frame, pixels=pixels, unsaved=head.unsaved + len(run)))
+        return Unpacked(head.sampler, measurements)
 
     def _run(self, frame: StoredFrame, known: int | None) -> list[StoredFrame]:
         """The frames up to `frame` from its key frame, or from the one after row `known`."""
@@ -115,54 +109,31 @@ class Chains:
             raise NoModelError(sampler)
         return Sampler.from_bytes(row[0])
 
-    def _keep(self, stream: int, head: _Head) -> None:
-        self._warm[stream] = head
+    def _keep(self, head: _Head) -> None:
+        if self._lasting and head.unsaved >= _SAVE_EVERY:
+            self._shelve(head)
+            head = replace(head, unsaved=0)
+        self._warm[head.frame.stream] = head
         while len(self._warm) > 1 and (
             len(self._warm) > _WARM_STREAMS or sum(h.pixels for h in self._warm.values()) > self._warm_pixels
         ):
-            self._shelve(*self._warm.popitem(last=False))
+            self._shelve(self._warm.popitem(last=False)[1])
 
-    def _shelve(self, stream: int, head: _Head) -> None:
-        buffer = io.BytesIO()
-        _Pickler(buffer).dump(head)
-        with suppress(sqlite3.Error):
-            state = zlib.compress(buffer.getbuffer(), 1)
-            self._shelf.execute("INSERT OR REPLACE INTO heads (stream, state) VALUES (?, ?)", (stream, state))
-            while self._shelf.execute(_SHELF_SIZE).fetchone()[0] > self._shelf_room:
-                if not self._shelf.execute(
-                    "DELETE FROM heads WHERE id = (SELECT min(id) FROM heads)"
-                ).rowcount:
-                    break
+    def _shelve(self, head: _Head) -> None:
+        if head.unsaved and (past := head.unpacker.past()):
+            frame, snapshot = head.frame, Snapshot(past[0], 0, past[1]).to_bytes()
+            self._shelf.put(frame.node, Shelved(frame.id, frame.chain, head.sampler, snapshot))
 
-    def _unshelve(self, stream: int) -> _Head | None:
-        with suppress(sqlite3.Error):
-            for (state,) in self._shelf.execute(
-                "DELETE FROM heads WHERE stream = ? RETURNING state", (stream,)
-            ).fetchall():
-                loader = _Unpickler(io.BytesIO(zlib.decompress(state)))
-                loader.sampler = self._sampler
-                head: _Head = loader.load()
-                return head
+    def _unshelve(self, wanted: StoredFrame) -> _Head | None:
+        if wanted.key or not (saved := self._shelf.get(wanted.node)):
+            return None
+        for frame in self._store.select(
+            "f.id = ? AND chain = ? AND stream = ? AND sequence < ?",
+            *(saved.frame, saved.chain, wanted.stream, wanted.sequence),
+        ):
+            with suppress(ChainError):
+                snapshot = Snapshot.from_bytes(saved.snapshot, saved.sampler)
+                unpacker = Unpacker(self._sampler(saved.sampler))
+                unpacker.resume(snapshot.format, snapshot.states)
+                return _Head(frame, saved.sampler, unpacker)
         return None
-
-
-def _temporary_room() -> int:
-    """The free bytes in the folder that SQLite picks for temporary files."""
-    for folder in (os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp", "/tmp", "."):
-        if folder and os.access(folder, os.W_OK | os.X_OK):
-            return shutil.disk_usage(folder).free
-    return 0
-
-
-class _Pickler(pickle.Pickler):
-    """Writes a sampler's id in place of the sampler, which many streams share."""
-
-    def persistent_id(self, value: object) -> str | None:
-        return value.id if isinstance(value, Sampler) else None
-
-
-class _Unpickler(pickle.Unpickler):
-    sampler: Callable[[str], Sampler]
-
-    def persistent_load(self, sampler_id: str) -> Sampler:
-        return self.sampler(sampler_id)

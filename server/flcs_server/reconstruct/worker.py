@@ -44,7 +44,7 @@ class Worker:
         self._last_node = 0
         self._owed: Counter[str] = Counter()
         self._known_models: object = None
-        self.chains = Chains(store)
+        self.chains = Chains(store, "frames")
         self.gallery = Gallery(store, image_cap)
 
     def retry_undecodable(self) -> None:

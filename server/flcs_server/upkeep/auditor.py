@@ -20,7 +20,7 @@ class Auditor:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._models = Models(store)
-        self._chains = Chains(store, warm_pixels=_WARM_PIXELS)
+        self._chains = Chains(store, "audits", warm_pixels=_WARM_PIXELS)
 
     def close(self) -> None:
         self._chains.close()
