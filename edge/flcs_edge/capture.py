@@ -181,10 +181,10 @@ class Node:
             self.uplink.nudge()
         self.uplink.flush()
         log.info(
-            "Done: %d frames in %s bytes, %d skipped. %s",
+            "Done: %d frames in %s bytes%s. %s",
             self._stored,
             f"{self._stored_bytes:,}",
-            self._skipped,
+            f", {self._skipped} skipped" if self._skipped else "",
             "All have been sent." if self._config.one_way else "The server has acknowledged everything.",
         )
 

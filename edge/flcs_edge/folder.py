@@ -10,7 +10,7 @@ from flcs_shared.console import progress, say
 from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.fragments import split
 from flcs_shared.images import Size, capture_time, list_images, read_frame
-from flcs_shared.outputs import claim_folder
+from flcs_shared.outputs import filling
 from flcs_shared.packet import new_stream
 from flcs_shared.symbols import MAX_PARITY, Cut
 
@@ -39,7 +39,19 @@ def encode_folder(
     """
     check_size(size)
     paths = list_images(source)
-    claim_folder(out)
+    with filling(out):
+        return _encode(paths, out, encoder, size, max_bytes, max_packet, cut)
+
+
+def _encode(
+    paths: list[Path],
+    out: Path,
+    encoder: Encoder,
+    size: Size | None,
+    max_bytes: int | None,
+    max_packet: int | None,
+    cut: Cut | None,
+) -> Totals:
     stream, totals, shield = new_stream(), Totals(), Shield()
     for path in progress(paths, "Encoding"):
         try:

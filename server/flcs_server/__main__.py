@@ -1,3 +1,9 @@
-from flcs_server.cli import main
+from flcs_shared import interrupt
 
-main()
+
+def main() -> None:
+    interrupt.start("flcs_server.cli")
+
+
+if __name__ == "__main__":
+    main()

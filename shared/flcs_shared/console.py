@@ -3,6 +3,7 @@
 Results go to standard output. Messages, logs and progress go to standard error.
 """
 
+import io
 import logging
 import os
 import sys
@@ -11,10 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 from flcs_shared.errors import FlcsError
+from flcs_shared.interrupt import INTERRUPTED as INTERRUPTED
 
 T = TypeVar("T", covariant=True)
 
-INTERRUPTED = 130
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -30,6 +31,8 @@ def run(app: Callable[[], object]) -> None:
     level = logging.DEBUG if os.environ.get("FLCS_DEBUG") else logging.INFO
     for package in ("flcs_shared", "flcs_edge", "flcs_model", "flcs_export", "flcs_server"):
         logging.getLogger(package).setLevel(level)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a path that is not UTF-8
     try:
         app()
     except FlcsError as error:

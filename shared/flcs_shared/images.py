@@ -1,11 +1,12 @@
 """Finding image files, reading them as upright 8-bit RGB, and scaling them to the frame size."""
 
+import math
 import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import TypeAlias
 
@@ -126,6 +127,14 @@ def resize(rgb: Rgb, size: Size | None = None) -> Rgb:
     return rgb if size == (width, height) else area_resize(rgb, *size)
 
 
+def fit_to_clip(rgb: Rgb, path: Path, first: Size, size: Size) -> Rgb:
+    """Scale an image to its clip's one `size`. Say so if its shape is not that of the `first` image."""
+    height, width = rgb.shape[:2]
+    if not math.isclose(width * first[1], height * first[0], rel_tol=0.03):
+        say(f"{path} is of another shape than the first image, and is stretched to {size[0]}x{size[1]}.")
+    return resize(rgb, size)
+
+
 def write_png(path: Path, rgb: Rgb) -> None:
     """Write through a hidden file, so that an interruption leaves no half-written image."""
     partial = path.with_name(f".{path.name}.part")
@@ -139,37 +148,43 @@ def write_png(path: Path, rgb: Rgb) -> None:
 def capture_time(path: Path, zone: tzinfo | None = None) -> datetime | None:
     """When the image was taken, in UTC: from its name, else its EXIF, else its date folders.
 
-    A time that names no zone is taken to be in `zone`, or else in this machine's local time.
+    A name with no zone takes that of an EXIF time that agrees with it. Any other time with none is taken to
+    be in `zone`, or else in this machine's local time.
     """
-    if time := _stamp_time(path.stem, zone):
-        return time
+    if named := _stamp_time(path.stem):
+        exif = None if named.tzinfo else _exif_time(path)
+        agrees = exif and abs(exif.replace(tzinfo=None) - named) < timedelta(minutes=1)
+        return _in_utc(named, (exif.tzinfo if exif and agrees else None) or zone)
     if unix := _UNIX_STAMP.search(path.stem):
         return datetime.fromtimestamp(int(unix[1]), UTC)
-    return _exif_time(path, zone) or _stamp_time("/".join((*path.parts[-4:-1], path.stem)), zone)
+    folders = Path(os.path.abspath(path)).parts[-4:-1]  # noqa: PTH100 (a link keeps its own folders)
+    time = _exif_time(path) or _stamp_time("/".join((*folders, path.stem)))
+    return _in_utc(time, zone) if time else None
 
 
-def _in_utc(text: str, assumed: tzinfo | None) -> datetime:
-    time = datetime.fromisoformat(text)
-    return time.replace(tzinfo=time.tzinfo or assumed).astimezone(UTC)
+def _in_utc(time: datetime, assumed: tzinfo | None) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        return time.replace(tzinfo=time.tzinfo or assumed).astimezone(UTC)
+    return None
 
 
-def _stamp_time(text: str, assumed: tzinfo | None) -> datetime | None:
+def _stamp_time(text: str) -> datetime | None:
     for match in _STAMP.finditer(text):
         year, month, day, hour, minute, second, zone = match.groups()
         with suppress(ValueError):
             stamp = f"{year}-{month}-{day}T{hour}:{minute}:{second or '00'}{zone or ''}"
-            return _in_utc(stamp, assumed)
+            return datetime.fromisoformat(stamp)
     return None
 
 
-def _exif_time(path: Path, assumed: tzinfo | None) -> datetime | None:
+def _exif_time(path: Path) -> datetime | None:
     with suppress(InputError, ValueError, OverflowError), _opened(path) as image:
         exif = image.getexif()
         detail = exif.get_ifd(ExifTags.IFD.Exif)
         stamp = detail.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)
         zone = str(detail.get(ExifTags.Base.OffsetTimeOriginal, "")).strip("\0 :")
         text = str(stamp).strip("\0 ").replace(":", "-", 2) + zone
-        return _in_utc(text, assumed)
+        return datetime.fromisoformat(text)
     return None
 
 
@@ -197,10 +212,17 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def _load(path: Path) -> Image.Image:
     with _opened(path) as image:
+        if image.format in ("JPEG", "MPO") and image.fp and _ends_in_zeros(image.fp.read()):
+            raise EOFError("zeros stand in place of its end")
         image.load()
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
             return _to_rgb(ImageOps.exif_transpose(image) or image, path)
         return _to_rgb(image, path)
+
+
+def _ends_in_zeros(scan: bytes) -> bool:
+    """A power cut or a broken copy leaves a JPEG so, and libjpeg would decode the zeros as a picture."""
+    return scan.endswith(bytes(64)) and b"\xff\xd9" not in scan
 
 
 def _to_rgb(image: Image.Image, path: Path) -> Image.Image:

@@ -71,6 +71,8 @@ def _folder(folder: Path, paths: list[Path], size: Size | None, last: str | None
             log.warning("Skipped an image. %s", error)
     if last is None and unreadable == len(paths):
         raise InputError(f"None of the images in {folder} can be read. The lines above say why.")
+    if unreadable:
+        log.warning("%d of %d images could not be read. The lines above say why.", unreadable, len(paths))
 
 
 def _video(path: Path, size: Size | None, done: int) -> Iterator[Frame]:

@@ -1,16 +1,14 @@
 """The frames that every codec gets."""
 
 import hashlib
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flcs_edge.pack import check_size
 from flcs_server.bench.codec import size_of
+from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb, Size, list_images, read_frame
-
-log = logging.getLogger(__name__)
+from flcs_shared.images import Rgb, Size, default_size, fit_to_clip, list_images, read_image
 
 
 def load_clip(folder: Path, size: Size | None, limit: int | None = None) -> list[Rgb]:
@@ -21,19 +19,25 @@ def read_clip(folder: Path, size: Size | None, limit: int | None = None) -> dict
     """The first `limit` readable images. A video has one size, so all take that of the first."""
     paths = list_images(folder)
     frames: dict[Path, Rgb] = {}
-    for path in paths:
-        if len(frames) == limit:
-            log.info("Using the first %d of %d images.", limit, len(paths))
-            break
-        try:
-            frames[path] = read_frame(path, size)
-            size = size_of(frames[path])
-        except InputError as error:
-            log.warning("Skipped: %s", error)
+    first = None
+    for _, (path, rgb) in zip(progress(paths[:limit], "Reading"), _readable(paths), strict=False):
+        first = first or size_of(rgb)
+        size = size or default_size(*first)
+        frames[path] = fit_to_clip(rgb, path, first, size)
+    if len(frames) == limit and paths[-1] not in frames:
+        say(f"Using the first {limit} of {len(paths)} images.")
     if not frames:
         raise InputError(f"None of the images in {folder} can be read. Give a folder of whole images.")
     check_size(size)
     return frames
+
+
+def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, Rgb]]:
+    for path in paths:
+        try:
+            yield path, read_image(path)
+        except InputError as error:
+            say(f"Skipped: {error}")
 
 
 def fingerprint(frames: Sequence[Rgb]) -> str:

@@ -9,7 +9,7 @@ from flcs_server.bench.compare import frontier
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.results import Results
 from flcs_shared.images import Rgb, write_png
-from flcs_shared.outputs import claim_folder
+from flcs_shared.outputs import filling
 from flcs_shared.rate import DEFAULT_QUALITY
 
 
@@ -27,22 +27,22 @@ def benchmark(
     results = run.start_results(frames, ours.model.id if ours else None)
     if earlier:
         run.reuse_peers(results, earlier, peers)
-    claim_folder(out)
-    if ours:
-        run.measure_ours(results, ours, frames, qualities)
-    for name in peers:
-        (out / "results.json").write_text(run.to_json(results))
-        run.measure_peer(results, name, frames)
-    results.curves = {name: results.curves[name] for name in (FLCS, *peers) if name in results.curves}
-    (out / "results.json").write_text(run.to_json(results))
-    (out / "table.txt").write_text(table.render(results) + "\n")
-    if pictures:
-        plots.save_curves(results, out / "curves.png")
-        codecs = [run.PEERS[name] for name in peers]
+    with filling(out):
         if ours:
-            sheet = crops.side_by_side(frames, ours, DEFAULT_QUALITY, codecs)
-        else:
-            curve = frontier(results.curves[peers[-1]])
-            sheet = crops.side_by_side(frames, codecs[-1], curve[len(curve) // 2].setting, codecs[:-1])
-        write_png(out / "crops.png", sheet)
+            run.measure_ours(results, ours, frames, qualities)
+        for name in peers:
+            (out / "results.json").write_text(run.to_json(results))
+            run.measure_peer(results, name, frames)
+        results.curves = {name: results.curves[name] for name in (FLCS, *peers) if name in results.curves}
+        (out / "results.json").write_text(run.to_json(results))
+        (out / "table.txt").write_text(table.render(results) + "\n")
+        if pictures:
+            plots.save_curves(results, out / "curves.png")
+            codecs = [run.PEERS[name] for name in peers]
+            if ours:
+                sheet = crops.side_by_side(frames, ours, DEFAULT_QUALITY, codecs)
+            else:
+                curve = frontier(results.curves[peers[-1]])
+                sheet = crops.side_by_side(frames, codecs[-1], curve[len(curve) // 2].setting, codecs[:-1])
+            write_png(out / "crops.png", sheet)
     return results

@@ -9,6 +9,7 @@ from flcs_model import metrics
 from flcs_server import traits
 from flcs_server.bench.codec import Codec, size_of
 from flcs_server.bench.results import Point
+from flcs_shared.console import progress
 from flcs_shared.images import Rgb
 
 
@@ -37,7 +38,8 @@ def measure(codec: Codec, frames: Sequence[Rgb], setting: int) -> Point:
     encoded = codec.encode(frames, setting)
     scores, decode_seconds = [], 0.0
     start = time.process_time()
-    for original, decoded in zip(frames, codec.decode(encoded.packets, size_of(frames[0])), strict=True):
+    originals = progress(frames, f"Scoring {codec.name} at {setting}")
+    for original, decoded in zip(originals, codec.decode(encoded.packets, size_of(frames[0])), strict=True):
         decode_seconds += time.process_time() - start
         scores.append(score(original, decoded))
         start = time.process_time()

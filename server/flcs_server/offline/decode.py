@@ -6,7 +6,7 @@ from pathlib import Path
 from flcs_model.model import Model
 from flcs_server.offline.measurements import Totals, read_measurements
 from flcs_shared.images import write_png
-from flcs_shared.outputs import claim_folder
+from flcs_shared.outputs import filling
 from flcs_shared.unpack import Measurements
 
 BATCH_PIXELS = 8 * 640 * 480
@@ -15,11 +15,11 @@ BATCH_PIXELS = 8 * 640 * 480
 def decode_folder(source: Path, out: Path, model: Model, *, refine: int | None = None) -> Totals:
     totals = Totals()
     frames = read_measurements(source, model.sampler, totals)
-    claim_folder(out)
-    for batch in _batches(frames):
-        for name, rgb in zip(batch, model.reconstruct(list(batch.values()), refine), strict=True):
-            write_png(out / name, rgb)
-            totals.written += 1
+    with filling(out):
+        for batch in _batches(frames):
+            for name, rgb in zip(batch, model.reconstruct(list(batch.values()), refine), strict=True):
+                write_png(out / name, rgb)
+                totals.written += 1
     return totals
 
 

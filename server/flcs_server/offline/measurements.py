@@ -10,6 +10,7 @@ from flcs_server.offline.spool import Spool, Spooled
 from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.images import list_files
+from flcs_shared.outputs import UNFINISHED
 from flcs_shared.sampler import Sampler
 from flcs_shared.unpack import Measurements, Unpacker
 
@@ -42,7 +43,10 @@ def read_measurements(source: Path, sampler: Sampler, totals: Totals) -> Iterato
 def _read(paths: list[Path], sampler: Sampler, totals: Totals) -> Iterator[tuple[str, Measurements]]:
     with closing(Spool(totals.report)) as spool:
         for path in progress(paths, "Reading"):
-            spool.add(path)
+            if path.name == UNFINISHED:
+                totals.report(f"The last frames of {path.parent}, which encode did not finish. Run it again.")
+            else:
+                spool.add(path)
         spool.finish()
         yield from _frames(progress(spool, "Decoding"), sampler, totals)
 

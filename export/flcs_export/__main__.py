@@ -1,0 +1,9 @@
+from flcs_shared import interrupt
+
+
+def main() -> None:
+    interrupt.start("flcs_export.cli")
+
+
+if __name__ == "__main__":
+    main()
