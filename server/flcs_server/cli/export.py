@@ -43,6 +43,7 @@ def csv(
     require("server", "cv2")
     from flcs_server.crop.observer import catch_up
     from flcs_server.exports import output
+    from flcs_server.exports.selection import check_range
     from flcs_server.exports.table import trait_table
     from flcs_server.store import Store
 
@@ -50,6 +51,7 @@ def csv(
     output.check(out)
     with Store(data_folder(data)) as store:
         nodes = nodes or [name for (name,) in store.db.execute("SELECT name FROM nodes ORDER BY name")]
+        check_range(store, nodes, span)
         table = trait_table(store, nodes, span, region=region, daily=daily, show_progress=True)
         for node in nodes:
             catch_up(store, node)

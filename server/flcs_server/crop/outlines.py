@@ -61,6 +61,12 @@ def polygon(points: object, drawn_on: Size | None = None) -> Shape:
     corners = _corners(points, drawn_on)
     if len(corners) < 3:
         raise InputError(f"A polygon needs at least 3 corners, and this has {len(corners)}.")
+    if crossing := _crossing(np.array(corners)):
+        raise InputError(
+            "The polygon's edges from corners {} and {} cross. Give the corners in turn around it.".format(
+                *crossing
+            )
+        )
     shape = Shape(corners)
     if not shape.stencil(*_FINEST).inside.any():
         raise InputError("The polygon holds no pixel: it is too small, or its corners lie on one line.")
@@ -195,6 +201,14 @@ def _corners(points: object, drawn_on: Size | None) -> tuple[Point, ...]:
                 else f"{where}. Give fractions of its sides, from 0 to 1, or pixels with --drawn-on."
             )
     return tuple((x / width, y / height) for x, y in points)
+
+
+def _crossing(corners: NDArray[np.float64]) -> list[int]:
+    """The numbers of two edges that cross, if any do. Edges may touch, as around a hole."""
+    edges, offsets = np.roll(corners, -1, 0) - corners, corners - corners[:, None]
+    side = (edges[:, :1] * offsets[..., 1] - edges[:, 1:] * offsets[..., 0]).round(12)  # (edge, corner)
+    straddles = side * np.roll(side, -1, 1) < 0
+    return list((np.argwhere(straddles & straddles.T)[:1].ravel() + 1).tolist())
 
 
 def _letters(row: int) -> str:

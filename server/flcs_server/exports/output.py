@@ -10,6 +10,8 @@ from flcs_shared.errors import InputError
 
 SOFTWARE = f"flcs {version('flcs')}"
 
+_ORIGINALS = {".db", ".db-wal", ".flcs", ".jpg", ".jpeg", ".png", ".tif", ".tiff"}
+
 
 class Pipe:
     """A file that cannot seek, for libraries that write where a stream must yield."""
@@ -35,6 +37,10 @@ class Pipe:
 def check(out: Path) -> None:
     if out.is_dir() or not out.parent.is_dir():
         raise InputError(f"Cannot write {out}. Give --out the name of a file in an existing folder.")
+    if out.suffix.lower() in _ORIGINALS and out.is_file():
+        raise InputError(
+            f"{out} is a store, a model or a picture, and would be lost. Give --out another name."
+        )
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The frames that an export takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from flcs_server import traits
@@ -50,6 +50,16 @@ class Selection:
                 elif self._nights or traits.light(rgb).lit:  # It may not be measured yet.
                     self.given += 1
                     yield frame, rgb
+
+
+def check_range(store: Store, nodes: Sequence[str], span: Span) -> None:
+    """A range in which none of the nodes has a frame is a slip, and an empty file would hide it."""
+    query = "SELECT 1 FROM frames WHERE node = ? AND time >= ? AND time < ? AND state != 4"
+    found = (store.db.execute(query, (store.node_id(node), *span)).fetchone() for node in nodes)
+    if span != ALWAYS and not any(found):
+        raise InputError(
+            _nothing(store, nodes[0]) if len(nodes) == 1 else "No node has frames in that range."
+        )
 
 
 def _nothing(store: Store, node: str) -> str:

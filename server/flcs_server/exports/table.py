@@ -12,6 +12,7 @@ from flcs_server.crop import regions, series, sites
 from flcs_server.crop.days import FRAME_COLUMNS, Day, frame_rows
 from flcs_server.crop.regions import WHOLE, Region
 from flcs_server.exports.output import SOFTWARE
+from flcs_server.exports.selection import check_range
 from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store
 from flcs_shared.console import progress
@@ -78,6 +79,7 @@ def trait_table(
 def trait_csv(
     store: Store, nodes: Sequence[str], span: Span = ALWAYS, *, region: str | None = None, daily: bool = False
 ) -> Generator[bytes, None, None]:
+    check_range(store, nodes, span)
     return trait_table(store, nodes, span, region=region, daily=daily).csv()
 
 

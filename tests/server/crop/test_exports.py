@@ -60,9 +60,16 @@ def test_phenocam_files_are_in_local_standard_time(farm, tmp_path):
         "bed_1/2025/04/bed_1_2025_04_30_213000.jpg",
         *(f"bed_1/2025/05/bed_1_2025_05_01_{time}.jpg" for time in ("043000", "053000", "053001")),
     ]
+    assert capture_time(paths[0]).timestamp() == MIDNIGHT + HOUR
     for path, hour in zip(paths, HOURS, strict=True):
         assert capture_time(path.rename(tmp_path / "unnamed.jpg")).timestamp() == MIDNIGHT + hour * HOUR
     assert "already holds files" in export(farm, "phenocam", NODE, "--out", tmp_path).stderr
+
+
+def test_a_slip_in_the_range_or_the_output_is_named_and_loses_nothing(farm):
+    assert "no frames in that range" in export(farm, "csv", "--since", "2030-01-01").stderr
+    assert "would be lost" in export(farm, "csv", "--out", farm.store.path).stderr
+    assert farm.store.path.read_bytes().startswith(b"SQLite")
 
 
 def test_plantcv_files_are_lossless_and_have_one_underscore(farm):

@@ -7,6 +7,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 from flcs_server.crop import outlines, regions, series
 from flcs_server.crop.observer import catch_up, frames_behind
+from flcs_server.crop.shapes import Shape
 from flcs_shared.errors import InputError
 from support.farm import HOUR, MIDNIGHT, Farm
 from support.services import run
@@ -37,7 +38,14 @@ def test_a_polygon_holds_the_pixels_whose_centres_are_inside(seed):
     corners = rng.random((rng.integers(3, 9), 2))
     centres = (np.mgrid[:64, :48].T.reshape(-1, 2) + 0.5) / (64, 48)
     expected = Outline(corners).contains_points(centres).reshape(48, 64)
-    np.testing.assert_array_equal(painted(outlines.polygon(corners.tolist())), expected)
+    np.testing.assert_array_equal(painted(Shape(tuple(map(tuple, corners.tolist())))), expected)
+
+
+def test_edges_may_touch_and_may_not_cross():
+    ring = [[0, 0], [8, 0], [8, 8], [0, 8], [0, 0], [2, 2], [2, 6], [6, 6], [6, 2], [2, 2], [0, 0]]
+    assert painted(outlines.polygon(ring, (8, 8)), 8, 8).sum() == 48
+    with pytest.raises(InputError, match="corners 2 and 4 cross"):
+        outlines.polygon([[0, 0], [1, 0], [0, 1], [1, 1]])
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -196,6 +196,8 @@ BAD = [
     ("GET", "/api/nodes/east/timeline?limit=many", None, 400, "limit"),
     ("GET", "/api/nodes/east/nearest?time=noon", None, 400, "time must be"),
     ("GET", "/api/nodes/east/export/timelapse.mp4?since=2090-01-01", None, 400, "no frames"),
+    ("GET", "/api/nodes/east/export/traits.csv?since=2090-01-01", None, 400, "Its frames run from"),
+    ("POST", REGIONS, {"name": "a", "polygon": [[0, 0], [1, 0], [0, 1], [1, 1]]}, 400, "2 and 4 cross"),
     ("GET", "/api/nodes/east/export/frames.zip?layout=tar", None, 400, "phenocam"),
     ("GET", "/api/frames/99999.jpg", None, 404, "no reconstructed frame"),
     ("GET", f"/api/frames/{10**30}", None, 400, "id"),
