@@ -22,7 +22,7 @@ from flcs_shared.quantise import Chooser
 from flcs_shared.rate import DEFAULT_KEY_INTERVAL, DEFAULT_QUALITY, quantiser_for
 from flcs_shared.sampler import FieldSampler, Sampler
 from flcs_shared.slices import STEPS, SliceState, tile_pixels, walk_slice
-from flcs_shared.tiles import pack_tiles, tile_step
+from flcs_shared.tiles import pack_tiles
 from flcs_shared.transform import Picture
 
 __all__ = ["DEFAULT_QUALITY", "CodedFrame", "Encoder"]
@@ -135,7 +135,7 @@ class Encoder:
         for index, tile in enumerate(form.tiles):
             picture, step = Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level])
             if not isinstance(self._sampler, FieldSampler):
-                check, data = pack_tiles(self._sampler.measure(picture), tile_step(step))
+                check, data = pack_tiles(self._sampler.measure(picture), step)
                 slices.append(Slice(index, True, quantiser, check, data))
                 continue
             chooser = Chooser(self._sampler, picture, step)

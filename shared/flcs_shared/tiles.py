@@ -11,7 +11,6 @@ TILE = 64
 TILE_VALUES = 3 * TILE * TILE  # the paper's n
 MAX_TILE_ROWS = TILE_VALUES // 4
 
-_FINENESS = 4  # times finer than the field preset's step, since these rows are not orthogonal
 _OFFSET = np.int16(128)  # so that small values of either sign share their high byte
 
 
@@ -34,13 +33,8 @@ def from_tiles(tiles: Pixels, height: int, width: int) -> Pixels:
     return squares.reshape(-1, across * TILE, 3)[:height, :width]
 
 
-def tile_step(step: float) -> float:
-    """The step for a field step. At 1 or more, no measurement of an 8-bit tile leaves 16 bits."""
-    return max(step / _FINENESS, 1)
-
-
 def pack_tiles(y: Floats, step: float) -> tuple[int, bytes]:
-    """The check and the data of measurements [tile, row]."""
+    """The check and the data of measurements [tile, row]. Any 8-bit tile's fit in 16 bits at a step of 1."""
     values = np.rint(y / np.float32(step)).astype("<i2")
     planes = (values + _OFFSET).reshape(-1, 1).view(np.uint8).T  # low bytes, then high bytes
     packer = zlib.compressobj(wbits=-15, strategy=zlib.Z_RLE)

@@ -14,7 +14,7 @@ from flcs_shared.motion import Round
 from flcs_shared.predict import AWAY_UNIT, Coded, Guess, Predictor
 from flcs_shared.sampler import FieldSampler, PaperSampler, Sampler
 from flcs_shared.slices import STEPS, SliceState, walk_slice
-from flcs_shared.tiles import tile_count, tile_step, unpack_tiles
+from flcs_shared.tiles import tile_count, unpack_tiles
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Unpacker:
     def _slice(self, part: Slice, tile: Tile, before: SliceState | None) -> tuple[SliceState | None, Piece]:
         if isinstance(self._sampler, PaperSampler):
             y = unpack_tiles(part.check, part.data, (tile_count(tile.grid), len(self._sampler.lengths)))
-            return None, Piece.lone(y.T.copy(), tile_step(float(STEPS[part.quantiser.level])))
+            return None, Piece.lone(y.T.copy(), float(STEPS[part.quantiser.level]))
         assert isinstance(self._sampler, FieldSampler)
         try:
             channel = _Reading(self._sampler, part.data)

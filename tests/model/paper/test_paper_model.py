@@ -18,7 +18,7 @@ from flcs_shared import archive
 from flcs_shared.body import Body
 from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.sampler import PaperSampler, Sampler, load_sampler
-from flcs_shared.tiles import TILE_VALUES, from_tiles, pack_tiles, tile_step, to_tiles, unpack_tiles
+from flcs_shared.tiles import TILE_VALUES, from_tiles, pack_tiles, to_tiles, unpack_tiles
 from flcs_shared.transform import Picture
 from flcs_shared.unpack import Unpacker
 from support.paper import photos
@@ -79,7 +79,6 @@ def test_tiles_and_their_measurements_survive_the_wire(height, width, step):
     image = rng.integers(0, 256, (height, width, 3), np.uint8)
     assert np.array_equal(from_tiles(to_tiles(image), height, width), image)
     y = rng.uniform(-1, 1, (height, 5)).astype(np.float32) * 127.5 * TILE_VALUES**0.5  # the whole range
-    step = tile_step(step)
     assert np.abs(unpack_tiles(*pack_tiles(y, step), y.shape) * step - y).max() <= 0.501 * step
 
 
