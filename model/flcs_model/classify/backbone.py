@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,14 +24,12 @@ if TYPE_CHECKING:
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 
-_CONFIG, _COLOUR, _WEIGHTS = (
-    "config.json",
-    "preprocessor_config.json",
-    "model.safetensors",
-)  # no code or pickle
+# The only files that are read: no code, and no pickle.
+_CONFIG, _COLOUR, _WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
 _RECIPE = 1  # of `_pooled`. A change to that needs a new number, and a new classifier format.
 _BATCH = 16
-_LEAST_SIDE, _MOST_SIDE = 112, 224
+_TINY_SIDE, _LEAST_SIDE, _MOST_SIDE = 84, 112, 224
+_TINY_PIXELS = 32 * 32
 
 
 class BackboneError(ModelError):
@@ -61,7 +59,7 @@ class Backbone:
     def side_for(self, pixels: float) -> int:
         """The side at which to see images of that area. More than they hold would only cost time."""
         patch = int(self._config.get("patch_size", 32))
-        side: float = min(max(pixels**0.5, _LEAST_SIDE), _MOST_SIDE)
+        side: float = min(max(pixels**0.5, _TINY_SIDE if pixels <= _TINY_PIXELS else _LEAST_SIDE), _MOST_SIDE)
         return _MOST_SIDE if self._timm else round(side / patch) * patch
 
     def features(self, images: Sequence[Rgb], side: int, cache: FeatureCache | None = None) -> Matrix:
@@ -162,10 +160,13 @@ def _pooled(layer: "Tensor", plant: "Tensor", grid: int) -> "Tensor":
 
 def _fetch(name: str, file: str) -> Path:
     """A file of a hub model. Once it is here, the network is never asked again."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError
 
     if isinstance(path := try_to_load_from_cache(name, file), str):
         return Path(path)
+    with suppress(HfHubHTTPError):  # With no network this fails at once, and a download retries for minutes.
+        get_hf_file_metadata(hf_hub_url(name, file))
     if file == _WEIGHTS:
         say(f"Downloading the backbone {name}. This happens once.")
     return Path(hf_hub_download(name, file))

@@ -48,11 +48,13 @@ class Estimator(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):  # type: ign
         self.check_parameters()
         rows, labels = validate_data(self, X, y, dtype=_FLOATS)
         check_classification_targets(labels)
-        self.classes_, targets = np.unique(labels, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("y holds only one class, and a classifier needs two or more")
-        self._fit(unit(rows), targets)
+        self._learn(rows, labels)
         return self
+
+    def held_out_scores(self, rows: Matrix, targets: Indices, held: Matrix) -> Matrix:
+        """`fit` and `explain` without the checks of their input, which cost more than a small fold does."""
+        self._learn(rows, targets)
+        return self._explain(unit(held), Graph((len(held), len(held)))).scores
 
     def explain(self, X: ArrayLike, edges: ArrayLike | None = None) -> Verdict:
         """`edges` are rows (i, j) or (i, j, weight) that join rows of X which are known to be alike."""
@@ -80,6 +82,12 @@ class Estimator(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):  # type: ign
                 raise ValueError(f"{name} must be a number above 0, not {value!r}")
             if name in _NOT_NEGATIVE and not (number and value >= 0):
                 raise ValueError(f"{name} must be a number, 0 or more, not {value!r}")
+
+    def _learn(self, rows: Matrix, labels: Labels) -> None:
+        self.classes_, targets = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y holds only one class, and a classifier needs two or more")
+        self._fit(unit(rows), targets)
 
     def _rows(self, X: ArrayLike) -> Matrix:
         check_is_fitted(self)

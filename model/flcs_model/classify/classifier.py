@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from flcs_model.classify.arrays import Matrix
 from flcs_model.classify.base import UNKNOWN, Estimator, Verdict
 from flcs_model.classify.calibration import Calibration
+from flcs_model.classify.copies import Prints
 from flcs_model.classify.features import KINDS, Features, MeasurementFeatures
 from flcs_model.classify.methods import Setting
 from flcs_model.classify.projection import Projection
@@ -49,6 +50,8 @@ class Classifier:
     setting: Setting
     estimator: Estimator
     calibration: Calibration
+    examples: Prints
+    """The fingerprints of the images that it was fitted on."""
     unknown: float = 0.0
     """The share of held-out examples that would have been answered "unknown". With 0, nothing is."""
 
@@ -59,8 +62,14 @@ class Classifier:
         """`images` are RGB arrays of any sizes. `edges` join those known to be alike."""
         return self.label(self.describe(images), edges)
 
+    def check(self) -> None:
+        """Raises if it cannot label images on this machine, as when its backbone cannot be fetched."""
+        self.predict([np.zeros((32, 32, 3), np.uint8)])
+
     def describe(self, images: Sequence[Rgb]) -> Matrix:
         """The short row of each image that `label` takes. It does not depend on the other images."""
+        if not len(images):
+            raise InputError("There are no images to label.")
         chunks = (
             Selection(images, range(len(images))[at : at + _CHUNK]) for at in range(0, len(images), _CHUNK)
         )
@@ -91,6 +100,7 @@ class Classifier:
         parts = {
             "projection": {name: getattr(self.projection, name) for name in ("mean", "axes", "spread")},
             "estimator": self.estimator.state(),
+            "examples": {"fingerprints": self.examples},
             "sampler": sampler.arrays if sampler else {},
         }
         arrays = {f"{part}.{name}": array for part, named in parts.items() for name, array in named.items()}
@@ -121,6 +131,7 @@ class Classifier:
                 setting,
                 setting.estimator().restore(part("estimator."), len(classes)),
                 Calibration(**header["calibration"]),
+                arrays["examples.fingerprints"],
                 header["unknown"],
             )
             probe = classifier.label(classifier.projection(classifier.projection.mean[None]))

@@ -176,6 +176,7 @@ KINDS: dict[str, type[Features]] = {
 
 
 def usual_size(images: Sequence[Rgb]) -> tuple[int, int]:
-    """The width and height of the image of median area."""
-    height, width = sorted((image.shape[:2] for image in images), key=np.prod)[len(images) // 2]
+    """The width and height of the image of median area, among up to fifty that are spread over `images`."""
+    some = images[:: -(-len(images) // 50)]
+    height, width = sorted((image.shape[:2] for image in some), key=np.prod)[len(some) // 2]
     return width, height

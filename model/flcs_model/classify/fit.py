@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flcs_model.classify import splits
+from flcs_model.classify import copies, splits
 from flcs_model.classify.arrays import Indices, Matrix
 from flcs_model.classify.backbone import DEFAULT_BACKBONE, BackboneError
 from flcs_model.classify.calibration import Calibration
@@ -23,7 +23,7 @@ from flcs_shared.images import Rgb
 from flcs_shared.sampler import FieldSampler, load_sampler
 
 AUTO = "auto"
-MAX_CLASSES, MAX_EXAMPLES = 500, 100_000
+MAX_CLASSES, MAX_EXAMPLES, MAX_LABEL = 500, 100_000, 200
 
 _FOR_FEATURES, _FOR_METHODS = 600, 1500  # examples that each choice is made on
 _PLAIN = "linear-svm"
@@ -79,11 +79,20 @@ def fit(images: Sequence[Rgb], labels: Sequence[str], options: Options | None = 
         most = METHODS[options.method].most
         raise InputError(f"{options.method} takes up to {most:,} examples. Give fewer, or --method {_PLAIN}.")
 
-    features, rows, compared = _choose_features(images, targets, options)
+    prints = copies.fingerprints(Selection(images, range(len(images))))
+    distinct = copies.originals(prints, targets)
+    if torn := len(distinct) - len(np.unique(prints)):
+        say(f"Pictures that are in more than one class: {torn}. Keep each in one.")
+
+    def at_most(count: int) -> Indices:
+        """For cross-validation, in which a copy must not vouch for its original."""
+        return distinct[splits.at_most(targets[distinct], count, options.seed)]
+
+    features, rows, compared = _choose_features(images, targets, at_most(_FOR_FEATURES), options)
     if not np.ptp(rows, axis=0).any():
         raise InputError("All the examples look the same. Give each class its own images.")
-    if len(targets) > len(classes):
-        some = splits.at_most(targets, _FOR_METHODS, options.seed)
+    if len(distinct) > len(classes):
+        some = at_most(_FOR_METHODS)
         trials = _search(features, rows[some], targets[some], options).rank(names)
         setting, calibration = trials[0].setting, trials[0].calibration
     elif options.unknown:
@@ -95,7 +104,9 @@ def fit(images: Sequence[Rgb], labels: Sequence[str], options: Options | None = 
     projection = Projection.fit(rows, features.dimensions, standardise=features.standardise)
     projection = projection.whitened(setting.whiten)
     estimator = setting.estimator().fit(projection(rows), targets)
-    classifier = Classifier(classes, features, projection, setting, estimator, calibration, options.unknown)
+    classifier = Classifier(
+        classes, features, projection, setting, estimator, calibration, np.unique(prints), options.unknown
+    )
     return Fitted(classifier, compared, trials)
 
 
@@ -110,20 +121,22 @@ def class_numbers(labels: Sequence[str]) -> tuple[list[str], Indices]:
             f"Found {len(labels):,} examples of {len(classes):,} classes, and the limits are "
             f"{MAX_EXAMPLES:,} and {MAX_CLASSES}. Check that the labels are classes, or give fewer."
         )
+    for text in map(str, classes):
+        if not 0 < len(text) <= MAX_LABEL:
+            raise InputError(f"The label {text[:40]!r} must have 1 to {MAX_LABEL} characters. Rename it.")
     numbers = {name: number for number, name in enumerate(classes)}
     return [str(name) for name in classes], np.array([numbers[label] for label in labels])
 
 
 def _choose_features(
-    images: Sequence[Rgb], targets: Indices, options: Options
+    images: Sequence[Rgb], targets: Indices, some: Indices, options: Options
 ) -> tuple[Features, Matrix, dict[str, Trial]]:
     """Pixels flatter themselves on the near-duplicates that a fixed camera gives. So the kinds are tried in
     order of how well they carry over to new scenes, and a later one must win by more than chance."""
-    some = splits.at_most(targets, _FOR_FEATURES, options.seed)
     sample = Selection(images, some)
     candidates = list(_candidates(sample, options))
     best, trials = candidates[0], {}
-    if len(candidates) > 1 and np.bincount(targets).max() > 1:
+    if len(candidates) > 1 and np.bincount(targets[some]).max() > 1:
         for features in candidates:
             trial = _search(features, features(sample), targets[some], options).tune(_PLAIN)
             trials[str(features)] = trial

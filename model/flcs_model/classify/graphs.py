@@ -59,12 +59,13 @@ def laplacian(weights: Matrix) -> Matrix:
 
 def known_graph(edges: ArrayLike | None, count: int) -> Graph:
     """The symmetric graph of rows (i, j) or (i, j, weight). Edges that are given twice add up."""
-    table = np.asarray([] if edges is None else edges, np.float64)
-    if not table.size:
-        return Graph((count, count))
-    if table.ndim != 2 or table.shape[1] not in (2, 3):
-        raise ValueError(f"edges must be rows of (i, j) or (i, j, weight), not of shape {table.shape}")
-    ends, weights = table[:, :2], table[:, 2] if table.shape[1] == 3 else np.ones(len(table))
+    given: Any = () if edges is None else edges
+    try:
+        rows = [(*edge, 1) if len(edge) == 2 else edge for edge in given]
+        table = np.array(rows, np.float64).reshape(len(rows), 3)
+    except (TypeError, ValueError):
+        raise ValueError("edges must be rows of (i, j) or (i, j, weight)") from None
+    ends, weights = table[:, :2], table[:, 2]
     if not ((ends >= 0) & (ends < count) & (ends == np.floor(ends))).all():
         raise ValueError(f"edges must join rows of X, which are numbered 0 to {count - 1}")
     if not (np.isfinite(weights) & (weights >= 0)).all():

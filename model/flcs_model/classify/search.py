@@ -69,9 +69,7 @@ class Search:
         parts = []
         for train, held, projection, components in self._folds:
             rows = projection.whitened(setting.whiten).finish(components)
-            parts.append(
-                setting.estimator().fit(rows[train], self._targets[train]).explain(rows[held]).scores
-            )
+            parts.append(setting.estimator().held_out_scores(rows[train], self._targets[train], rows[held]))
         scores = np.concatenate(parts).astype(np.float64)
         truth = np.concatenate([self._targets[held] for _, held, _, _ in self._folds])
         accuracy = float((scores.argmax(axis=1) == truth).mean())

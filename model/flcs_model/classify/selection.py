@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, SupportsIndex
 
+import numpy as np
+
+from flcs_shared.errors import InputError
 from flcs_shared.images import Rgb
 
 
@@ -22,4 +25,7 @@ class Selection(Sequence[Rgb]):
     def __getitem__(self, at: Any) -> Any:
         if isinstance(at, slice):
             return Selection(self._source, self._indices[at])
-        return self._source[self._indices[at]]
+        image: Any = self._source[self._indices[at]]
+        if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)):
+            raise InputError(f"Image {self._indices[at]} must be a uint8 array of height x width x 3.")
+        return image

@@ -70,7 +70,11 @@ def of_node(store: Store, node: str) -> list[Attachment]:
 def render(store: Store, node: str) -> str:
     """Each region's classifier and latest label."""
     latest = {
-        found.region: [found.label, f"{found.confidence:.0%}", iso(found.time)]
+        found.region: [
+            found.label,
+            "-" if found.label == "unknown" else f"{found.confidence:.0%}",
+            iso(found.time),
+        ]
         for found in labels.latest(store, node)
     }
     rows = [

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from statistics import mean, stdev
 from typing import Any
 
+import numpy as np
+
 from flcs_model.classify import splits
 from flcs_model.classify.base import UNKNOWN
 from flcs_model.classify.classifier import Classifier
+from flcs_model.classify.copies import fingerprints
 from flcs_model.classify.fit import Options, class_numbers, fit
 from flcs_server.classify.examples import Examples
 from flcs_shared.console import say
@@ -22,6 +25,13 @@ class Evaluation:
     answers: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, classifier: Classifier, test: Examples, trained: int | None = None) -> None:
+        """Pictures that the classifier was fitted on are left out."""
+        fresh = np.flatnonzero(~np.isin(fingerprints(test.images), classifier.examples))
+        if not len(fresh):
+            raise InputError("The classifier was fitted on every picture that is left to test. Give others.")
+        if seen := len(test.labels) - len(fresh):
+            say(f"Left out of the test, since the classifier was fitted on them or on copies: {seen}.")
+        test = test.select(fresh)
         prediction = classifier.predict(test.images)
         pairs = list(zip(test.labels, prediction.labels, strict=True))
         self.answers.update(pairs)

@@ -146,8 +146,10 @@ def _read_npz(path: Path, *, labelled: bool) -> Examples:
     texts = [
         tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value)) for value in values
     ]
-    count = range(len(pixels))
-    return Examples(list(map(str, count)), Selection(_Stack(pixels), count), texts)
+    kept = [at for at, text in enumerate(texts) if text or not labelled]
+    if blank := len(texts) - len(kept):
+        say(f"Skipped {blank} images that have no label in {path}.")
+    return Examples(list(map(str, kept)), Selection(_Stack(pixels), kept), [texts[at] for at in kept])
 
 
 def _pixels(path: Path, images: NDArray[Any]) -> NDArray[np.uint8]:

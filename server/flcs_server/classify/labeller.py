@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from collections import OrderedDict, defaultdict
 from contextlib import closing
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from flcs_model.classify.arrays import Matrix
     from flcs_model.classify.classifier import Classifier
 
-_STEP = 16  # labels
+_STEP = 16  # labels, and pictures that they may need described: three seconds of a backbone
 _CONTEXT, _REVISED = 4, 2  # frames on each side that are looked at, and that are labelled again
 _REMEMBERED = 20_000  # rows of up to 1.6 kB
 _CLASSIFIERS = 8
@@ -44,6 +44,9 @@ class _Spot(NamedTuple):
     region: int
 
 
+_Due = dict[_Spot, list[list[_Spot]]]  # each with its neighbours before and after
+
+
 class Labeller:
     """Any number may work on one store."""
 
@@ -51,6 +54,7 @@ class Labeller:
         self._store, self._db = store, store.db
         self._images = Images(store)
         self._classifier = lru_cache(_CLASSIFIERS)(self._load)
+        self._frame = cache(lambda frame: store.select("f.id = ?", frame)[0])  # for one step
         self._rows: OrderedDict[tuple[object, ...], Matrix] = OrderedDict()
         self._resting: dict[int, float] = {}
         self._last_node = 0
@@ -78,20 +82,29 @@ class Labeller:
         newest = self._db.execute(
             query + "ORDER BY time DESC, frame DESC, region DESC LIMIT ?", (node, _STEP)
         )
-        due = list(map(_Spot._make, newest))
+        waiting = list(map(_Spot._make, newest))
         query = "SELECT region, classifier, since FROM attached WHERE node = ?"
         attached = {
             region: (classifier, since) for region, classifier, since in self._db.execute(query, (node,))
         }
         shapes = {region.id: region for region in (WHOLE, *regions.of_node(self._store, self._name(node)))}
-        groups: dict[tuple[str, float], list[_Spot]] = defaultdict(list)
-        for spot in due:
+        self._frame.cache_clear()
+        groups: dict[str, _Due] = defaultdict(dict)
+        due: list[_Spot] = []
+        new: set[_Spot] = set()
+        for spot in waiting:
             if spot.region in attached and spot.region in shapes:
-                groups[attached[spot.region]].append(spot)
+                classifier, since = attached[spot.region]
+                before, after = sides = self._neighbours(node, spot, since)
+                new.update(s for s in (spot, *before, *after) if self._key(classifier, s) not in self._rows)
+                if len(new) > _STEP:
+                    break
+                groups[classifier][spot] = sides
+            due.append(spot)
         found = [
             (node, spot.region, spot.time, spot.frame, label, confidence)
-            for (classifier, since), spots in groups.items()
-            for spot, label, confidence in self._label(node, classifier, since, spots, shapes)
+            for classifier, spots in groups.items()
+            for spot, label, confidence in self._label(classifier, spots, shapes)
         ]
         with transaction(self._db):
             now = {row[0]: row[1:] for row in self._db.execute(query, (node,))}
@@ -104,14 +117,12 @@ class Labeller:
                 self._db.execute("DELETE FROM problems WHERE node = ? AND kind = 'classifier'", (node,))
         return len(due)
 
-    def _label(
-        self, node: int, classifier: str, since: float, due: list[_Spot], shapes: dict[int, Region]
-    ) -> list[tuple[_Spot, str, float]]:
+    def _label(self, classifier: str, due: _Due, shapes: dict[int, Region]) -> list[tuple[_Spot, str, float]]:
         from flcs_model.classify.graphs import time_edges
 
         seen, written = set(due), set(due)
-        for spot in due:
-            for side in self._neighbours(node, spot, since):
+        for sides in due.values():
+            for side in sides:
                 seen.update(side)
                 written.update(side[:_REVISED])
         rows = self._describe(classifier, sorted(seen), shapes)
@@ -136,11 +147,12 @@ class Labeller:
         self, classifier: str, spots: list[_Spot], shapes: dict[int, Region]
     ) -> dict[_Spot, Matrix]:
         """The rows of those spots that have an image. `spots` are in order of time."""
-        frames = {id_: self._store.select("f.id = ?", id_)[0] for id_ in {spot.frame for spot in spots}}
-        keys = {s: (classifier, s, frames[s.frame].model, frames[s.frame].refine) for s in spots}
+        keys = {spot: self._key(classifier, spot) for spot in spots}
         describe = self._classifier(classifier).describe
         image = lru_cache(1)(self._images.get)
-        cuts = {s: _cut(image(frames[s.frame]), shapes[s.region]) for s in spots if keys[s] not in self._rows}
+        cuts = {
+            s: _cut(image(self._frame(s.frame)), shapes[s.region]) for s in spots if keys[s] not in self._rows
+        }
         if new := {keys[spot]: cut for spot, cut in cuts.items() if cut is not None}:
             self._rows.update(zip(new, describe(list(new.values())), strict=True))
         rows = {spot: self._rows[key] for spot, key in keys.items() if key in self._rows}
@@ -149,6 +161,10 @@ class Labeller:
         while len(self._rows) > _REMEMBERED:
             self._rows.popitem(last=False)
         return rows
+
+    def _key(self, classifier: str, spot: _Spot) -> tuple[object, ...]:
+        frame = self._frame(spot.frame)
+        return classifier, spot, frame.model, frame.refine
 
     def _load(self, classifier: str) -> Classifier:
         from flcs_model.classify.classifier import Classifier

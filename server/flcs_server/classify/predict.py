@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from flcs_model.classify.arrays import Matrix
 from flcs_model.classify.classifier import Classifier, Prediction
 from flcs_model.classify.features import MeasurementFeatures
 from flcs_model.classify.graphs import time_edges
@@ -18,16 +19,9 @@ from flcs_shared.images import capture_time
 def label_images(
     classifier: Classifier, source: Path, *, sequence: bool = False
 ) -> tuple[list[str], Prediction]:
-    """With `sequence`, a folder is one view over time: by the images' times if all have one, else by name."""
+    """With `sequence`, each folder is one view over time."""
     found = read_unlabelled(source)
-    edges = None
-    if sequence:
-        paths = [source / name for name in found.names]
-        taken = [capture_time(path) for path in paths] if source.is_dir() else []
-        times = [time.timestamp() for time in taken if time]
-        edges = time_edges(
-            [path.parent for path in paths], times if len(times) == len(paths) else [0] * len(paths)
-        )
+    edges = _in_time([source / name for name in found.names], dated=source.is_dir()) if sequence else None
     return found.names, classifier.predict(found.images, edges)
 
 
@@ -49,8 +43,16 @@ def label_packets(
         raise InputError(
             f"No frame in {source} can be unpacked. If the node has its own sampler, fit with --sampler."
         )
-    edges = time_edges([0] * len(rows), [0] * len(rows)) if sequence else None
+    edges = _in_time(list(map(Path, rows)), dated=True) if sequence else None
     return list(rows), classifier.label(np.array(list(rows.values())), edges)
+
+
+def _in_time(paths: list[Path], *, dated: bool) -> Matrix:
+    """Edges within each folder: by the images' times if all have one, and else in the order given."""
+    times = [time.timestamp() for path in paths if dated and (time := capture_time(path))]
+    return time_edges(
+        [path.parent for path in paths], times if len(times) == len(paths) else [0] * len(paths)
+    )
 
 
 def table(classifier: Classifier, names: list[str], prediction: Prediction, *, detail: bool = False) -> Table:

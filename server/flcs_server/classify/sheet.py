@@ -13,7 +13,9 @@ from flcs_shared.images import SUFFIXES
 
 _MAX_BYTES = 30_000_000
 _MAX_COLUMNS = 1000
-_INVISIBLE = re.compile(r"[\0-\x08\x0e-\x1f\x7f\u200b\ufeff]")
+_INVISIBLE = re.compile(
+    r"[\0-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+)
 _LABEL_HEADINGS = ("label", "labels", "class", "category")
 
 _Row = tuple[int, list[str]]  # a line's number and its cells
@@ -21,7 +23,7 @@ _Row = tuple[int, list[str]]  # a line's number and its cells
 
 def tidy(label: str) -> str:
     """Labels that look the same are the same."""
-    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", label)).split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", label)).split())
 
 
 def read_sheet(path: Path, images: Path | None = None, column: str | None = None) -> dict[Path, str]:

@@ -165,8 +165,10 @@ def attach(
     from flcs_server.store import Store
 
     with Store(data_folder(data)) as store:
-        packed, start = load_classifier(classifier).to_bytes(), parse_span(since, None).since
-        attachments.attach(store, node, packed, classifier.name, region or (), since=start)
+        loaded, start = load_classifier(classifier), parse_span(since, None).since
+        store.node_id(node)
+        loaded.check()  # before the labels of the last one are deleted
+        attachments.attach(store, node, loaded.to_bytes(), classifier.name, region or (), since=start)
         observer.catch_up(store, node)
         labeller.catch_up(store, node)
         print(attachments.render(store, node))

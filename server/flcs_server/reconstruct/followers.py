@@ -15,6 +15,7 @@ from flcs_shared.images import Rgb
 log = logging.getLogger(__name__)
 
 _REST_S = 60
+_BUSY_SHARE = 0.1
 
 
 class _Follower(Protocol):
@@ -28,6 +29,7 @@ class Followers:
         self._observer = Observer(store)
         self._all: list[_Follower] = [self._observer, Auditor(store), Labeller(store)]
         self._resting: dict[str, float] = {}
+        self._next_turn: dict[str, float] = {}
 
     def close(self) -> None:
         for follower in self._all:
@@ -37,9 +39,18 @@ class Followers:
         """Traits are quickest to take while the image is at hand. `step` takes up any that this misses."""
         self._guarded("Observer", lambda: self._observer.see(frame, rgb))
 
-    def step(self) -> int:
-        """A bounded piece of each one's work. Returns how much was done."""
-        return sum(self._guarded(type(follower).__name__, follower.step) for follower in self._all)
+    def step(self, *, busy: bool = False) -> int:
+        """A bounded piece of each one's work. Returns how much was done.
+
+        While reconstruction is `busy`, none gets more than a share of the time.
+        """
+        done = 0
+        for follower in self._all:
+            name, start = type(follower).__name__, time.monotonic()
+            if not busy or start >= self._next_turn.get(name, 0):
+                done += self._guarded(name, follower.step)
+                self._next_turn[name] = start + (time.monotonic() - start) / _BUSY_SHARE
+        return done
 
     def _guarded(self, name: str, work: Callable[[], int | None]) -> int:
         if time.monotonic() < self._resting.get(name, 0):

@@ -72,7 +72,7 @@ class Worker:
             self._pipeline = Pipeline(self._engine, self._refine)
             self._engine.close()
         if not done or time.monotonic() - self._followed > _FOLLOW_EVERY_S:
-            done += self._followers.step()
+            done += self._followers.step(busy=bool(done))
             self._followed = time.monotonic()
         return done
 

@@ -53,6 +53,21 @@ def test_held_out_accuracy_and_confidence_are_not_fooled_by_random_labels():
     assert np.mean(fitted.classifier.predict(images[60:]).confidence) < 0.55
 
 
+def test_copies_do_not_vouch_for_each_other():
+    images = [texture(16, 16, seed) for seed in range(30)]
+    best = fit(images * 3, ["a", "b", "c"] * 30, Options("pixels", "llc")).methods[0]
+    assert best.held_out == 30 and best.accuracy < 0.6
+
+
+@pytest.mark.parametrize("image", [np.zeros((8, 8), np.uint8), np.zeros((8, 8, 3)), "leaf.jpg"])
+def test_what_is_not_an_rgb_array_is_named(image):
+    images, labels = leaves(1)
+    with pytest.raises(InputError, match="Image 3 must be"):
+        fit([*images, image], [*labels, "rusty"], PLAIN)
+    with pytest.raises(InputError, match="Image 0 must be"):
+        fit(images, labels, PLAIN).classifier.predict([image])
+
+
 def test_unknown_is_answered_only_when_asked_for():
     classifier = fit(*leaves(20), Options("pixels", "src")).classifier
     rng = np.random.default_rng(0)
@@ -73,6 +88,7 @@ def test_one_example_of_each_class_is_enough():
         ("aaaa", False, "only one class"),
         ("aabb", True, "look the same"),
         ("aab", False, "4 images and 3 labels"),
+        (["a", "a", "b", ""], False, "1 to 200 characters"),
     ],
 )
 def test_examples_that_teach_nothing_are_refused(labels, same, cause):

@@ -82,7 +82,9 @@ def test_known_edges_mend_what_noise_breaks(kind):
     assert (model.predict(y, edges) == truth).mean() > model.score(y, truth) + 0.15
 
 
-@pytest.mark.parametrize("edges", [[(0, 40)], [(0, -1)], [(0.5, 1)], [(0, 1, -1)], [(0, 1, np.nan)], [0, 1]])
+@pytest.mark.parametrize(
+    "edges", [[(0, 40)], [(0, -1)], [(0.5, 1)], [(0, 1, -1)], [(0, 1, np.nan)], [0, 1], [(0, 1, 2, 3)] * 3]
+)
 def test_bad_edges_are_named(edges):
     x, known, y, _ = halves()
     with pytest.raises(ValueError, match="edges"):
@@ -122,6 +124,10 @@ def test_batches_are_bounded_and_hold_each_row_once(count, size, views):
     batches = graphs.batches(rows, graphs.known_graph(edges, count), size)
     assert sorted(np.concatenate(batches)) == list(range(count))
     assert max(map(len, batches)) <= size and len(batches) == -(-count // size)
+
+
+def test_edges_with_and_without_weights_can_be_mixed():
+    assert graphs.known_graph([(0, 1), (2, 1, 0.5)], 3).toarray()[1].tolist() == [1, 0, 0.5]
 
 
 def test_time_edges_join_neighbours_of_one_view_and_fade():

@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import os
+import shutil
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +35,7 @@ def rows(text):
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("classify")
     write_leaves(home / "known", each=4)
+    np.savez(home / "set.npz", images=leaves(1)[0], labels=list(LEAVES))
     classify("fit", home / "known", "--out", home / "leaves.npz", "--features", "pixels", "--method", "src")
     return home
 
@@ -69,6 +72,19 @@ def test_evaluate_counts_a_fitted_classifiers_mistakes(home, tmp_path):
     assert summary["accuracy"] == 5 / 6 and summary["confusion"]["rusty"] == {"healthy": 1, "rusty": 2}
 
 
+def test_evaluate_never_tests_on_a_picture_that_was_fitted_on(home, tmp_path):
+    with pytest.raises(FlcsError, match="fitted on every picture"):
+        classify("evaluate", home / "known", "--classifier", home / "leaves.npz")
+    shutil.copytree(home / "known", tmp_path, dirs_exist_ok=True)
+    Image.fromarray(leaves(1, seed=9)[0][0]).save(tmp_path / "rusty/healthy after all.png")
+    summary = json.loads(classify("evaluate", tmp_path, "--classifier", home / "leaves.npz", "--json"))
+    assert summary["confusion"] == {"rusty": {"healthy": 1}}
+    for copy in range(6):
+        shutil.copy(tmp_path / "yellow/8.png", tmp_path / f"yellow/8 ({copy}).png")
+    summary = json.loads(classify("evaluate", tmp_path, *PLAIN, "--json"))
+    assert sum(summary["confusion"].get("yellow", {}).values()) <= 3
+
+
 def test_a_sequence_outvotes_one_odd_frame(home, tmp_path):
     rng = np.random.default_rng(0)
     for hour, name in enumerate(["healthy"] * 3 + ["yellow"] + ["healthy"] * 3):
@@ -95,7 +111,7 @@ def test_packets_are_labelled_without_reconstruction(home, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("fit known --out known/rusty/4.png", "is not a classifier"),
+        ("fit known --out set.npz", "is not a classifier"),
         ("fit known --out c.npz --method best", "linear-svm"),
         ("fit known --out c.npz --features pixels --backbone x", "different features"),
         ("fit nowhere --out c.npz", "There is no nowhere"),
@@ -114,11 +130,13 @@ def test_mistakes_are_named(home, monkeypatch, arguments, cause):
 
 
 def test_with_no_network_the_default_goes_on_and_says_so(home, tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    result = run("server", "classify", "evaluate", home / "known", "--json", **offline)
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{refusing.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        result = run("server", "classify", "evaluate", home / "known", "--json", **hub)
     summary = json.loads(result.stdout)
     assert summary["accuracy"] > 0.8 and "dinov2" not in summary["splits"][0]["features"]
-    assert "Going on without a backbone" in result.stderr
+    assert "Going on without a backbone" in result.stderr and "Retrying" not in result.stderr
 
 
 def test_the_protocol_writes_its_runs_and_plots(tmp_path):

@@ -65,6 +65,10 @@ def test_a_sheet_that_is_unclear_gets_its_cause(folder, text, cause):
         sheet(folder, text)
 
 
+def test_a_label_keeps_its_symbols_and_loses_what_cannot_be_seen(folder):
+    assert sheet(folder, "in/a.png,\u202e\u00bd m\u00b2\u00ad") == {"in/a.png": "\u00bd m\u00b2"}
+
+
 def test_a_column_can_be_named(folder):
     assert sheet(folder, "file,stage,label\nin/a.png,1,sage\n", column="Stage") == {"in/a.png": "1"}
 
@@ -98,6 +102,12 @@ def test_folders_that_are_not_classes_are_refused(tmp_path):
         read_examples(tmp_path)
     with pytest.raises(InputError, match="no folders of images"):
         read_examples(tmp_path / "train" / "rusty")
+
+
+def test_an_npz_may_leave_labels_blank(tmp_path):
+    np.savez(tmp_path / "set.npz", images=leaves(1)[0], labels=["a", " ", "b"])
+    found = read_examples(tmp_path / "set.npz")
+    assert found.labels == ["a", "b"] and (found.images[1] == leaves(1)[0][2]).all()
 
 
 def test_an_npz_may_hold_floats_and_a_column_of_labels(tmp_path):

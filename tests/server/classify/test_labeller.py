@@ -1,11 +1,16 @@
 import csv
 import io
+from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from flcs_edge.encoder import Encoder
+from flcs_model.classify.classifier import Classifier
+from flcs_model.classify.features import BackboneFeatures
 from flcs_model.classify.fit import Options, fit
 from flcs_model.model import load_model
 from flcs_server.classify import labels
@@ -15,6 +20,7 @@ from flcs_server.cli import app
 from flcs_server.crop import regions
 from flcs_server.crop.shapes import Shape
 from flcs_server.exports.table import trait_csv
+from flcs_server.reconstruct import followers
 from flcs_server.reconstruct.worker import Worker
 from flcs_shared.errors import InputError
 from flcs_shared.packet import Packet, frame_kind
@@ -117,6 +123,48 @@ def test_a_classifier_that_fails_is_reported_and_holds_up_no_other_node(bench, d
     assert [found.region for found in labels.latest(bench.store, "other")] == [""]
     assert "Labels wait" in str(bench.depot.status("cam"))
     assert labels.waiting(bench.store, "cam") == 4
+
+
+def test_a_step_describes_few_pictures_however_many_regions_wait(bench, data, monkeypatch):
+    bench.send(*["healthy"] * 4)
+    regions.save(bench.store, "cam", {f"pot {number}": LEFT for number in range(10)})
+    bench.send()
+    attach(bench.store, "cam", data, "leaves.npz")
+    sizes, describe = [], Classifier.describe
+    monkeypatch.setattr(
+        Classifier, "describe", lambda self, cuts: sizes.append(len(cuts)) or describe(self, cuts)
+    )
+    bench.send()
+    assert max(sizes) <= 16 and sum(sizes) == 12 * 6
+    assert bench.series("pot 9") == ["healthy"] * 6
+
+
+def test_a_slow_labeller_gets_a_tenth_of_the_time_while_frames_wait(bench, monkeypatch):
+    clock, turns = SimpleNamespace(now=0), []
+
+    def slow(self):
+        turns.append(clock.now)
+        clock.now += 5
+        return 1
+
+    monkeypatch.setattr(followers, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(Labeller, "step", slow)
+    with closing(followers.Followers(bench.store)) as following:
+        while clock.now < 101:
+            following.step(busy=True)
+            clock.now += 5
+        following.step()
+    assert turns == [0, 50, 100, 110]
+
+
+def test_a_classifier_that_cannot_run_here_does_not_replace_one_that_can(bench, data, tmp_path):
+    attach(bench.store, "cam", data, "leaves.npz")
+    bench.send()
+    lost = BackboneFeatures(112, 112, str(tmp_path), "0" * 16)
+    (tmp_path / "c.npz").write_bytes(replace(Classifier.from_bytes(data), features=lost).to_bytes())
+    arguments = ["classify", "attach", str(tmp_path / "c.npz"), "cam", "--data", str(bench.store.data)]
+    assert "Cannot get the backbone" in str(CliRunner().invoke(app, arguments).exception)
+    assert bench.series("left") == ["healthy"] * 2
 
 
 def test_from_crops_to_labels_by_command(bench, tmp_path):

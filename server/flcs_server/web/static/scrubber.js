@@ -11,7 +11,8 @@ let frames = [];
 let playing;
 
 function reading(row) {
-  const label = row.label ? [element("small", {}, `${row.label}, ${Math.round(100 * row.confidence)}% sure`)] : [];
+  const sure = row.label === "unknown" ? "" : `, ${Math.round(100 * row.confidence)}% sure`;
+  const label = row.label ? [element("small", {}, row.label + sure)] : [];
   const cells = [percent(row.canopy_cover), area(row), chroma(row.gcc), chroma(row.rcc)];
   const name = element("td", {}, regionName(row.region), ...label);
   return element("tr", {}, name, ...cells.map((cell) => element("td", {}, cell)));
