@@ -1,6 +1,7 @@
 import json
 import random
 import shlex
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -17,9 +18,10 @@ from flcs_server.bench.run import PEERS
 from flcs_server.plan import board, report
 from flcs_server.plan.clips import Clip, Clips
 from flcs_server.plan.constants import load_constants, to_toml
-from flcs_server.plan.curve import Curve
+from flcs_server.plan.curve import Curve, scored_frames
 from flcs_server.plan.links import NAMES, Load, links_named
 from flcs_server.plan.planner import choose, plan
+from flcs_server.plan.setting import find_setting
 from flcs_shared.airtime import MAX_PAYLOAD, airtime
 from flcs_shared.errors import InputError
 from flcs_shared.images import write_png
@@ -120,7 +122,35 @@ def test_a_full_link_gives_up_quality_and_then_frames(jpeg):
     assert (free.link_full, tight.link_full, starved.link_full) == (False, True, True)
     assert free.frames_a_day == tight.frames_a_day == 48 > starved.frames_a_day
     assert free.psnr > tight.psnr > starved.psnr == pytest.approx(28, abs=0.5)
-    assert 48 * jpeg.load(tight.setting + 1, link("wifi", connection_bytes=0)).bytes > 0.8 * free.daily_bytes
+    assert 0.999 < tight.daily_bytes / int(0.8 * free.daily_bytes) <= 1
+
+
+def test_coarse_settings_cost_a_peer_nothing():
+    curve = Curve(PEERS["x265-444"], Clip(FRAMES, HOUR), 8)
+    coarse, fine = curve.at(31), curve.at(30)
+    choice = choose(curve, link("wifi", psnr=(coarse.psnr + fine.psnr) / 2))
+    assert choice.frame_bytes == pytest.approx((coarse.bytes + fine.bytes) / 2)
+    assert choice.psnr == pytest.approx((coarse.psnr + fine.psnr) / 2)
+
+
+def test_the_search_finds_what_trying_every_setting_would():
+    chance, clip = random.Random(0), Clip(FRAMES[:2], HOUR)
+    every = [Curve(PEERS["jpeg"], clip, 8).at(setting) for setting in range(1, 101)]
+    for _ in range(40):
+        psnr, budget = chance.uniform(20, 40), chance.randrange(20_000, 150_000)
+        wifi = link("wifi", psnr=psnr, least_psnr=10, wifi_daily_bytes=budget, connection_bytes=0)
+        fitting = [one for one in every if 48 * wifi.load(one.bytes).bytes <= budget] or every[:1]
+        curve = Curve(PEERS["jpeg"], clip, 8)
+        found, _ = find_setting(curve, wifi)
+        assert abs(found.psnr - psnr) <= max(min(abs(one.psnr - psnr) for one in fitting), 0.15)
+        assert found.setting in [one.setting for one in fitting]
+
+
+def test_scored_frames_take_each_place_in_a_cycle_equally():
+    assert scored_frames(5) == [0, 1, 2, 3, 4] and scored_frames(24) == [2, 5, 8, 11, 14, 17, 20, 23]
+    for count in range(8, 200):
+        places = Counter(frame % 8 for frame in scored_frames(count))
+        assert places == dict.fromkeys(range(8), max(count // 24, 1))
 
 
 def test_no_plan_exceeds_its_airtime(jpeg):

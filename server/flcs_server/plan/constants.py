@@ -60,8 +60,12 @@ GROUPS: Mapping[str, Mapping[str, Constant]] = {
         "cpu_slowdown": Constant(10, _ANY, "The node's time to encode, over this machine's. Assumed."),
     },
     "MQTT over TLS, on Wi-Fi and cellular": {
-        "connection_bytes": Constant(6500, _BYTES, "The handshakes of a connection, both ways. Assumed."),
-        "header_share": Constant(0.08, number(0, 10), "What TCP, IP and TLS add to a frame. Assumed."),
+        "connection_bytes": Constant(
+            6500, _BYTES, "To open a connection, as Pushy gives it for its own MQTT."
+        ),
+        "header_share": Constant(
+            0.08, number(0, 10), "52 B of TCP/IP a 1,448 B segment, and as much for its ACK."
+        ),
     },
     "Wi-Fi": {
         **_wish("wifi", 48, 640),

@@ -44,6 +44,10 @@ class Link:
         """How many such frames the link carries in a day."""
         return 1 / load.share
 
+    def fill(self, load: Load, frames_a_day: float) -> float:
+        """Over 1 if there is no room for so many such frames."""
+        return load.share * frames_a_day
+
     def node_settings(self, frames_a_day: float, load: Load) -> dict[str, Any]:
         """Those that set a node up for this link, as its config file names them."""
         settings: dict[str, Any] = {"once": True, "interval": math.ceil(self.interval(frames_a_day))}
@@ -87,6 +91,9 @@ class Lorawan(Link):
     def room(self, load: Load) -> float:
         """Some 24 hours hold one more wake than others, and a node that is off cannot wait for airtime."""
         return max(1 / load.share - 1, min(1 / load.share, 1))
+
+    def fill(self, load: Load, frames_a_day: float) -> float:
+        return load.share * (frames_a_day + (frames_a_day > 1))
 
     def load(self, frame_bytes: int) -> Load:
         factor = int(self["spreading_factor"])

@@ -1,7 +1,6 @@
 """Chooses each codec's setting for each link, and works out what follows from it."""
 
 import logging
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +16,7 @@ from flcs_server.plan.clips import Clip, Clips
 from flcs_server.plan.curve import Curve, Reading
 from flcs_server.plan.links import Link, Load
 from flcs_server.plan.paced import paced
+from flcs_server.plan.setting import fill_gap, find_setting, rank_for
 from flcs_shared.errors import FrameTooLargeError
 from flcs_shared.images import Size
 
@@ -74,24 +74,11 @@ def plan(
 
 def choose(curve: Curve, link: Link) -> Choice:
     """The wanted frames at the wanted quality. A full link gives up quality first, and then frames."""
-    reading, wanted = curve.nearest(link.constants["psnr"]), link["frames_a_day"]
-    if full := link.room(curve.load(reading.setting, link)) < wanted:
-        reading = _squeezed(curve, link, reading)
+    reading, full = find_setting(curve, link)
     load = curve.load(reading.setting, link)
-    return _choice(link, reading, load, min(wanted, link.room(load)), full)
-
-
-def _squeezed(curve: Curve, link: Link, too_fine: Reading) -> Reading:
-    """The finest setting at which the wanted frames fit, unless that is under the least quality."""
-    coarser = curve.codec.settings[: curve.codec.settings.index(too_fine.setting)]
-    fitting = bisect_left(
-        coarser, True, key=lambda at: link.room(curve.load(at, link)) < link["frames_a_day"]
-    )
-    least = min(link.constants["least_psnr"], link.constants["psnr"])
-    if not fitting:
-        return curve.nearest(least)
-    best = curve.at(coarser[fitting - 1])
-    return best if best.psnr >= least else max(best, curve.nearest(least), key=lambda reading: reading.psnr)
+    if curve.codec.name != FLCS:  # Its row must be what a node does with one --quality.
+        reading, load = fill_gap(curve, link, reading, full)
+    return _choice(link, reading, load, min(link["frames_a_day"], link.room(load)), full)
 
 
 def _on_a_node(model: Model, clip: Clip, curve: Curve, link: Link) -> tuple[dict[str, Any], Choice | None]:
@@ -99,8 +86,8 @@ def _on_a_node(model: Model, clip: Clip, curve: Curve, link: Link) -> tuple[dict
     choice = choose(curve, link)
     load, frames = curve.load(choice.setting, link), choice.frames_a_day
     quality = choice.setting
-    if link.paced:  # The node lowers the quality by itself.
-        quality = curve.nearest(link.constants["psnr"]).setting
+    if link.paced and choice.link_full:  # The node lowers the quality by itself.
+        quality = curve.codec.settings[rank_for(curve, link.constants["psnr"])]
         frames = max(frames, min(link["frames_a_day"], _RAREST))
     settings = {"size": "{}x{}".format(*clip.size), "quality": quality, **link.node_settings(frames, load)}
     if not link.paced:
