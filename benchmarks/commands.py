@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py DATA/timelapse/SITE/test [--frames 12] [--only WORD]
 
-The larger job goes back and forth through the folder's images. `train` and `tables` take the time that they are
+The larger job goes back and forth through the images. `train` and `tables` take the time that they are
 given, and are left out.
 """
 

@@ -19,7 +19,7 @@ ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def command(program, *arguments):
-    return [sys.executable, "-c", f"from flcs_{program}.cli import main; main()", *map(str, arguments)]
+    return [sys.executable, "-m", f"flcs_{program}", *map(str, arguments)]
 
 
 def run(program, *arguments, **environment):
