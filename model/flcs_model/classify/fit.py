@@ -81,7 +81,7 @@ def fit(images: Sequence[Rgb], labels: Sequence[str], options: Options | None = 
 
     prints = copies.fingerprints(Selection(images, range(len(images))))
     distinct = copies.originals(prints, targets)
-    if torn := len(distinct) - len(np.unique(prints)):
+    if torn := (np.unique(prints[distinct], return_counts=True)[1] > 1).sum():
         say(f"Pictures that are in more than one class: {torn}. Keep each in one.")
 
     def at_most(count: int) -> Indices:

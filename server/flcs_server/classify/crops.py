@@ -16,7 +16,7 @@ from flcs_server.traits import Light
 from flcs_shared.console import progress
 from flcs_shared.errors import InputError
 from flcs_shared.images import write_png
-from flcs_shared.outputs import claim_folder
+from flcs_shared.outputs import filling
 
 
 def write_crops(store: Store, node: str, out: Path, count: int, span: Span = ALWAYS) -> int:
@@ -28,9 +28,8 @@ def write_crops(store: Store, node: str, out: Path, count: int, span: Span = ALW
     lit = store.db.execute(query + " ORDER BY time", (store.node_id(node), *span, Light.DAY)).fetchall()
     if not lit:
         raise InputError(f"{node} has no reconstructed frames in daylight in that span of time.")
-    claim_folder(out)
     places, written = regions.of_node(store, node) or [regions.WHOLE], 0
-    with closing(Images(store)) as images:
+    with filling(out), closing(Images(store)) as images:
         for at in progress(np.linspace(0, len(lit) - 1, min(count, len(lit))).round().astype(int), "Cutting"):
             (frame,) = store.select("f.id = ?", *lit[at])
             rgb = images.get(frame)

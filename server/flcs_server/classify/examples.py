@@ -25,6 +25,7 @@ class Examples(NamedTuple):
     names: list[str]
     images: Sequence[Rgb]
     labels: list[str]
+    unreadable: int = 0
 
     def select(self, indices: Iterable[Any]) -> "Examples":
         at = list(indices)
@@ -109,7 +110,8 @@ def _read_files(labelled: dict[Path, str]) -> Examples:
     labels = [labelled[path] for path in files.paths]
     for lost in sorted(set(labelled.values()) - {"", *labels}):
         say(f"Skipped the class {lost!r}: none of its images can be read.")
-    return Examples(list(map(str, files.paths)), Selection(files, range(len(labels))), labels)
+    images = Selection(files, range(len(labels)))
+    return Examples(list(map(str, files.paths)), images, labels, len(labelled) - len(labels))
 
 
 class _Stack:
@@ -141,15 +143,17 @@ def _read_npz(path: Path, *, labelled: bool) -> Examples:
         ) from None
     if labels.size != len(pixels) or labels.dtype.kind not in "biufSU" or (labels != labels).any():
         raise InputError(f"{path} has {len(pixels)} images, so `labels` must be as many numbers or names.")
-    whole = labels.dtype.kind == "f" and (labels == labels.round()).all()
-    values = (labels.astype(np.int64) if whole else labels).ravel().tolist()
-    texts = [
-        tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value)) for value in values
-    ]
+    texts = list(map(_label, labels.ravel().tolist()))
     kept = [at for at, text in enumerate(texts) if text or not labelled]
     if blank := len(texts) - len(kept):
         say(f"Skipped {blank} images that have no label in {path}.")
     return Examples(list(map(str, kept)), Selection(_Stack(pixels), kept), [texts[at] for at in kept])
+
+
+def _label(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
 
 
 def _pixels(path: Path, images: NDArray[Any]) -> NDArray[np.uint8]:

@@ -1,6 +1,7 @@
 """Labels for a folder of images or of packets, as a table."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,27 +17,30 @@ from flcs_shared.errors import InputError
 from flcs_shared.images import capture_time
 
 
-def label_images(
-    classifier: Classifier, source: Path, *, sequence: bool = False
-) -> tuple[list[str], Prediction]:
+class Labelled(NamedTuple):
+    names: list[str]
+    prediction: Prediction
+    skipped: int
+
+
+def label_images(classifier: Classifier, source: Path, *, sequence: bool = False) -> Labelled:
     """With `sequence`, each folder is one view over time."""
     found = read_unlabelled(source)
     edges = _in_time([source / name for name in found.names], dated=source.is_dir()) if sequence else None
-    return found.names, classifier.predict(found.images, edges)
+    return Labelled(found.names, classifier.predict(found.images, edges), found.unreadable)
 
 
-def label_packets(
-    classifier: Classifier, source: Path, *, sequence: bool = False
-) -> tuple[list[str], Prediction]:
+def label_packets(classifier: Classifier, source: Path, *, sequence: bool = False) -> Labelled:
     """From the frames' measurements alone. They are named as `flcs-server decode` names their images."""
     if not isinstance(features := classifier.features, MeasurementFeatures):
         raise InputError(
             f"This classifier sees images ({features}). "
             "Decode the packets first, or fit one with --features measurements."
         )
+    totals = Totals()
     rows = {
         name: classifier.project(features.of_frame(frame)[None])[0]
-        for name, frame in read_measurements(source, features.sampler, Totals())
+        for name, frame in read_measurements(source, features.sampler, totals)
         if "concealed" not in name
     }
     if not rows:
@@ -44,7 +48,7 @@ def label_packets(
             f"No frame in {source} can be unpacked. If the node has its own sampler, fit with --sampler."
         )
     edges = _in_time(list(map(Path, rows)), dated=True) if sequence else None
-    return list(rows), classifier.label(np.array(list(rows.values())), edges)
+    return Labelled(list(rows), classifier.label(np.array(list(rows.values())), edges), totals.problems)
 
 
 def _in_time(paths: list[Path], *, dated: bool) -> Matrix:
@@ -55,8 +59,9 @@ def _in_time(paths: list[Path], *, dated: bool) -> Matrix:
     )
 
 
-def table(classifier: Classifier, names: list[str], prediction: Prediction, *, detail: bool = False) -> Table:
+def table(classifier: Classifier, labelled: Labelled, *, detail: bool = False) -> Table:
     """`detail` adds each class's chance and, for the methods that have them, its residual."""
+    names, prediction, _ = labelled
     if not prediction.verdict.converged:
         say("The solver stopped at its limit of rounds, so close calls may be wrong. Try another --method.")
     blocks = {"chance": prediction.chances, "residual": prediction.verdict.residuals} if detail else {}

@@ -12,7 +12,7 @@ from flcs_server.cli import classify_options as options
 from flcs_server.cli.data_option import DataOption, data_folder
 from flcs_server.cli.span_option import SinceOption, UntilOption
 from flcs_shared.commands import group
-from flcs_shared.errors import InputError
+from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
 
 classify = group("Learn species, stages or diseases from a few labelled images, and label the rest.")
@@ -76,7 +76,9 @@ def predict(
         raise InputError(f"--out would overwrite {out}, which is an input. Give another name.")
     loaded = load_classifier(classifier, unknown)
     labelled = (label_packets if packets else label_images)(loaded, source, sequence=sequence)
-    output.write(out, table(loaded, *labelled, detail=detail).csv())
+    output.write(out, table(loaded, labelled, detail=detail).csv())
+    if labelled.skipped:
+        raise FlcsError("What was skipped above has no row. The rest is labelled.")
 
 
 @classify.command()
@@ -213,15 +215,16 @@ def protocol(
     require("bench", "sklearn", "matplotlib")
     from flcs_server.classify import protocol as paper
     from flcs_server.classify.plots import save_plots
-    from flcs_shared.outputs import claim_folder
+    from flcs_shared.outputs import filling
 
     shares, methods = sorted(set(train or paper.SHARES)), list(dict.fromkeys(method or paper.COMPARED))
     paper.check(shares, methods)
     experiments = [paper.Experiment(name, path) for name, path in paper.data_sets(sources).items()]
-    claim_folder(out)
-    for experiment in experiments:
-        runs = list(experiment.runs(shares, splits, methods))
-        print(paper.render(runs), end="\n\n", flush=True)
-        (out / f"{experiment.name}.json").write_text(json.dumps([run._asdict() for run in runs], indent=1))
-        save_plots(runs, experiment.details(runs), out)
+    with filling(out):
+        for experiment in experiments:
+            runs = list(experiment.runs(shares, splits, methods))
+            print(paper.render(runs), end="\n\n", flush=True)
+            listed = json.dumps([run._asdict() for run in runs], indent=1)
+            (out / f"{experiment.name}.json").write_text(listed)
+            save_plots(runs, experiment.details(runs), out)
     print(f"Accuracy is in percent, with its standard deviation over splits. Runs and plots are in {out}.")
