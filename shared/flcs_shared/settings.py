@@ -17,12 +17,14 @@ LOGIN_KEYS = ("username", "password", "ca_file")
 
 def read_settings(path: Path, keys: Collection[str]) -> dict[str, Any]:
     """The file's settings, all of which are among `keys`."""
+    text = read_text(path, MAX_BYTES)
     try:
-        settings = tomllib.loads(read_text(path, MAX_BYTES))
+        settings = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         cause = error if isinstance(error, tomllib.TOMLDecodeError) else "a value is too long or too deep"
+        unseen = " It has no-break spaces, as copied text often does: retype them." if "\xa0" in text else ""
         raise InputError(
-            f'{path} is not valid TOML: {cause}. Write one `key = 5` or `key = "text"` a line, '
+            f'{path} is not valid TOML: {cause}.{unseen} Write one `key = 5` or `key = "text"` a line, '
             "with straight quotes."
         ) from None
     for key, value in settings.items():
