@@ -22,7 +22,7 @@ from flcs_edge.outbox import Outbox
 from flcs_edge.pack import check_size
 from flcs_edge.pin import node_sampler
 from flcs_edge.probe import UndeliveredError
-from flcs_edge.recorder import Recorder
+from flcs_edge.recorder import Recorder, Stored
 from flcs_edge.reporter import Reporter
 from flcs_edge.samplers import Samplers
 from flcs_edge.sender import Sender
@@ -233,8 +233,7 @@ class Node:
             self._recorder.pass_over(frame)
             self._note(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)
             return
-        self._recorder.sampler = self._samplers.current
-        stored = self._recorder.store(frame, doubtful=self._doubts(frame.time))
+        stored = self._store(frame)
         if self._audits:
             self._audits.take(stored.packet, frame.rgb)
         self._reporter.activity, self._last_failure = Activity.STORED, ""
@@ -244,6 +243,21 @@ class Node:
             self._logged_at = time.monotonic()
             kind = "key frame" if stored.packet.key else "frame"
             log.info("Stored %s %d in %s bytes.", kind, stored.packet.sequence, f"{stored.bytes:,}")
+
+    def _store(self, frame: Frame) -> Stored:
+        """A node that sends no frame hears of no rollback, so it gives up a sampler that is too costly."""
+        store = partial(self._recorder.store, frame, doubtful=self._doubts(frame.time))
+        self._recorder.sampler = tried = self._samplers.current
+        try:
+            return store()
+        except FrameTooLargeError:
+            if (earlier := self._samplers.earlier()) is None:
+                raise
+        self._recorder.sampler = earlier
+        stored = store()
+        self._samplers.use(earlier)
+        log.error("Frames of sampler %s do not fit the limits, so %s is used again.", tried.id, earlier.id)
+        return stored
 
     def _doubts(self, timestamp: float) -> bool:
         """A replayed frame's time comes from its file, so this machine's clock has no bearing on it."""

@@ -78,7 +78,10 @@ class Download:
                 return done
             self._samplers.tidy()
             return replace(done, outcome=Outcome.IN_USE)
-        if (sampler := self._samplers.find(offer.sampler)) is None:
+        sampler = self._samplers.find(offer.sampler)
+        if sampler and self._samplers.last_offer() == offer.serial:  # It was tried, and given up.
+            return replace(done, outcome=Outcome.TOO_LARGE)
+        if sampler is None:
             if not 0 < offer.size <= MAX_SAMPLER_BYTES:
                 return replace(done, outcome=Outcome.UNUSABLE)
             serial, failures = self._outbox.note("download") or (None, 0)
@@ -106,7 +109,7 @@ class Download:
                 log.error("Sampler %s cannot be used here: %s.", offer.sampler, error)
                 return replace(done, outcome=Outcome.UNUSABLE)
             part.unlink()
-        self._samplers.use(sampler)
+        self._samplers.use(sampler, offer.serial)
         log.info("Changing to sampler %s at the next frame.", sampler.id)
         return done
 

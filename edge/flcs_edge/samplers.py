@@ -45,14 +45,24 @@ class Samplers:
         write_private(self._path(sampler_id), data)
         return sampler
 
-    def use(self, sampler: Sampler) -> None:
+    def use(self, sampler: Sampler, offer: int | None = None) -> None:
         """From the next frame on, which is a key frame. No file is deleted before `tidy`."""
-        self._outbox.save_notes({"rollout": {"own": self._own.id, "old": self.current.id, "new": sampler.id}})
+        change = {"own": self._own.id, "old": self.current.id, "new": sampler.id}
+        self._outbox.save_notes({"rollout": change | {"offer": offer or self.last_offer()}})
         self.current = sampler
+
+    def last_offer(self) -> int | None:
+        """The serial of the last offer that was taken up."""
+        serial: int | None = (self._outbox.note("rollout") or {}).get("offer")
+        return serial
+
+    def earlier(self) -> Sampler | None:
+        saved = self._outbox.note("rollout")
+        return self.find(saved["old"]) if saved and saved["old"] != self.current.id else None
 
     def tidy(self) -> None:
         """Keep the sampler in use and the one before, so that a rollback needs no download."""
-        saved = self._outbox.note("rollout", {})
+        saved = self._outbox.note("rollout") or {}
         for path in self.folder.glob("*"):
             if path.stem not in (saved.get("old"), saved.get("new")):
                 path.unlink()

@@ -122,6 +122,8 @@ class Outcome(IntEnum):
     """A key frame made with the sampler has been acknowledged."""
     WRONG_HASH = 2
     UNUSABLE = 3
+    TOO_LARGE = 4
+    """Its frames do not fit the node's byte limits."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 import hashlib
+import math
 import random
 
 import pytest
 
 from flcs_model.model import load_model
-from flcs_server.upkeep import rollouts
+from flcs_server.upkeep import check, rollouts
 from flcs_server.upkeep.summary import fleet_upkeep
 from flcs_shared.protocol import Ask, Offer, Outcome, Piece, parse
 from support.other_model import other_model, worse_model
+from support.paper import small_model
 
 PIECE, ASK = b"\x56", b"\x54"
 
@@ -20,6 +22,11 @@ def new():
 @pytest.fixture(scope="module")
 def starter():
     return load_model(None)
+
+
+@pytest.fixture(scope="module")
+def paper():
+    return small_model(steps=10)
 
 
 @pytest.fixture
@@ -161,6 +168,54 @@ def test_a_sampler_given_by_hand_afterwards_beats_the_rollout(offered, new, tmp_
     assert rollouts.roll_back(plot.store, "cam") == (third.id, False)
 
 
+def test_a_paper_model_is_checked_rolled_out_and_taken_back(plot, cli, paper, starter, tmp_path, monkeypatch):
+    monkeypatch.setattr("flcs_model.paper.model.STEPS", 2)
+    file = saved(paper, tmp_path / "paper.flcs")
+    plot.send(8, audit_every=4)
+    code, said = cli("rollout", file, "--all")
+    assert code == 1 and "no better" in said
+    assert " MB)" in cli("rollout", file, "--all", "--force")[1]
+    plot.send()
+    plot.send(4, audit_every=4)
+    assert models(plot)[-4:] == [paper.id] * 4 and not under_way(plot)
+    assert 10 < fleet_upkeep(plot.store)["cam"].psnr < 26
+    assert "would be" in cli("rollout", saved(starter, tmp_path / "starter.flcs"), "--all", "--check")[1]
+    assert cli("rollback", "--all")[0] == 0
+    plot.send()
+    plot.send()
+    assert models(plot)[-1] == starter.id and not (under_way(plot) or plot.problems())
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_sampler_whose_frames_do_not_fit_is_given_up(plot, paper, starter, monkeypatch, at_once):
+    plot.send()
+    rollouts.roll_out(plot.store, "cam", paper)
+    plot.send()
+    if not at_once:
+        plot.send()
+    with monkeypatch.context() as patch:
+        patch.setattr("flcs_edge.encoder.pack_tiles", lambda y, step: (0, bytes(2000)))
+        plot.send(2, max_bytes=1500)
+    assert models(plot)[-2:] == [starter.id] * 2 and not under_way(plot)
+    assert rollouts.standing(plot.store, "cam").model == starter.id
+    assert ("do not fit" in plot.problems().get("rollout", "")) == at_once
+
+    rollouts.roll_out(plot.store, "cam", paper)
+    plot.send()
+    plot.send()
+    assert models(plot)[-1] == paper.id and not plot.problems()
+
+
+@pytest.mark.parametrize("quality", [1, 50, 100])
+def test_a_large_difference_in_bytes_is_measured_and_not_extrapolated(quality):
+    def code(at):
+        return check.Score(25 + at / 10 + at**2 / 1000, 100 * math.exp(at / 15))
+
+    for at in (1, 9, 47, 50, 52, 90, 100):
+        found = check._psnr_in(code(at).bytes, code(quality), quality, code)
+        assert found == pytest.approx(code(at).psnr, abs=0.05 if abs(at - quality) <= 8 else 1)
+
+
 def test_another_device_gets_no_piece_and_no_request_gets_many(offered):
     def ask(hardware, **more):
         request = Ask(1, hardware, serial, pieces=1 << 50, piece_bytes=1 << 50, **more).to_bytes()
@@ -208,12 +263,24 @@ def test_a_new_sampler_is_checked_on_audit_pictures_or_on_a_folder(plot, cli, ne
     assert "already" in cli("rollout", file, "--all")[1]
 
 
+def test_a_one_way_node_can_be_given_a_decoder(plot, cli, starter, tmp_path):
+    worse, radio = worse_model(), {"one_way": True, "max_packet": 222}
+    plot.send(**radio)
+    plot.frames()
+    assert "nothing is sent" in cli("rollout", saved(worse, tmp_path / "m.flcs"), "--all", "--force")[1]
+    plot.send(**radio)
+    plot.frames()
+    assert cli("rollback", "--all")[0] == 0
+    plot.send(**radio)
+    assert models(plot) == [starter.id, worse.id, starter.id] and not plot.down
+
+
 def test_what_cannot_be_rolled_out_is_refused_in_words(plot, cli, new, tmp_path):
     file = saved(new, tmp_path / "new.flcs")
     plot.send(one_way=True, max_packet=222)
     for arguments, cause in (
         (("rollout", file, "--all", "--force"), "one way"),
-        (("rollback", "--node", "cam"), "one way"),
+        (("rollback", "--node", "cam"), "no rollout"),
         (("rollout", file), "--node NAME"),
         (("rollout", file, "--node", "nobody"), "no node 'nobody'"),
         (("rollout", tmp_path / "absent.flcs", "--all"), "cannot read"),

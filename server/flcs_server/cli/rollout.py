@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ from flcs_server.cli.data_option import DataOption, data_folder
 from flcs_shared.console import say
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
-from flcs_shared.units import age
+from flcs_shared.units import age, amount
 
 if TYPE_CHECKING:
     from flcs_server.store import Store
@@ -57,15 +58,16 @@ def rollout(
         from flcs_server.reconstruct.models import Models
         from flcs_server.upkeep.check import on_audits, on_folder
 
-        new, models = load_model(file), Models(store)
+        new, models, checked = load_model(file), Models(store), cache(on_folder)
 
         def give(name: str) -> str:
             now = rollouts.standing(store, name)
             if now.model == new.id:
                 return "It has this model already."
+            now.check_reach(new.sampler.id)
             if not force:
                 old = models.get(now.model)
-                found = on_folder(frames, now.size, old, new) if frames else on_audits(store, name, old, new)
+                found = checked(frames, now.size, old, new) if frames else on_audits(store, name, old, new)
                 print(f"{name}: {_in_words(found)}", flush=True)
                 if not found.better:
                     raise InputError(
@@ -74,9 +76,8 @@ def rollout(
             if check:
                 return "The model is better. Without --check, it would be rolled out."
             if rollouts.roll_out(store, name, new):
-                return (
-                    f"It fetches the sampler of model {new.id} after its next frame, and then changes to it."
-                )
+                size = amount(len(new.sampler.to_bytes()))
+                return f"It fetches the sampler of model {new.id} ({size}) after its next frame, and uses it."
             return f"Model {new.id} rebuilds its new frames. It has the sampler, so nothing is sent."
 
         _for_each(names, give)

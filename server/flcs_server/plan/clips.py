@@ -12,7 +12,7 @@ from flcs_edge.schedule import is_dark
 from flcs_server.bench.codec import size_of
 from flcs_shared.console import say
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb, Size, capture_time, list_images, read_image, resize
+from flcs_shared.images import Rgb, Size, capture_time, fit_to_clip, list_images, read_image, resize
 
 _FEWEST = 4  # A folder that gives fewer is searched again with a shorter interval.
 _EARLY = 0.9  # A frame serves from this share of the interval on.
@@ -47,8 +47,9 @@ class Clips:
         if not paths:
             raise InputError(f"Every image in {self._folder} is dark or unreadable. Give daylight frames.")
         frames = [rgb for path in paths if (rgb := self._read(path, width)) is not None]
-        frames = [resize(rgb, size_of(frames[0])) for rgb in frames]  # A video has one size.
-        check_size(size_of(frames[0]))
+        first = size_of(frames[0])  # A video has one size.
+        frames = [fit_to_clip(rgb, path, first, first) for path, rgb in zip(paths, frames, strict=True)]
+        check_size(first)
         times = [time for path in paths if (time := self._time(path)) is not None]
         gaps = [abs(b - a) for a, b in pairwise(times)] if len(times) == len(paths) else []
         clip = Clip(frames, statistics.median(gaps) if gaps else None)

@@ -1,4 +1,4 @@
-"""Finds a codec's setting for a link in few passes over the clip, by following the lines through earlier ones.
+"""Finds a codec's setting for a link in few passes over the clip, along lines through the earlier ones.
 
 A rank is a place in `codec.settings`, so PSNR and bytes rise with it.
 """

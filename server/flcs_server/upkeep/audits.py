@@ -13,7 +13,7 @@ from flcs_shared.audit import Audit
 from flcs_shared.console import progress
 from flcs_shared.database import transaction
 from flcs_shared.errors import InputError, PacketError
-from flcs_shared.outputs import claim_folder
+from flcs_shared.outputs import filling
 
 LEAST_KEPT_BACK, MOST_KEPT_BACK = 4, 12
 HOW_TO_GET_MORE = "A node sends audits when `flcs-edge capture` has --audit-every."
@@ -79,12 +79,12 @@ def export(store: Store, node: str, out: Path) -> int:
     training, unseen = split([audit for audit in listed(store, node) if audit.width])
     if not unseen:
         raise InputError(f"{node} has no audit pictures. {HOW_TO_GET_MORE}")
-    claim_folder(out)
-    for folder, pictures in ((out / "train", training), (out / "unseen", unseen)):
-        folder.mkdir()
-        for audit in progress(pictures, "Writing"):
-            name = image_name(store.select("f.id = ?", audit.frame or audit.id)[0])
-            (folder / name).with_suffix(".jpg").write_bytes(read(store, audit.id).jpeg)
+    with filling(out):
+        for folder, pictures in ((out / "train", training), (out / "unseen", unseen)):
+            folder.mkdir()
+            for audit in progress(pictures, "Writing"):
+                name = image_name(store.select("f.id = ?", audit.frame or audit.id)[0])
+                (folder / name).with_suffix(".jpg").write_bytes(read(store, audit.id).jpeg)
     return len(training) + len(unseen)
 
 

@@ -1,9 +1,10 @@
 """Whether a new model would serve a node better than its own, on frames that training never had."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -108,15 +109,21 @@ def _on_packets(
 
 def _on_shots(shots: Sequence[_Shot], old: Model, new: Model, quality: int) -> Comparison:
     before, after = (_code(shots, model, quality) for model in (old, new))
-    gain = after.psnr - before.psnr
-    if after.bytes != before.bytes:  # What would the old model have made of the difference?
-        upwards = (
-            after.bytes > before.bytes if _QUALITY_STEP < quality <= 100 - _QUALITY_STEP else quality < 50
-        )
-        other = _code(shots, old, quality + (_QUALITY_STEP if upwards else -_QUALITY_STEP))
-        slope = abs(other.psnr - before.psnr) / max(abs(math.log(other.bytes / before.bytes)), 1e-9)
-        gain -= min(max(slope, _DB_PER_NAT[0]), _DB_PER_NAT[1]) * math.log(after.bytes / before.bytes)
+    gain = after.psnr - _psnr_in(after.bytes, before, quality, partial(_code, shots, old))
     return Comparison(sum(shot.counted for shot in shots), before, after, gain)
+
+
+def _psnr_in(size: float, near: Score, quality: int, code: Callable[[int], Score]) -> float:
+    """What a model that scores `near` at `quality` would make of `size` bytes."""
+    step = _QUALITY_STEP if size > near.bytes else -_QUALITY_STEP
+    slope = _DB_PER_NAT[0]
+    while (size - near.bytes) * step > 0 and (further := min(max(quality + step, 1), 100)) != quality:
+        far = code(further)
+        slope = abs(far.psnr - near.psnr) / max(abs(math.log(far.bytes / near.bytes)), 1e-9)
+        if (size - far.bytes) * step <= 0:
+            break
+        near, quality, step = far, further, 2 * step
+    return near.psnr + min(max(slope, _DB_PER_NAT[0]), _DB_PER_NAT[1]) * math.log(size / near.bytes)
 
 
 def _code(shots: Sequence[_Shot], model: Model, quality: int) -> Score:

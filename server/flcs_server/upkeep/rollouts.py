@@ -23,6 +23,15 @@ class Standing:
     sampler: str
     model: str
     size: tuple[int, int]
+    fixed: str | None
+    """The sampler that a node on a one-way link has, and so must keep."""
+
+    def check_reach(self, sampler: str) -> None:
+        if self.fixed not in (None, sampler):
+            raise InputError(
+                "Its link is one way, so no sampler can be sent to it. Change its sampler on the node, or "
+                "roll out a decoder from `flcs-server train --keep-sampler`."
+            )
 
 
 def choose_nodes(store: Store, named: list[str], everyone: bool) -> list[str]:
@@ -37,11 +46,7 @@ def choose_nodes(store: Store, named: list[str], everyone: bool) -> list[str]:
 def standing(store: Store, node: str) -> Standing:
     """Raises InputError for a node whose model cannot be changed from here."""
     node_id = store.node_id(node)
-    if store.db.execute("SELECT 1 FROM one_way_nodes WHERE node = ?", (node_id,)).fetchone():
-        raise InputError(
-            "Its link is one way, so nothing can be rolled out to it. Change its sampler on the node, or "
-            "give `flcs-server add-model` a better decoder for the sampler that it has."
-        )
+    one_way = store.db.execute("SELECT 1 FROM one_way_nodes WHERE node = ?", (node_id,)).fetchone()
     form = _latest_format(store, node_id)
     offered = store.db.execute("SELECT sampler FROM offers WHERE node = ?", (node_id,)).fetchone()
     sampler = offered[0] if offered else form.sampler_id
@@ -49,13 +54,15 @@ def standing(store: Store, node: str) -> Standing:
         raise InputError(
             f"The store lacks the model of its sampler {sampler}. Run `flcs-server add-model` first."
         )
-    return Standing(sampler, model, (form.width, form.height))
+    return Standing(sampler, model, (form.width, form.height), form.sampler_id if one_way else None)
 
 
 def roll_out(store: Store, node: str, model: Model) -> bool:
     """Returns whether the node has a sampler to fetch."""
     with transaction(store.db):
-        before = standing(store, node).sampler
+        now = standing(store, node)
+        now.check_reach(model.sampler.id)
+        before = now.sampler
         store.keep_model(model)
         store.db.execute(
             "INSERT INTO rollouts (node, model, sampler, before, time) VALUES (?, ?, ?, ?, ?)",
@@ -70,7 +77,7 @@ def roll_out(store: Store, node: str, model: Model) -> bool:
 def roll_back(store: Store, node: str) -> tuple[str, bool]:
     """Undo the node's last rollout. Returns the model that it has then, and whether its sampler changes."""
     with transaction(store.db):
-        now = standing(store, node).sampler
+        now = standing(store, node)
         row = store.db.execute(
             "SELECT id, sampler, before FROM rollouts WHERE node = ? AND undone IS NULL ORDER BY id DESC",
             (store.node_id(node),),
@@ -79,9 +86,10 @@ def roll_back(store: Store, node: str) -> tuple[str, bool]:
             raise InputError("It has no rollout to undo.")
         rollout, sampler, before = row
         store.db.execute("UPDATE rollouts SET undone = ? WHERE id = ?", (time.time(), rollout))
-        changes = now == sampler != before  # One that was since given another by hand keeps that.
-        model = str(store.model_for(before if changes else now, node))
+        changes = now.sampler == sampler != before  # One that was since given another by hand keeps that.
+        model = str(store.model_for(before if changes else now.sampler, node))
         if changes:
+            now.check_reach(before)
             offers.offer(store, node, model)
     return model, changes
 
