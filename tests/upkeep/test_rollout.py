@@ -10,6 +10,7 @@ from flcs_server.upkeep.summary import fleet_upkeep
 from flcs_shared.protocol import Ask, Offer, Outcome, Piece, parse
 from support.other_model import other_model, worse_model
 from support.paper import small_model
+from support.training import train
 
 PIECE, ASK = b"\x56", b"\x54"
 
@@ -261,6 +262,15 @@ def test_a_new_sampler_is_checked_on_audit_pictures_or_on_a_folder(plot, cli, ne
     code, said = cli("rollout", file, "--all")
     assert code == 0 and "On 3 unseen frames" in said and "to hear" in cli("rollout")[1]
     assert "already" in cli("rollout", file, "--all")[1]
+
+
+def test_training_on_audits_goes_on_from_the_model_in_use(offered, new, tmp_path):
+    offered.send()
+    offered.send(8, audit_every=4)
+    file = tmp_path / "next.flcs"
+    trained = train("--data", offered.data, "--keep-sampler", "--out", file, "--minutes", 0.15)
+    assert trained.returncode == 0, trained.stderr
+    assert load_model(file).sampler.id == new.sampler.id
 
 
 def test_a_one_way_node_can_be_given_a_decoder(plot, cli, starter, tmp_path):

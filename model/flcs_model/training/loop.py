@@ -150,7 +150,11 @@ class Loop(Generic[M]):
             return best, Progress(request, best.sampler.id, train_sampler=False)
         if not options.start and (options.scratch or options.paper):
             return None, Progress(request, "", train_sampler=not options.keep_sampler)
-        start = self._own(load_model(options.start, options.device), options.start)
+        if not options.start and isinstance(options.in_use, self._kind):
+            say(f"Starting from model {options.in_use.id}, which is in use.")
+            start = options.in_use
+        else:
+            start = self._own(load_model(options.start, options.device), options.start)
         return start, Progress(request, start.sampler.id, train_sampler=not options.keep_sampler)
 
     def _own(self, model: Model, path: object) -> M:

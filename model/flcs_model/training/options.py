@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from flcs_model.model import Model
 from flcs_shared.errors import InputError
 from flcs_shared.images import Size
 
@@ -33,6 +34,7 @@ class Options:
     seed: int = 0
     device: str | None = None
     paper: Paper | None = None  # None for the field preset
+    in_use: Model | None = None  # the nodes' own model, which takes the starter's place
 
     def check(self) -> None:
         if not (math.isfinite(self.minutes) and self.minutes > 0):

@@ -5,13 +5,13 @@ that estimate.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from flcs_server.bench.codec import STILLS, Codec
-from flcs_server.bench.measure import mean_psnr
+from flcs_server.bench.measure import mean_psnr, measure
+from flcs_server.bench.results import Point
 from flcs_shared.images import Rgb
 
 log = logging.getLogger(__name__)
@@ -20,27 +20,11 @@ _CLOSE_DB = 0.15
 _PROBE_FRAMES = 4
 
 
-class Measured(Protocol):
-    @property
-    def setting(self) -> int: ...
-
-    @property
-    def bytes(self) -> float: ...
-
-    @property
-    def psnr(self) -> float: ...
-
-
-P = TypeVar("P", bound=Measured)
-
-
-class Search(Generic[P]):
+class Search:
     """A codec's growing curve on one clip. A rank is a place in `codec.settings`, so PSNR rises with it."""
 
-    def __init__(
-        self, codec: Codec, frames: Sequence[Rgb], measure: Callable[[int], P], known: Iterable[P] = ()
-    ) -> None:
-        self._codec, self._measure = codec, measure
+    def __init__(self, codec: Codec, frames: Sequence[Rgb], known: Iterable[Point] = ()) -> None:
+        self._codec, self._frames = codec, frames
         self._top = len(codec.settings) - 1
         self._points = {codec.settings.index(p.setting): p for p in known if p.setting in codec.settings}
         self._probes: dict[int, float] = {}
@@ -50,24 +34,17 @@ class Search(Generic[P]):
             self._sample = frames[stride // 2 :: stride]
 
     @property
-    def points(self) -> list[P]:
+    def points(self) -> list[Point]:
         """From coarsest to finest."""
         return [self._points[rank] for rank in sorted(self._points)]
 
-    def add(self, setting: int) -> P:
+    def add(self, setting: int) -> Point:
         """Measure the whole clip at `setting`, unless that is done."""
         rank = self._codec.settings.index(setting)
         if rank not in self._points:
-            point = self._points[rank] = self._measure(setting)
+            point = self._points[rank] = measure(self._codec, self._frames, setting)
             log.info("%s at %d: %.0f B a frame, %.2f dB", self._codec.name, setting, point.bytes, point.psnr)
         return self._points[rank]
-
-    def nearest(self, psnr: float) -> P:
-        """Add points until none could be expected to lie much nearer `psnr`."""
-        while (rank := self._find(psnr, 0, self._top)) not in self._points:
-            if abs(self.add(self._codec.settings[rank]).psnr - psnr) < _CLOSE_DB:
-                break
-        return min(self.points, key=lambda point: abs(point.psnr - psnr))
 
     def _find(self, target: float, first: int, last: int) -> int:
         """The rank in first..last whose estimated PSNR is nearest `target`."""

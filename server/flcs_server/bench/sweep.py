@@ -4,15 +4,8 @@ Each point corrects the search's estimate, so the inner points are measured firs
 fall short, last.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-
-from flcs_server.bench.codec import Codec
 from flcs_server.bench.compare import PSNR_RANGE, Span
-from flcs_server.bench.measure import measure
-from flcs_server.bench.results import Point
 from flcs_server.bench.search import Search
-from flcs_shared.images import Rgb
 
 MIN_POINTS = 4
 MAX_GAP_DB = 2.2  # between neighbouring points, so that a straight line joins them well
@@ -20,10 +13,7 @@ _MARGIN_DB = 0.35  # the ends aim this far outside the range
 _MAX_POINTS = 12
 
 
-class Sweep(Search[Point]):
-    def __init__(self, codec: Codec, frames: Sequence[Rgb], known: Iterable[Point] = ()) -> None:
-        super().__init__(codec, frames, partial(measure, codec, frames), known)
-
+class Sweep(Search):
     def cover(self, span: Span = PSNR_RANGE) -> None:
         """Add points until they span `span`, or as wide a range next to it if the codec cannot reach it."""
         limit = len(self._points) + _MAX_POINTS

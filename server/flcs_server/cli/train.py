@@ -13,6 +13,7 @@ from flcs_shared.errors import InputError
 from flcs_shared.extras import require
 
 if TYPE_CHECKING:
+    from flcs_model.model import Model
     from flcs_model.training.footage import Footage
 
 
@@ -49,7 +50,11 @@ def train(
     ] = None,
     start: Annotated[
         Path | None,
-        typer.Option("--from", metavar="M.flcs", help="The model to improve [default: the starter]."),
+        typer.Option(
+            "--from",
+            metavar="M.flcs",
+            help="The model to improve [default: the starter, or the audited nodes' own].",
+        ),
     ] = None,
     scratch: Annotated[
         bool, typer.Option("--scratch", help="Start from nothing, and learn Phi too.")
@@ -96,10 +101,20 @@ def train(
     gaussian = None if phi is None else phi is Phi.GAUSSIAN
     frozen = frozenset(part.value for part in freeze or ())
     paper = run.Paper(width, norm, gaussian, frozen, steps) if preset is Preset.PAPER else None
+    source, in_use = (folders, None) if folders else _audits(data, node or [])
     options = run.Options(
-        minutes, parse_size(size), start, scratch, keep_sampler, backdrop, rate, seed, paper=paper
+        minutes,
+        parse_size(size),
+        start,
+        scratch,
+        keep_sampler,
+        backdrop,
+        rate,
+        seed,
+        paper=paper,
+        in_use=in_use,
     )
-    result = run.train(folders or _audits(data, node or []), out, options, started)
+    result = run.train(source, out, options, started)
     print(f"Wrote {out}. On the frames kept back: {result.summary[1]} (at the start, {result.summary[0]}).")
     if result.interrupted:
         say("Interrupted. Run the same command again to resume.")
@@ -111,9 +126,9 @@ def train(
         print(f"It has a new sampler. Make the nodes' file with: flcs-export {out} --out node.npz")
 
 
-def _audits(data: Path | None, nodes: list[str]) -> "Footage":
+def _audits(data: Path | None, nodes: list[str]) -> "tuple[Footage, Model | None]":
     from flcs_server.store import Store
-    from flcs_server.upkeep.footage import audit_footage
+    from flcs_server.upkeep.footage import audit_footage, model_in_use
 
     with Store(data_folder(data)) as store:
-        return audit_footage(store, nodes)
+        return audit_footage(store, nodes), model_in_use(store, nodes)

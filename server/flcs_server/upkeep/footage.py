@@ -1,14 +1,26 @@
 """Audit pictures as training data."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+from flcs_model.model import Model
 from flcs_model.training.footage import HELD_BACK, MAX_BYTES, MAX_FRAMES, Footage
+from flcs_server.reconstruct.models import Models
 from flcs_server.store import Store
-from flcs_server.upkeep import audits
+from flcs_server.upkeep import audits, rollouts
 from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError
 
 _LEAST_PICTURES = 4
+
+
+def model_in_use(store: Store, nodes: Sequence[str] = ()) -> Model | None:
+    """The model of these nodes, or of all that are audited, if they have the same."""
+    found = set()
+    for node in nodes or audits.audited_nodes(store):
+        with suppress(InputError):
+            found.add(rollouts.standing(store, node).model)
+    return Models(store).get(found.pop()) if len(found) == 1 else None
 
 
 def audit_footage(store: Store, nodes: Sequence[str] = ()) -> Footage:
