@@ -105,8 +105,10 @@ def test_traits_are_those_of_a_clean_folder(flcs, folder, clean):
     assert found == wanted
 
 
-def _without_times(text):
-    return json.loads(text, object_hook=lambda d: {k: d[k] for k in d if not k.endswith(("_ms", "_days"))})
+def _repeatable(text):
+    """Timings vary from run to run, and so does x265 on frames this small."""
+    varying = ("_ms", "_days", "x265")
+    return json.loads(text, object_hook=lambda d: {k: d[k] for k in d if not k.endswith(varying)})
 
 
 @pytest.mark.parametrize(
@@ -120,7 +122,7 @@ def _without_times(text):
 def test_figures_are_those_of_a_clean_folder(flcs, folder, clean, line):
     found = flcs(f"server {line.format('a')} --json", folder)
     wanted = flcs(f"server {line.format('b')} --json", clean, names="")
-    assert _without_times(found) == _without_times(wanted)
+    assert _repeatable(found) == _repeatable(wanted)
 
 
 def test_an_image_that_is_stretched_to_fit_a_clip_is_named(flcs, clean):

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from flcs_shared.area import area_resize
 from flcs_shared.console import progress, say
@@ -189,7 +189,7 @@ def _exif_time(path: Path) -> datetime | None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open an image, turning all that Pillow raises for a bad file, then or while decoding, into a cause."""
     too_large = f"{path} has over {MAX_SOURCE_PIXELS // 10**6} million pixels. Scale it down first."
     try:
