@@ -1,7 +1,7 @@
 """A LoRaWAN day: four 320x240 frames in 18 KB of 222 B packets, one way, with and without losses.
 
 flcs goes through the folder encoder and decoder, so every byte and lost packet counts. AVIF gets the finest
-setting that fits each frame's packets, with no header of ours and no parity, and is scored without losses.
+setting that fits each frame's packets, in the better of 4:2:0 and 4:4:4, with no header, parity or losses.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from flcs_edge.encoder import Encoder
 from flcs_edge.folder import encode_folder
 from flcs_model.metrics import psnr
 from flcs_model.model import Model, load_model
-from flcs_server.bench.stills import AVIF
+from flcs_server.bench.stills import AVIF, AVIF_444, Still
 from flcs_server.offline.decode import decode_folder
 from flcs_shared.images import Rgb, capture_time, list_images, read_frame
 from flcs_shared.symbols import DEFAULT_PARITY, KEY_INTERVAL, Cut
@@ -49,12 +49,12 @@ def scores(packets: Path, model: Model, originals: list[Rgb]) -> tuple[float, in
     return quality, totals.concealed, len(originals) - len(found)
 
 
-def best_avif(rgb: Rgb, limit: int) -> float:
-    low, high = 0, AVIF.settings[-1]
+def best_still(codec: Still, rgb: Rgb, limit: int) -> float:
+    low, high = 0, codec.settings[-1]
     while low < high:
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if AVIF.encode([rgb], middle).size <= limit else (low, middle - 1)
-    return psnr(rgb, next(AVIF.decode(AVIF.encode([rgb], low).packets, rgb.shape[1::-1])))
+        low, high = (middle, high) if codec.encode([rgb], middle).size <= limit else (low, middle - 1)
+    return psnr(rgb, next(codec.decode(codec.encode([rgb], low).packets, rgb.shape[1::-1])))
 
 
 def measure(site: Path, work: Path, model: Model, options: argparse.Namespace) -> str:
@@ -73,7 +73,8 @@ def measure(site: Path, work: Path, model: Model, options: argparse.Namespace) -
         kept = [path for path in sorted((work / "all").iterdir()) if chance.random() >= options.loss]
         runs.append(scores(link_all(kept, work / str(seed)), model, originals))
     lossy, concealed, absent = zip(*runs, strict=True)
-    avif = mean(best_avif(rgb, limit // cut.max_packet * cut.max_packet) for rgb in originals)
+    room = limit // cut.max_packet * cut.max_packet
+    avif = mean(max(best_still(codec, rgb, room) for codec in (AVIF, AVIF_444)) for rgb in originals)
     return (
         f"| {site.name} | {sent.frames} | {sent.bytes / sent.frames * options.per_day:,.0f} | {whole:.2f} "
         f"| {avif:.2f} | {mean(lossy):.2f} | {min(lossy):.2f} | {sum(concealed)} | {sum(absent)} |"

@@ -67,4 +67,4 @@ class Shield:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Shield":
-        return cls(**saved | {"recent": list(map(base64.b64decode, saved["recent"]))})
+        return replace(cls(**saved), recent=list(map(base64.b64decode, saved["recent"])))

@@ -3,7 +3,7 @@
 import io
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,4 +37,5 @@ class Still:
 JPEG = Still("jpeg", range(1, 101), {"optimize": True})
 WEBP = Still("webp", range(101), {})
 AVIF = Still("avif", range(100), {"speed": 6, "max_threads": 1, "advanced": {"tune": "psnr"}})
+AVIF_444 = replace(AVIF, options={**AVIF.options, "subsampling": "4:4:4"})  # often better for the PSNR of RGB
 STILL_CODECS = {codec.name: codec for codec in (JPEG, WEBP, AVIF)}

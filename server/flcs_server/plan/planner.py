@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from flcs_model.model import Model
 from flcs_server.bench.codec import FLCS, Codec
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS, one_thread
-from flcs_server.bench.stills import AVIF
+from flcs_server.bench.stills import AVIF_444
 from flcs_server.plan import board
 from flcs_server.plan.clips import Clip, Clips
 from flcs_server.plan.curve import Curve, Reading
@@ -25,8 +25,7 @@ log = logging.getLogger(__name__)
 
 DAYS_A_MONTH = 30
 _RAREST = 0.1  # frames a day. A frame never gets more than a day's budget, so fewer would gain little.
-_AVIF = replace(AVIF, options={**AVIF.options, "subsampling": "4:4:4"})  # the better for the PSNR of RGB
-_PEERS = {"jpeg": PEERS["jpeg"], "avif": _AVIF, "x265": PEERS["x265-444"]}
+_PEERS = {"jpeg": PEERS["jpeg"], "avif": AVIF_444, "x265": PEERS["x265-444"]}
 
 
 @dataclass(frozen=True)
