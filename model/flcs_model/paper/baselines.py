@@ -43,6 +43,11 @@ class Gaussian:
         white: Tensor = torch.linalg.solve_triangular(self._root, y.T, upper=False).T
         return white
 
+    def flat(self, white: Tensor) -> Tensor:
+        """The one-colour u that best fits whitened measurements. From zero, the mean is slow to settle."""
+        colours: Tensor = torch.linalg.lstsq(self.a.reshape(len(self.a), 3, -1).sum(2), white.T).solution.T
+        return colours.repeat_interleave(TILE * TILE, 1)
+
 
 def _recolour(x: Tensor, matrix: Tensor) -> Tensor:
     return (matrix @ x.reshape(len(x), 3, -1)).flatten(1)
@@ -51,7 +56,7 @@ def _recolour(x: Tensor, matrix: Tensor) -> Tensor:
 def gap_tv(sensor: Gaussian, y: Tensor, steps: int = 60, weight: float = 0.1) -> Tensor:
     """Yuan's accelerated GAP (2016): project onto the measurements, then denoise by total variation."""
     a, y = sensor.a, sensor.whiten(y)
-    u, target = y @ a, y.clone()
+    u, target = sensor.flat(y), y.clone()
     for _ in range(steps):
         seen = u @ a.T
         target += y - seen
@@ -67,7 +72,8 @@ def tval3(sensor: Gaussian, y: Tensor, steps: int = 120, beta: float = 2, mu: fl
     Each round shrinks w, takes one steepest-descent step in u, and moves both multipliers.
     """
     a, y = sensor.a, sensor.whiten(y)
-    u = y @ a
+    u = sensor.flat(y)
+    u += (y - u @ a.T) @ a
     miss = torch.zeros_like(y)  # A u - y
     nu, lam = torch.zeros_like(_differences(u)), torch.zeros_like(y)
     for _ in range(steps):
@@ -108,7 +114,8 @@ def d_amp(
         clean = [denoise_nl_means(tile, 5, 5, strength, sigma=1.0, channel_axis=0) for tile in tiles]
         return sigma * torch.from_numpy(np.stack(clean)).flatten(1)
 
-    u, residual = torch.zeros(len(y), TILE_VALUES), y
+    u = sensor.flat(y / gain)
+    residual = y - u @ a.T
     for _ in range(steps):
         sigma = residual.square().mean(1, keepdim=True).sqrt().clamp(min=1e-3)
         noisy = u + residual @ a
