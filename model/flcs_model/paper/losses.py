@@ -30,7 +30,7 @@ class Losses:
 
     @property
     def joint(self) -> Tensor:
-        """Its gradient is L_R's in the Rebuilder and L_E's in the encoder, so one backward pass serves both."""
+        """Its gradient is L_R's in the Rebuilder and L_E's in the encoder, so one pass serves both."""
         return self.encoder + self.fooling
 
 
