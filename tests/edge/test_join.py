@@ -37,7 +37,7 @@ def test_a_file_that_went_through_windows_joins_into_private_files(north, tmp_pa
         (lambda data: data.replace(b'"version": 1', b'"version": 2'), "newer"),
         (lambda data: b"[" * 100_000, "not an enrolment"),
         (lambda data: b"[]", "not an enrolment"),
-        (lambda data: data * 100, "too large"),
+        (lambda data: data.ljust(57 << 20), "too large"),
     ],
 )
 def test_a_bad_file_leaves_the_node_as_it_was(north, tmp_path, spoil, message):
