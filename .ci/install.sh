@@ -18,7 +18,7 @@ done
 "$checkout/.venv/bin/pip" --python server/bin/python install -q --no-compile --no-deps "$wheel"
 libraries "$checkout/.venv" >"$(libraries server)/borrowed.pth"
 
-server/bin/flcs-server demo --out demo --no-open </dev/null
+server/bin/flcs-server demo --frames 2 --size 160x120 --no-dashboard
 server/bin/python -c 'import pathlib, flcs_server.synthetic as s; s.write_frames(pathlib.Path("in"), 2)'
 node/bin/flcs-edge encode in --out packets
 server/bin/flcs-server decode packets --out frames

@@ -39,7 +39,7 @@ BEFORE = {
 }
 MAKES = {"training.md": "site.flcs", "server.md": "pictures"}
 # These need hours, outside data or a system set up by hand. Only their options are checked.
-NOT_RUN = r"DATA|herbs/train|flcs-server tables|listen --broker|/var/lib/flcs"
+NOT_RUN = r"DATA|starter\.|flcs-server tables|listen --broker|/var/lib/flcs"
 CHANGES = {
     r"(?<= )/(mnt/usb|var/spool)/": "",
     r"\b2027-0([56])": r"2025-0\1",

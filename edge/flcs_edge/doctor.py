@@ -116,7 +116,10 @@ def _disk(config: Config) -> _Result:
 
 def _modem(config: Config) -> _Result:
     if config.modem_command and not shutil.which(config.modem_command[0]):
-        return "failed", f"There is no program {config.destination}. Give its whole path, and make it executable."
+        return (
+            "failed",
+            f"There is no program {config.destination}. Give its whole path, and make it executable.",
+        )
     if config.spool and not os.access(config.spool, os.W_OK):
         return "failed", f"Cannot write in {config.spool}. Make the folder, and check its owner."
     return "ok", f"Packets will go to {config.destination}. Nothing was sent, since that costs airtime."

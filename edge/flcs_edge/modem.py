@@ -53,5 +53,6 @@ class SpoolModem(_Modem):
             write_whole(self._folder / name, message, 0o644)
         except OSError as error:
             raise UndeliveredError(
-                f"Cannot write to the spool folder {self._folder} ({error.strerror}). Frames stay in the outbox."
+                f"Cannot write to the spool folder {self._folder} ({error.strerror}). "
+                "Frames stay in the outbox."
             ) from None

@@ -1,7 +1,7 @@
 """The messages of a one-way link: packets cut into numbered symbols, and parity over the latest symbols.
 
     data     0xA1  tag:2  position:3                  symbol
-    parity   0xA2  tag:2  position:3  span:1  row:1   a sum of multiples of the `span` symbols up to `position`
+    parity   0xA2  tag:2  position:3  span:1  row:1   a weighted sum of the `span` symbols up to `position`
 
 A symbol is a piece of a packet and then a mark, which is never zero. So a short symbol can be padded with
 zeros for the sum, and still be told from its padding. docs/formats.md is the specification.

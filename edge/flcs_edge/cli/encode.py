@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from flcs_edge.cli.options import (KeyIntervalOption, MaxBytesOption, MaxPacketOption, OneWayOption, ParityOption, QualityOption, SamplerOption, SizeOption,)
+from flcs_edge.cli.options import (
+    KeyIntervalOption,
+    MaxBytesOption,
+    MaxPacketOption,
+    OneWayOption,
+    ParityOption,
+    QualityOption,
+    SamplerOption,
+    SizeOption,
+)
 
 
 def encode(
@@ -28,8 +37,8 @@ def encode(
     from flcs_edge.encoder import DEFAULT_QUALITY, Encoder
     from flcs_edge.folder import encode_folder
     from flcs_shared.images import parse_size
-    from flcs_shared.sampler import load_sampler
     from flcs_shared.rate import DEFAULT_KEY_INTERVAL
+    from flcs_shared.sampler import load_sampler
     from flcs_shared.symbols import KEY_INTERVAL, Cut
 
     cut = Cut.of(max_packet, parity) if one_way or parity is not None else None

@@ -34,7 +34,8 @@ MaxPacketOption = Annotated[
     typer.Option(min=MIN_MESSAGE_BYTES, metavar="BYTES", help="Split frames into packets of this size."),
 ]
 KeyIntervalOption = Annotated[
-    int | None, typer.Option(metavar="N", help="Frames from key frame to key frame. Default: 256, or 8 one way.")
+    int | None,
+    typer.Option(metavar="N", help="Frames from key frame to key frame. Default: 256, or 8 one way."),
 ]
 OneWayOption = Annotated[
     bool, typer.Option("--one-way", help="For a link with no acknowledgements: add parity to mend losses.")

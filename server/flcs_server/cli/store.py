@@ -1,6 +1,5 @@
 """Commands that work on the store, whether or not `listen` is running."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 from flcs_server.cli.data_option import DataOption, data_folder
 from flcs_server.cli.span_option import SinceOption, UntilOption, time_span
 from flcs_shared.console import say
-from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
 from flcs_shared.units import amount
 

@@ -39,7 +39,7 @@ class _Run:
 
     def __init__(self) -> None:
         self.known: OrderedDict[int, bytes] = OrderedDict()
-        self._equations: dict[int, tuple[bytes, bytes]] = {}  # factors, of which the first is 1, and their sum
+        self._equations: dict[int, tuple[bytes, bytes]] = {}  # factors, the first 1, and their sum
 
     def contradicts(self, message: Message) -> bool:
         return not message.span and self.known.get(message.position, message.value) != message.value
