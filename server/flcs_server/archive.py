@@ -12,7 +12,7 @@ from flcs_shared.console import progress
 from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.extras import require
 from flcs_shared.images import Rgb, read_image, write_png
-from flcs_shared.outputs import claim_folder
+from flcs_shared.outputs import filling
 from flcs_shared.packet import MAX_TIME
 
 
@@ -56,12 +56,14 @@ def export(
     ids = [frame.id for frame in store.frames(node, since=since, until=until)]
     if not ids:
         raise InputError(f"{node} has no frames in that span of time. Check --since and --until.")
-    claim_folder(out)
-    written = 0
-    for frame, rgb in images(store, (store.select("f.id = ?", row)[0] for row in progress(ids, "Writing"))):
-        if rgb is not None:
-            write_png(out / image_name(frame), rgb)
-            written += 1
+    with filling(out):
+        written = 0
+        for frame, rgb in images(
+            store, (store.select("f.id = ?", row)[0] for row in progress(ids, "Writing"))
+        ):
+            if rgb is not None:
+                write_png(out / image_name(frame), rgb)
+                written += 1
     return written, len(ids) - written
 
 

@@ -72,13 +72,15 @@ def _stills(layout: str) -> Callable[..., None]:
         from flcs_server.exports import stills
         from flcs_server.exports.selection import Selection
         from flcs_server.store import Store
-        from flcs_shared.outputs import claim_folder
+        from flcs_shared.outputs import filling
 
         with Store(data_folder(data)) as store:
             frames = Selection(store, node, parse_span(since, until), nights=nights)
-            claim_folder(out)
-            files = stills.files(progress(frames, "Writing"), sites.get(store, node), stills.Layout(layout))
-            stills.write_folder(out, files)
+            with filling(out):
+                files = stills.files(
+                    progress(frames, "Writing"), sites.get(store, node), stills.Layout(layout)
+                )
+                stills.write_folder(out, files)
         _report(frames, out)
 
     return command

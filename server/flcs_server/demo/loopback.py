@@ -1,6 +1,7 @@
 """A private broker and server on a free loopback port, and a real node process that sends to them."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -88,8 +89,11 @@ def deliver(
     for index, (frame, taken) in enumerate(zip(frames, times, strict=True)):
         write_png(path := source / f"{index}.png", frame)
         os.utime(path, (taken, taken))
+    # The node inherits the mask. Ctrl-C is for this process, which then ends it.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     with subprocess.Popen(system.node_command(source, *options)) as node:
         try:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             system.wait_until(lambda: node.poll() is not None)
         finally:
             node.kill()
