@@ -1,8 +1,11 @@
 """A node's stored frames as images, whether or not their files are still kept."""
 
+import io
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+
+from PIL import Image
 
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.gallery import image_name, image_path
@@ -56,15 +59,27 @@ def export(
     ids = [frame.id for frame in store.frames(node, since=since, until=until)]
     if not ids:
         raise InputError(f"{node} has no frames in that span of time. Check --since and --until.")
-    with filling(out):
-        written = 0
-        for frame, rgb in images(
-            store, (store.select("f.id = ?", row)[0] for row in progress(ids, "Writing"))
-        ):
-            if rgb is not None:
+    written = 0
+    with filling(out), closing(Images(store)) as source:
+        for row in progress(ids, "Writing"):
+            (frame,) = store.select("f.id = ?", row)
+            if data := _kept_file(store, frame):
+                (out / image_name(frame)).write_bytes(data)
+            elif (rgb := source.get(frame)) is not None:
                 write_png(out / image_name(frame), rgb)
-                written += 1
+            else:
+                continue
+            written += 1
     return written, len(ids) - written
+
+
+def _kept_file(store: Store, frame: StoredFrame) -> bytes | None:
+    """The frame's PNG file, if it is still there and passes its checksums."""
+    with suppress(OSError, SyntaxError):
+        if len(data := image_path(store.data, frame).read_bytes()) == frame.image_bytes:
+            Image.open(io.BytesIO(data), formats=["PNG"]).verify()
+            return data
+    return None
 
 
 def kept(store: Store, frame: StoredFrame) -> Rgb | None:

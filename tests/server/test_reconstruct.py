@@ -16,9 +16,11 @@ from flcs_server.reconstruct.worker import Worker
 from flcs_server.store import State, space
 from flcs_server.store.verify import faults
 from flcs_shared.body import Body
+from flcs_shared.images import read_image
 from flcs_shared.packet import Packet, frame_kind
 from flcs_shared.protocol import Hello, parse
 from flcs_shared.unpack import Unpacker
+from support.archives import stocked, work_off
 from support.other_model import other_model
 from support.wire import NOON, Depot
 
@@ -228,3 +230,15 @@ def test_a_later_starter_does_not_displace_a_chosen_model(depot, starter):
     )
     depot.store.add_model(starter, chosen=False)
     assert depot.store.model_for(starter.sampler.id) == starter.id
+
+
+def test_frames_are_copied_out_and_a_damaged_file_is_made_again(tmp_path):
+    store = stocked(tmp_path / "data", ["cam"], 2).store
+    work_off(store)
+    sound, damaged = (image_path(store.data, frame) for frame in store.frames("cam"))
+    before, data = read_image(damaged), bytearray(damaged.read_bytes())
+    data[len(data) // 2] ^= 1
+    damaged.write_bytes(data)
+    assert archive.export(store, "cam", tmp_path / "out") == (2, 0)
+    assert (tmp_path / "out" / sound.name).read_bytes() == sound.read_bytes()
+    assert abs(read_image(tmp_path / "out" / damaged.name).astype(int) - before).max() <= 1

@@ -71,6 +71,7 @@ class WorkerProcess:
         self._started = time.monotonic()
         self._child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, json.dumps({**self._settings, "crashed": crashed})],
+            env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},  # Spinning threads suffer on shared cores.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the parent.
