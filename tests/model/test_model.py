@@ -94,6 +94,20 @@ def test_wrong_files_are_named_for_what_they_are(model):
             Model.from_bytes(archive.pack({**arrays, name: arrays[name] + 1}))
 
 
+@pytest.mark.parametrize("rate", [0.01, 0.05])
+def test_evaluate_is_blind_to_all_but_the_measurements_that_it_counts(model, monkeypatch, rate):
+    frames = list(synthetic.frames(1, (64, 64)))
+    ((plain, taken),) = model.sense(frames, rate, None)
+    known = model.rows_at(rate, (4, 4))
+    assert taken == known.sum() == int(rate * 12288)
+    unseen = 20 * torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    for _ in range(3):  # Phi's rows are rounded, so one projection leaves a little
+        unseen -= model.phi.adjoint(model.phi(unseen) * known)
+    assert unseen.std() > 19
+    monkeypatch.setattr("flcs_model.field.from_pixels", lambda pixels: from_pixels(pixels) + unseen)
+    assert psnr(plain, model.sense(frames, rate, None)[0][0]) > 70
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_in_half_precision_agrees_with_the_cpu(model):
     sent = send(model, synthetic.frames(4, (160, 128)))

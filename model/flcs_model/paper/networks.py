@@ -39,8 +39,9 @@ class Sampler(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        # The paper's Gaussian Phi is N(0, 1). Batch norm and Adam cancel the scale.
-        self.phi = nn.Parameter(torch.randn(config.measurements, TILE_VALUES) * TILE_VALUES**-0.5)
+        # The paper's N(0, 1). The scale matters: Adam's steps soon pull smaller rows towards a few shared
+        # directions, and Algorithm 1 then converges slowly.
+        self.phi = nn.Parameter(torch.randn(config.measurements, TILE_VALUES))
 
     def forward(self, image: Tensor) -> Tensor:
         return nn.functional.linear(image.flatten(1), self.phi)  # [batch, m]

@@ -162,3 +162,19 @@ def test_tables_resume_and_quote_the_paper(tmp_path, monkeypatch):
         evaluate(load_model(out / "models/flcs-0.01.flcs"), held, 0.01).psnr
     )
     assert "other images or options" in str(CliRunner().invoke(app, [*command, "--no-share"]).exception)
+
+
+def test_training_moves_a_learned_phi_and_leaves_it_well_conditioned(paper_model):
+    assert paper_model.sampler.id != small_model(0).sampler.id
+    assert paper_model.phi.std().item() == pytest.approx(1, abs=0.01)
+    assert torch.linalg.cond(paper_model.phi) < 1.3  # 1.22 as drawn
+
+
+def test_tables_never_train_on_a_test_folder_inside_the_training_folder(tmp_path):
+    write_photos(tmp_path / "train", 5)
+    test = write_photos(tmp_path / "test", 3, seed=1)
+    training, held = run.images.split(tmp_path, 1, [test])
+    assert (len(training), len(held)) == (4, 1)
+    assert not {image.tobytes() for image in training} & {i.tobytes() for i in run.images.sample(test, 3)}
+    result = CliRunner().invoke(app, ["tables", str(test), "--test", str(test), "--out", str(tmp_path / "o")])
+    assert "0 images outside the --test folders" in str(result.exception)

@@ -15,11 +15,18 @@ from flcs_shared.tiles import TILE
 MAX_TRAINING = 19_200  # as in the paper
 
 
-def split(folder: Path, count: int) -> tuple[Pixels, Pixels]:
-    """Training images and `count` test images, a fifth at most: at random, or a time-lapse's last."""
-    paths = list_images(folder)
+def split(folder: Path, count: int, tests: Sequence[Path] = ()) -> tuple[Pixels, Pixels]:
+    """Training images and `count` test images, a fifth at most: at random, or a time-lapse's last.
+
+    Files that are also in a folder of `tests` are left out.
+    """
+    reserved = {path.resolve() for test in tests for path in list_images(test)}
+    paths = [path for path in list_images(folder) if path.resolve() not in reserved]
     if len(paths) < 5:
-        raise InputError(f"{folder} has {len(paths)} images, too few to train and test on. Give at least 5.")
+        apart = " outside the --test folders" if tests else ""
+        raise InputError(
+            f"{folder} has {len(paths)} images{apart}, too few to train and test on. Give at least 5."
+        )
     paths = shuffled(paths) if are_photos(paths) else paths
     held = min(count, len(paths) // 5)
     return _read(folder, _spread(paths[:-held], MAX_TRAINING)), _read(folder, paths[-held:])

@@ -13,7 +13,7 @@ from flcs_model.paper.tables.methods import BASELINES, UNREFINED, Budget
 from flcs_shared.layout import Pixels
 from flcs_shared.tiles import TILE
 
-# The paper's figures, by kind of image, method and rate. Its seconds are on a CPU.
+# The paper's figures, by method and rate: quality for each kind of image, and seconds for each device.
 PUBLISHED: dict[str, Any] = json.loads(Path(__file__).with_name("published.json").read_text())
 
 _QUOTED = "NLR-CS"
@@ -97,9 +97,10 @@ def _speed(study: Study) -> str:
         cells = [[study.cells[name, method, rate] for name in study.sets] for rate in rates]
         seconds = (f"{np.mean([cell.seconds for cell in alike]):.2g}" for alike in cells)
         rows.append(["CUDA" if cells[0][0].cuda else "CPU time", method, *seconds])
-    for method, figures in PUBLISHED["seconds"].items():
-        quoted = (figures.get(f"{rate:g}") for rate in rates)
-        rows.append(["Quoted, CPU", method, *(f"{value:.2f}" if value else "" for value in quoted)])
+    for device in ("CPU", "GPU"):
+        for method, figures in PUBLISHED[device].items():
+            quoted = (figures.get(f"{rate:g}") for rate in rates)
+            rows.append([f"Quoted, {device}", method, *(f"{value:.2f}" if value else "" for value in quoted)])
     return _markdown(["Measured on", "Method", *(f"{rate:g}" for rate in rates)], rows)
 
 

@@ -37,7 +37,7 @@ def make_tables(
             raise InputError(f"--rate must be above 0 and at most 1, not {rate:g}.")
         Config(rows_at(rate), budget.width)
     others = {str(test): images.sample(test, count) for test in tests}
-    training, held = images.split(folder, count)
+    training, held = images.split(folder, count, tests)
     sets = {f"{folder}, held out": held, **others}
     _claim(out, asdict(budget) | {"training images": archive.digest({"images": training})})
     methods = Methods(training, out / "models", budget)
@@ -85,6 +85,8 @@ def _recall(path: Path) -> report.Cell | None:
 def _measure(phi: Tensor, recover: Callable[[Tensor], Tensor], test: Pixels) -> report.Cell:
     ys = (to_signal(to_tiles(np.concatenate(test))).to(phi.device) @ phi.T).split(_BATCH[phi.device.type])
     clock = time.perf_counter if phi.is_cuda else time.process_time
+    if phi.is_cuda:
+        recover(ys[0]).cpu()  # the first call loads kernels, which takes longer than the work
     begun = clock()
     tiles = from_signal(torch.cat([recover(y) for y in progress(ys, "Recovering")]))
     seconds = (clock() - begun) / len(test)
