@@ -26,8 +26,8 @@ from flcs_server.exports.table import trait_csv
 from flcs_server.ingest import Ingest
 from flcs_server.reconstruct.gallery import image_path
 from flcs_server.span import DAY_S, Span
+from flcs_server.status import fleet_status
 from flcs_server.store import FILE, Store
-from flcs_server.store.status import fleet_status
 from flcs_shared.database import transaction
 from flcs_shared.packet import Packet, frame_kind
 from support.farm import MIDNIGHT, Farm

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from flcs_server import archive, traits
-from flcs_server.cli.data_option import data_folder
 from flcs_server.crop import regions
 from flcs_server.crop.observer import catch_up
 from flcs_server.exports.table import trait_table
+from flcs_server.places import data_folder
 from flcs_server.span import Moment, parse_span
 from flcs_server.store import Store
 from flcs_shared.images import Rgb

@@ -226,7 +226,7 @@ def test_capture_and_status_import_nothing_heavy():
         return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
     assert not imported("flcs_edge.capture") & {"torch", "cv2", "onnxruntime", "flcs_server", "asyncio"}
-    assert not imported("flcs_edge.status", "flcs_server.store.status") & {"numpy", "PIL", "paho", "torch"}
+    assert not imported("flcs_edge.status", "flcs_server.status") & {"numpy", "PIL", "paho", "torch"}
 
 
 @pytest.mark.skipif(not REAL_DATA, reason="FLCS_TEST_DATA is not set")

@@ -10,10 +10,10 @@ from flcs_edge.probe import RefusedError, UndeliveredError
 from flcs_edge.reporter import Reporter
 from flcs_edge.uplink import Uplink
 from flcs_server.access import Access
+from flcs_server.backup import back_up
+from flcs_server.status import fleet_status
 from flcs_server.store import space
-from flcs_server.store.backup import back_up
-from flcs_server.store.status import fleet_status
-from flcs_server.store.verify import faults
+from flcs_server.verify import faults
 from flcs_shared.fragments import split
 from flcs_shared.packet import Packet
 from flcs_shared.protocol import Ack, is_control

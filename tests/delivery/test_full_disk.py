@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from flcs_edge.probe import UndeliveredError
+from flcs_server.status import fleet_status
 from flcs_server.store import Store
-from flcs_server.store.status import fleet_status
 from flcs_shared.database import StorageError
 from support.wire import Card, Depot
 

@@ -14,8 +14,8 @@ from flcs_edge.one_way import OneWaySender
 from flcs_edge.probe import UndeliveredError
 from flcs_edge.status import node_status
 from flcs_server.oneway.mend import Mender
-from flcs_server.store.verify import faults
 from flcs_server.synthetic import write_frames
+from flcs_server.verify import faults
 from flcs_shared.airtime import airtime
 from flcs_shared.errors import FrameTooLargeError
 from flcs_shared.health import Activity, Health

@@ -6,13 +6,13 @@ import pytest
 
 from flcs_server import store as store_module
 from flcs_server.access import Access
+from flcs_server.backup import back_up
 from flcs_server.inbox import Inbox
+from flcs_server.status import fleet_status
 from flcs_server.store import Store
-from flcs_server.store.backup import back_up
 from flcs_server.store.schema import MIGRATIONS
-from flcs_server.store.status import fleet_status
 from flcs_server.store.streams import NodeStreams
-from flcs_server.store.verify import faults
+from flcs_server.verify import faults
 from flcs_shared.database import StorageError, version
 from flcs_shared.errors import InputError
 from flcs_shared.fragments import Fragment, split

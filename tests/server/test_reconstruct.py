@@ -14,7 +14,7 @@ from flcs_server.reconstruct.gallery import image_path
 from flcs_server.reconstruct.shelf import Shelf
 from flcs_server.reconstruct.worker import Worker
 from flcs_server.store import State, space
-from flcs_server.store.verify import faults
+from flcs_server.verify import faults
 from flcs_shared.body import Body
 from flcs_shared.images import read_image
 from flcs_shared.packet import Packet, frame_kind

@@ -8,7 +8,7 @@ from flcs_model.model import load_model
 from flcs_server.reconstruct import reprocess as job
 from flcs_server.reconstruct.gallery import image_path
 from flcs_server.reconstruct.reprocess import Totals, reprocess
-from flcs_server.store.verify import faults
+from flcs_server.verify import faults
 from flcs_shared.errors import InputError
 from support.archives import HOUR, pictures, stocked, work_off
 from support.other_model import other_model

@@ -11,7 +11,7 @@ from flcs_edge.encoder import Encoder
 from flcs_model.model import load_model
 from flcs_server import archive, synthetic
 from flcs_server.store import Store
-from flcs_server.store.verify import faults
+from flcs_server.verify import faults
 from flcs_shared.images import read_image
 from flcs_shared.unpack import Unpacker
 from support.brokers import wait_until

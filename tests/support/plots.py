@@ -8,7 +8,7 @@ from flcs_edge.clock import Clock
 from flcs_edge.config import load_config
 from flcs_model.model import load_model
 from flcs_server import synthetic
-from flcs_server.store.verify import faults
+from flcs_server.verify import faults
 from flcs_shared.images import write_png
 from support.archives import work_off
 from support.wire import Depot, Wire

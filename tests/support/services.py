@@ -10,8 +10,8 @@ import threading
 import time
 from contextlib import suppress
 
+from flcs_server.status import fleet_status
 from flcs_server.store import Store
-from flcs_server.store.status import fleet_status
 from flcs_shared.errors import InputError
 from support.brokers import wait_until
 

@@ -13,8 +13,8 @@ from flcs_edge.outbox import Outbox
 from flcs_edge.probe import NoAnswerError
 from flcs_edge.sender import Sender
 from flcs_server.ingest import Ingest
+from flcs_server.status import fleet_status
 from flcs_server.store import Store
-from flcs_server.store.status import fleet_status
 from flcs_shared import protocol
 from flcs_shared.packet import Packet, frame_kind
 

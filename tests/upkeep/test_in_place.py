@@ -7,9 +7,9 @@ from flcs_model.metrics import psnr
 from flcs_model.model import load_model
 from flcs_server import archive, synthetic
 from flcs_server.store import Store
-from flcs_server.store.verify import faults
 from flcs_server.upkeep import audits
 from flcs_server.upkeep.summary import fleet_upkeep
+from flcs_server.verify import faults
 from flcs_shared.images import read_image
 from support.brokers import wait_until
 from support.services import Server, Service, run

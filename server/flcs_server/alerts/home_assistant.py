@@ -13,7 +13,7 @@ from typing import Any
 from flcs_server.alerts import record, topics
 from flcs_server.alerts.record import Kind
 from flcs_server.crop import previews, regions, series
-from flcs_server.exports.output import SOFTWARE
+from flcs_server.software import SOFTWARE
 from flcs_server.span import DAY_S, Span, iso
 from flcs_server.store import Store
 from flcs_shared.health import Health

@@ -1,10 +1,9 @@
 """The results as text."""
 
-from collections.abc import Sequence
-
 from flcs_server.bench.codec import FLCS
 from flcs_server.bench.compare import PLANT_PEER, PSNR_RANGE, Comparison, Ratio, at_psnr, compare
 from flcs_server.bench.results import Point, Results
+from flcs_server.columns import layout
 
 REFERENCE_DB = sum(PSNR_RANGE) / 2
 _RANGE = "{:.0f}-{:.0f} dB".format(*PSNR_RANGE)
@@ -34,19 +33,6 @@ def render(results: Results) -> str:
     if results.reused:
         parts.insert(3, f"From an earlier run, times included: {', '.join(results.reused)}.")
     return "\n\n".join(parts)
-
-
-def layout(rows: Sequence[Sequence[str]]) -> str:
-    """Columns aligned right, but for the first."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        [
-            row[0].ljust(widths[0]),
-            *(cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True)),
-        ]
-        for row in rows
-    )
-    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
 def _cells(point: Point) -> list[str]:

@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flcs_server.bench.table import layout
 from flcs_server.classify import labels
+from flcs_server.columns import layout
 from flcs_server.crop import regions
 from flcs_server.span import iso
 from flcs_server.store import Store

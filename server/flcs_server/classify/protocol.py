@@ -19,8 +19,8 @@ from flcs_model.classify.methods import METHODS, Setting
 from flcs_model.classify.projection import Projection
 from flcs_model.classify.search import Search
 from flcs_model.classify.selection import Selection
-from flcs_server.bench.table import layout
 from flcs_server.classify.examples import read_examples
+from flcs_server.columns import layout
 from flcs_shared.console import progress
 from flcs_shared.errors import InputError
 

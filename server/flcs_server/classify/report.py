@@ -3,7 +3,7 @@
 from typing import Any
 
 from flcs_model.classify.fit import Fitted
-from flcs_server.bench.table import layout
+from flcs_server.columns import layout
 
 
 def fit_summary(fitted: Fitted) -> dict[str, Any]:

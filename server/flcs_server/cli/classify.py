@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from flcs_server.cli import classify_options as options
-from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.data_option import DataOption
 from flcs_server.cli.span_option import SinceOption, UntilOption
+from flcs_server.places import data_folder
 from flcs_shared.commands import group
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require

@@ -8,9 +8,3 @@ import typer
 DataOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The server's data. Default: this user's data folder.")
 ]
-
-
-def data_folder(given: Path | None) -> Path:
-    from platformdirs import user_data_path
-
-    return given or user_data_path("flcs") / "server"

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.data_option import DataOption
+from flcs_server.places import data_folder
 from flcs_shared.extras import require
 
 _Node = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]

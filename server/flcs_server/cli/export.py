@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.data_option import DataOption
 from flcs_server.cli.site_options import DailyOption
 from flcs_server.cli.span_option import SinceOption, UntilOption
+from flcs_server.places import data_folder
 from flcs_server.span import parse_span
 from flcs_shared.commands import group
 from flcs_shared.console import progress, say

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.data_option import DataOption
 from flcs_server.cli.outlet_options import HomeAssistantOption, PublishToOption, WebhookOption
+from flcs_server.places import data_folder
 from flcs_shared.errors import InputError
 
 WebPortOption = Annotated[

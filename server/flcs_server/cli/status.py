@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.data_option import DataOption
+from flcs_server.places import data_folder
 from flcs_shared.units import age, amount
 
 if TYPE_CHECKING:
-    from flcs_server.store.status import NodeStatus
+    from flcs_server.status import NodeStatus
 
 _HEADINGS = ("NODE", "RECEIVED", "RECONSTRUCTED", "MISSING", "BYTES", "LAST FRAME", "LAST SEEN", "NOTES")
 
@@ -18,8 +19,8 @@ def status(
     data: DataOption = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
     """Show each node's frames, gaps, health, alerts and problems."""
+    from flcs_server.status import fleet_status
     from flcs_server.store import Store
-    from flcs_server.store.status import fleet_status
 
     with Store(data_folder(data)) as store:
         fleet = fleet_status(store)

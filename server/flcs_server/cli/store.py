@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.data_option import DataOption
 from flcs_server.cli.span_option import SinceOption, UntilOption, time_span
+from flcs_server.places import data_folder
 from flcs_shared.console import say
 from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
@@ -38,8 +39,8 @@ def frames(
 
 def backup(out: _Out, data: DataOption = None) -> None:
     """Copy the packets, models and logins. To restore, give the copy to --data."""
+    from flcs_server.backup import back_up
     from flcs_server.store import Store
-    from flcs_server.store.backup import back_up
 
     with Store(data_folder(data)) as store:
         print(f"Backed up {amount(back_up(store, out))} to {out}.")
@@ -51,7 +52,7 @@ def verify(
 ) -> None:
     """Check that every stored packet and model is still what was received."""
     from flcs_server.store import Store
-    from flcs_server.store.verify import faults
+    from flcs_server.verify import faults
 
     count = 0
     with Store(data_folder(data)) as store:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption, data_folder
+from flcs_server.cli.data_option import DataOption
+from flcs_server.places import data_folder
 from flcs_shared.console import INTERRUPTED, say
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require

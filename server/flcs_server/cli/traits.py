@@ -29,9 +29,9 @@ def traits(
     An image that cannot be read is named and skipped, and the exit code is then 1.
     """
     require("server", "cv2")
-    from flcs_server.crop.folder import Survey
     from flcs_server.crop.sites import Site
     from flcs_server.exports import output
+    from flcs_server.survey import Survey
     from flcs_shared.images import parse_size
 
     output.check(out)

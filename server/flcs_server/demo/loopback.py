@@ -16,8 +16,8 @@ from flcs_server import archive
 from flcs_server.bench.codec import size_of
 from flcs_server.broker import EmbeddedBroker
 from flcs_server.listen import listen
+from flcs_server.status import fleet_status
 from flcs_server.store import Store
-from flcs_server.store.status import fleet_status
 from flcs_shared.errors import FlcsError
 from flcs_shared.images import Rgb, write_png
 

@@ -10,7 +10,7 @@ from flcs_server.bench.crops import nearest_in_bytes
 from flcs_server.bench.sheet import contact_sheet
 from flcs_server.bench.stills import AVIF, JPEG
 from flcs_server.bench.sweep import Sweep
-from flcs_server.bench.table import layout
+from flcs_server.columns import layout
 from flcs_server.demo.loopback import Delivered
 from flcs_shared.images import Rgb
 

@@ -3,12 +3,9 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 
 from flcs_shared.errors import InputError
-
-SOFTWARE = f"flcs {version('flcs')}"
 
 _ORIGINALS = {".db", ".db-wal", ".flcs", ".jpg", ".jpeg", ".png", ".tif", ".tiff"}
 

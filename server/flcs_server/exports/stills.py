@@ -11,8 +11,9 @@ from PIL import ExifTags, Image
 
 from flcs_server import traits
 from flcs_server.crop import jpeg, sites
-from flcs_server.exports.output import SOFTWARE, Pipe, whole
+from flcs_server.exports.output import Pipe, whole
 from flcs_server.exports.selection import Selection
+from flcs_server.software import SOFTWARE
 from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.images import Rgb

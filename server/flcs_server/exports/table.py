@@ -11,8 +11,8 @@ import numpy as np
 from flcs_server.crop import regions, series, sites
 from flcs_server.crop.days import FRAME_COLUMNS, Day, frame_rows
 from flcs_server.crop.regions import WHOLE, Region
-from flcs_server.exports.output import SOFTWARE
 from flcs_server.exports.selection import check_range
+from flcs_server.software import SOFTWARE
 from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store
 from flcs_shared.console import progress

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
-from flcs_server.bench.table import layout
+from flcs_server.columns import layout
 from flcs_server.plan.board import days_left_on
 from flcs_server.plan.constants import Constants
 from flcs_server.plan.planner import Choice, LinkPlan

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from flcs_server.crop import previews, series, sites
 from flcs_server.crop.sites import Site
+from flcs_server.status import NodeStatus, fleet_status
 from flcs_server.store import Store
-from flcs_server.store.status import NodeStatus, fleet_status
 from flcs_server.web.rows import as_object
 
 

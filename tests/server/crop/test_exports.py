@@ -13,6 +13,7 @@ from flcs_server import synthetic
 from flcs_server.crop import outlines, regions, sites
 from flcs_server.exports import output, stills, video
 from flcs_server.exports.table import trait_csv
+from flcs_server.software import SOFTWARE
 from flcs_server.span import parse_span
 from flcs_shared.errors import InputError
 from flcs_shared.images import capture_time
@@ -49,7 +50,7 @@ def test_the_csv_names_versions_and_keeps_text_as_text(farm):
     rows = list(csv.DictReader(io.StringIO(export(farm, "csv").stdout)))
     assert [row["region"] for row in rows] == [""] * 5 + ['\'=HYPERLINK("x"), é'] * 5
     assert [row["light"] for row in rows[:2]] == ["dark", "day"]
-    assert {(row["software"], row["model"]) for row in rows} == {(output.SOFTWARE, "m1")}
+    assert {(row["software"], row["model"]) for row in rows} == {(SOFTWARE, "m1")}
     assert [(row["label"], row["label_confidence"]) for row in rows if row["label"]] == [("'@ripe", "0.75")]
 
 

@@ -15,8 +15,8 @@ from flcs_server.crop.days import FRAME_COLUMNS, Day, Traits, frame_rows, summar
 from flcs_server.crop.outlines import check_mask_size
 from flcs_server.crop.shapes import Shape
 from flcs_server.crop.sites import Site
-from flcs_server.exports.output import SOFTWARE
 from flcs_server.exports.table import Row, Table
+from flcs_server.software import SOFTWARE
 from flcs_server.span import iso
 from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError
