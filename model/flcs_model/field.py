@@ -76,7 +76,8 @@ class FieldModel(Model):
         count, spare = divmod(min(int(rate * blocks * 3 * BLOCK * BLOCK + 1e-9), ROWS * blocks), blocks)
         if count < 1:
             raise InputError(
-                f"--rate must be at least {1 / (3 * BLOCK * BLOCK):.4f}, one measurement a block"
+                "--rate must be at least 0.0014, one measurement a block, and more if a side is not a "
+                f"multiple of {BLOCK}."
             )
         down, across = np.indices(grid)
         turn = ((down * _SPREAD[0] + across * _SPREAD[1]) % 1).ravel().argsort().argsort().reshape(grid)

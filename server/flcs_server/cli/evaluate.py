@@ -19,7 +19,7 @@ def evaluate(
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the starter.")] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Default: 640 wide.")] = None,
     refine: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Default: as many as help; paper, 100.")
+        int | None, typer.Option(min=0, metavar="N", help="Default: paper, 100; field projects instead.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
