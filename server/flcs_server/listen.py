@@ -17,7 +17,7 @@ from flcs_server.reconstruct.process import WorkerProcess
 from flcs_server.store import Store
 from flcs_server.web.process import Dashboard, Web
 from flcs_shared import topics
-from flcs_shared.connection import PLAIN_PORT, Broker, BrokerError, LoginError
+from flcs_shared.connection import PLAIN_PORT, Broker, BrokerError, LoginError, UnreachableError
 from flcs_shared.database import sole_use
 from flcs_shared.link import Link
 
@@ -103,7 +103,7 @@ class _Connection:
                 raise LoginError(refused) from error
             self._complain(refused)
         except BrokerError as error:
-            cause = str(error).partition(" Start `flcs-server listen`")[0]  # That remedy is for nodes.
+            cause = error.cause if isinstance(error, UnreachableError) else error
             self._complain(f"{cause} Start the broker, or leave --broker out to use the embedded one.")
         else:
             self._ever_connected, self._complaint = True, ""

@@ -30,6 +30,14 @@ class BrokerError(FlcsError):
     """A broker that cannot be started, reached or trusted."""
 
 
+class UnreachableError(BrokerError):
+    """Nothing answers at the broker's address. `cause` says so without the remedy, which is for nodes."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Start `flcs-server listen` there, and check the address and the firewall.")
+        self.cause = cause
+
+
 class LoginError(BrokerError):
     """A broker that answered and refused the login."""
 
@@ -153,9 +161,8 @@ def connect(client: Client, broker: Broker, *, keepalive: int = 60, timeout: flo
             f"Cannot find the host of {broker}. Check its spelling and this machine's network."
         ) from None
     except OSError as error:
-        raise BrokerError(
-            f"Cannot reach the broker at {broker} ({error.strerror or 'timed out'}). "
-            "Start `flcs-server listen` there, and check the address and the firewall."
+        raise UnreachableError(
+            f"Cannot reach the broker at {broker} ({error.strerror or 'timed out'})."
         ) from None
 
 

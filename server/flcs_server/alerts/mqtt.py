@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from flcs_server.alerts import notices, topics
 from flcs_server.store import Store
-from flcs_shared.connection import Broker, BrokerError, connect, new_client
+from flcs_shared.connection import Broker, BrokerError, UnreachableError, connect, new_client
 
 if TYPE_CHECKING:
     from paho.mqtt.client import Client, MQTTMessage
@@ -61,8 +61,8 @@ class Publisher:
                 client.on_message = self._received
             try:
                 connect(client, self._broker)
-            except BrokerError as error:  # That remedy is for nodes.
-                raise BrokerError(str(error).partition(" Start `flcs-server listen`")[0]) from None
+            except UnreachableError as error:
+                raise BrokerError(error.cause) from None
             self._client = client
             self._wait(client, client.is_connected)
             if self._discovery:

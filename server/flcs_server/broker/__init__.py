@@ -6,13 +6,13 @@ import json
 import logging
 import socket
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 from flcs_server.access import Access
+from flcs_server.children import start_child
 from flcs_shared.connection import PLAIN_PORT, Broker, BrokerError
 from flcs_shared.extras import require
 
@@ -24,8 +24,7 @@ READY = "ready"
 class EmbeddedBroker:
     """Open to this machine on loopback and, once a node is enrolled in `data`, to the network with TLS.
 
-    `port` 0 picks a free one. `bind` limits the TLS port to one address. The child process ends when its
-    standard input closes, which the kernel sees to however this process dies.
+    `port` 0 picks a free one. `bind` limits the TLS port to one address. It ends when this process does.
     """
 
     def __init__(self, data: Path, *, port: int = PLAIN_PORT, bind: str | None = None) -> None:
@@ -51,20 +50,13 @@ class EmbeddedBroker:
         settings = {"data": str(self._data), "bind": self._bind, "log_level": log.getEffectiveLevel()}
         with self._listen() as listener:
             self.address = Broker(*listener.getsockname())
-            self._child = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    f"{__name__}.child",
-                    json.dumps(settings),
-                    str(listener.fileno()),
-                ],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,  # so that Ctrl-C reaches only the parent
-                text=True,
+            descriptor = listener.fileno()
+            self._child = start_child(
+                f"{__name__}.child",
+                json.dumps(settings),
+                str(descriptor),
+                answers=True,
+                descriptors=[descriptor],
             )
         assert self._child.stdout is not None
         answer = self._child.stdout.readline().strip()

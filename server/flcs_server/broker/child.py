@@ -3,18 +3,17 @@
 import asyncio
 import json
 import logging
-import os
 import resource
 import socket
 import ssl
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flcs_server.access import Access, Roster
 from flcs_server.broker import READY
+from flcs_server.children import end_with_parent
 from flcs_shared import console
 from flcs_shared.connection import BrokerError
 from flcs_shared.errors import FlcsError
@@ -90,13 +89,8 @@ async def serve(data: Path, listener: socket.socket, bind: str | None) -> None:
                 gate.warn(str(error))
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
-
-
 def main() -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    end_with_parent()
     settings = json.loads(sys.argv[1])
     log.setLevel(settings["log_level"])
     for noisy in ("amqtt", "asyncio"):  # both log a traceback when a link drops, which is routine here

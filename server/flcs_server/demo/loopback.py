@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 from flcs_server import archive
 from flcs_server.bench.codec import size_of
 from flcs_server.broker import EmbeddedBroker
+from flcs_server.children import python_command
 from flcs_server.listen import listen
 from flcs_server.status import fleet_status
 from flcs_server.store import Store
@@ -42,7 +42,7 @@ class Loopback:
 
     def node_command(self, source: Path, *options: str) -> list[str]:
         """`flcs-edge capture`, replaying all of `source` to this server."""
-        command = [sys.executable, "-P", "-m", "flcs_edge", "capture", "--source", str(source)]
+        command = python_command("flcs_edge", "capture", "--source", str(source))
         command += ["--broker", str(self.broker.address), "--node", NODE, "--state", str(self.work / "node")]
         command += ["--sampler", str(self.sampler)] if self.sampler else []
         return [*command, "--interval", "0", "--dark-below", "0", *options]

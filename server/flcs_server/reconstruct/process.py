@@ -7,12 +7,12 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from flcs_server.children import end_with_parent, start_child
 from flcs_server.store import Store
 from flcs_shared import console
 from flcs_shared.errors import FlcsError, ModelError
@@ -69,23 +69,13 @@ class WorkerProcess:
 
     def _start(self, *, crashed: bool) -> None:
         self._started = time.monotonic()
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, json.dumps({**self._settings, "crashed": crashed})],
-            env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},  # Spinning threads suffer on shared cores.
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C is for the parent.
-            text=True,
-        )
-
-
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os.killpg(os.getpid(), signal.SIGKILL)
+        env = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}  # Spinning threads suffer on shared cores.
+        settings = json.dumps({**self._settings, "crashed": crashed})
+        self._child = start_child(__name__, settings, answers=True, env=env)
 
 
 def _work(data: str, model: str | None, refine: int | None, cap: int, ray: str | None, crashed: bool) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent(lambda: os.killpg(os.getpid(), signal.SIGKILL))
     from flcs_model.model import load_model
     from flcs_server.reconstruct.worker import Worker
 

@@ -16,6 +16,7 @@ from typing import Any
 from PIL import Image
 
 from flcs_server.archive import Images
+from flcs_server.children import python_command
 from flcs_server.exports import stills, video
 from flcs_server.span import Span
 from flcs_server.store import Store
@@ -23,7 +24,7 @@ from flcs_shared import console
 
 
 def command(errand: str, data: Path, *arguments: Any) -> list[str]:
-    return [sys.executable, "-P", "-m", "flcs_server.web.errands", errand, str(data), json.dumps(arguments)]
+    return python_command("flcs_server.web.errands", errand, str(data), json.dumps(arguments))
 
 
 def rebuild(store: Store) -> Generator[bytes, None, None]:

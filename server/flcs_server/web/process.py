@@ -3,17 +3,15 @@
 import errno
 import json
 import logging
-import os
 import socket
-import subprocess
 import sys
-import threading
 import time
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
+from flcs_server.children import end_with_parent, start_child
 from flcs_server.web import https
 from flcs_server.web.password import Password
 from flcs_shared import console
@@ -78,14 +76,10 @@ class Dashboard:
             self._start()
 
     def _start(self) -> None:
-        settings = [str(self._data), self._socket.fileno(), self._local, self._certificate]
+        descriptor = self._socket.fileno()
+        settings = [str(self._data), descriptor, self._local, self._certificate]
         self._started = time.monotonic()
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, json.dumps(settings, default=str)],
-            stdin=subprocess.PIPE,
-            pass_fds=[self._socket.fileno()],
-            start_new_session=True,  # Ctrl-C is for the parent.
-        )
+        self._child = start_child(__name__, json.dumps(settings, default=str), descriptors=[descriptor])
 
 
 def _open_port(host: str, wanted: int | None) -> socket.socket:
@@ -105,11 +99,7 @@ def _open_port(host: str, wanted: int | None) -> socket.socket:
 
 
 def _serve(data: str, descriptor: int, local: bool, certificate: str | None) -> None:
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    end_with_parent()
     import uvicorn
 
     from flcs_server.web.app import create_app
