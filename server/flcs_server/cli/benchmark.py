@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from flcs_server.cli.options import JsonOption, ModelOption, RefineOption
 from flcs_shared.console import say
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
@@ -13,8 +14,8 @@ from flcs_shared.extras import require
 
 def benchmark(
     folder: Annotated[Path, typer.Argument(help="A time-lapse: images in natural name order.")],
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the starter.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    model: ModelOption = None,
+    as_json: JsonOption = False,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="For the report; new or empty. Default: flcs-benchmark/TIME."),
@@ -30,9 +31,7 @@ def benchmark(
     qualities: Annotated[
         str | None, typer.Option(metavar="Q,Q", help="flcs qualities. Default: those that span 29-33 dB.")
     ] = None,
-    refine: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Refinement steps. Default: the model's own.")
-    ] = None,
+    refine: RefineOption = None,
     peers: Annotated[
         Path | None,
         typer.Option(

@@ -9,8 +9,14 @@ from typing import Annotated
 import typer
 
 from flcs_server.cli import classify_options as options
-from flcs_server.cli.data_option import DataOption
-from flcs_server.cli.span_option import SinceOption, UntilOption
+from flcs_server.cli.options import (
+    DataOption,
+    JsonOption,
+    NodeArgument,
+    OutFolderOption,
+    SinceOption,
+    UntilOption,
+)
 from flcs_server.places import data_folder
 from flcs_shared.commands import group
 from flcs_shared.errors import FlcsError, InputError
@@ -32,7 +38,7 @@ def fit(
     images: options.Images = None,
     column: options.Column = None,
     seed: options.Seed = 0,
-    as_json: options.Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Fit a classifier. Cross-validation chooses its features, method and parameters."""
     require("server", "sklearn")
@@ -104,7 +110,7 @@ def evaluate(
     images: options.Images = None,
     column: options.Column = None,
     seed: options.Seed = 0,
-    as_json: options.Json = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Measure accuracy: fit as `fit` does on part of each class, and test on the rest."""
     require("server", "sklearn")
@@ -130,8 +136,8 @@ def evaluate(
 
 @classify.command()
 def crops(
-    node: options.Node,
-    out: options.OutFolder,
+    node: NodeArgument,
+    out: OutFolderOption,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="Frames, spread over the time.")] = 20,
     since: SinceOption = None,
     until: UntilOption = None,
@@ -150,7 +156,7 @@ def crops(
 @classify.command()
 def attach(
     classifier: options.Classifier,
-    node: options.Node,
+    node: NodeArgument,
     region: options.Regions = None,
     since: SinceOption = None,
     data: DataOption = None,
@@ -178,7 +184,7 @@ def attach(
 
 
 @classify.command()
-def detach(node: options.Node, region: options.Regions = None, data: DataOption = None) -> None:
+def detach(node: NodeArgument, region: options.Regions = None, data: DataOption = None) -> None:
     """Stop labelling a node's regions, and delete their labels."""
     require("server", "cv2")
     from flcs_server.classify import attach as attachments
@@ -190,7 +196,7 @@ def detach(node: options.Node, region: options.Regions = None, data: DataOption 
 
 
 @classify.command()
-def show(node: options.Node, data: DataOption = None) -> None:
+def show(node: NodeArgument, data: DataOption = None) -> None:
     """Each region's classifier and latest label."""
     require("server", "cv2")
     from flcs_server.classify.attach import render
@@ -205,7 +211,7 @@ def protocol(
     sources: Annotated[
         list[Path], typer.Argument(metavar="DATA...", help="Data sets, or a folder of .npz files.")
     ],
-    out: options.OutFolder,
+    out: OutFolderOption,
     train: Annotated[
         list[float] | None, typer.Option(metavar="SHARE", help="Repeatable. Default: 0.3, 0.4 and 0.5.")
     ] = None,

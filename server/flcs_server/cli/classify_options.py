@@ -9,8 +9,6 @@ Examples = Annotated[
     Path, Argument(metavar="EXAMPLES", help="A folder with a folder for each class, a CSV or an .npz.")
 ]
 Classifier = Annotated[Path, Argument(metavar="CLASSIFIER", help="The file that `fit` wrote.")]
-Node = Annotated[str, Argument(metavar="NODE")]
-OutFolder = Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder.")]
 Features = Annotated[str, Option(metavar="KIND", help="auto, backbone, measurements or pixels.")]
 Method = Annotated[
     str,
@@ -33,11 +31,10 @@ Unknown = Annotated[
         help="Answer 'unknown' for what fits no class, and for this share of known images, such as 0.05.",
     ),
 ]
-Images = Annotated[Path | None, Option(metavar="DIR", help="Where a CSV's files are. Default: beside it.")]
+Images = Annotated[Path | None, Option(metavar="FOLDER", help="Where a CSV's files are. Default: beside it.")]
 Column = Annotated[str | None, Option(metavar="NAME", help="The heading of a CSV's labels.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Of the splits and folds.")]
 Splits = Annotated[int, Option(min=1, max=100, metavar="N", help="How many random splits.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Regions = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="Repeatable; '' is the whole frame. Default: all of the node's regions."),

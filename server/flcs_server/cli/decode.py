@@ -5,19 +5,18 @@ from typing import Annotated
 
 import typer
 
+from flcs_server.cli.options import OutFolderOption, RefineOption
 from flcs_shared.extras import require
 
 
 def decode(
     packets: Annotated[Path, typer.Argument(help="A folder of packets, as flcs-edge encode writes.")],
-    out: Annotated[Path, typer.Option(metavar="FRAMES", help="A new or empty folder.")],
+    out: OutFolderOption,
     model: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The model of the node's sampler. Default: the starter."),
     ] = None,
-    refine: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Refinement steps. Default: the model's own.")
-    ] = None,
+    refine: RefineOption = None,
 ) -> None:
     """Turn packets into PNG frames, named in capture order.
 

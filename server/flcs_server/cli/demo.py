@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from flcs_edge.cli.options import QualityOption, SizeOption
-from flcs_server.cli.listen import WebPortOption
+from flcs_server.cli.options import ModelOption, WebPortOption
 from flcs_shared.console import say
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
@@ -22,7 +22,7 @@ def demo(
     frames: Annotated[int, typer.Option(min=1, metavar="N", help="How many frames to send.")] = 16,
     size: SizeOption = None,
     quality: QualityOption = None,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the starter.")] = None,
+    model: ModelOption = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The picture.")] = Path("flcs-demo.png"),
     dashboard: Annotated[
         bool | None,

@@ -5,15 +5,13 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption, NodeArgument
 from flcs_server.places import data_folder
 from flcs_shared.extras import require
 
-_Node = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
-
 
 def enroll(
-    node: _Node,
+    node: NodeArgument,
     host: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="Where nodes reach the broker. Default: as last time."),
@@ -42,7 +40,7 @@ def enroll(
     print(f"Copy {out} to the node, and run `flcs-edge join` on it there. It holds a password.")
 
 
-def revoke(node: _Node, data: DataOption = None) -> None:
+def revoke(node: NodeArgument, data: DataOption = None) -> None:
     """Take a node's login away. Its frames stay, and the name can be enrolled again."""
     from flcs_server.access import Access
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from flcs_server.cli.options import JsonOption, ModelOption
 from flcs_shared.extras import require
 
 
@@ -14,14 +15,14 @@ def evaluate(
     folder: Annotated[Path, typer.Argument(help="Images, each measured alone.")],
     rate: Annotated[
         float | None,
-        typer.Option(help="Measurements for each value of an image [default: 0.1, or a paper model's own]."),
+        typer.Option(help="Measurements for each value of an image. Default: 0.1, or a paper model's own."),
     ] = None,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the starter.")] = None,
+    model: ModelOption = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Default: 640 wide.")] = None,
     refine: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Default: paper, 100; field projects instead.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """PSNR and SSIM from unquantised measurements. For bytes on the wire, use `benchmark`."""
     require("server", "torch", "cv2")

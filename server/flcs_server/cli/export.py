@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption, NodeArgument, OutFolderOption, SinceOption, UntilOption
 from flcs_server.cli.site_options import DailyOption
-from flcs_server.cli.span_option import SinceOption, UntilOption
 from flcs_server.places import data_folder
 from flcs_server.span import parse_span
 from flcs_shared.commands import group
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 export = group("Write traits as CSV, and frames for PhenoCam, for PlantCV or as a video.")
 
-_Node = Annotated[str, typer.Argument(metavar="NODE")]
 _Nights = Annotated[bool, typer.Option(help="Whether to take dark and infrared frames.")]
 
 
@@ -61,8 +59,8 @@ def csv(
 
 def _stills(layout: str) -> Callable[..., None]:
     def command(
-        node: _Node,
-        out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
+        node: NodeArgument,
+        out: OutFolderOption,
         nights: _Nights = True,
         since: SinceOption = None,
         until: UntilOption = None,
@@ -95,7 +93,7 @@ export.command("plantcv", help="PNG files called NODE_TIME, as PlantCV splits th
 
 @export.command()
 def mp4(
-    node: _Node,
+    node: NodeArgument,
     out: Annotated[Path, typer.Option(metavar="FILE")],
     fps: Annotated[int, typer.Option(min=1, max=120, metavar="N", help="Frames a second.")] = 24,
     nights: _Nights = False,

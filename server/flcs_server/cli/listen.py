@@ -5,17 +5,10 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption, RayOption, RefineOption, WebPortOption
 from flcs_server.cli.outlet_options import HomeAssistantOption, PublishToOption, WebhookOption
 from flcs_server.places import data_folder
 from flcs_shared.errors import InputError
-
-WebPortOption = Annotated[
-    int | None,
-    typer.Option(
-        min=0, max=65535, metavar="N", help="The dashboard's. Default: 8760, or the next that is free."
-    ),
-]
 
 
 def listen(
@@ -45,16 +38,11 @@ def listen(
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use this for every node that has its sampler.")
     ] = None,
-    refine: Annotated[
-        int | None,
-        typer.Option(min=0, max=10_000, metavar="N", help="Refinement steps. Default: the model's."),
-    ] = None,
+    refine: RefineOption = None,
     keep_images: Annotated[
         str, typer.Option(metavar="BYTES", help="Delete the oldest images past this. They can be made again.")
     ] = "10GB",
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Reconstruct on this Ray cluster.")
-    ] = None,
+    ray: RayOption = None,
     lorawan: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also take uplinks from this LoRaWAN network server.")
     ] = None,

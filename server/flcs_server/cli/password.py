@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption
 from flcs_server.places import data_folder
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from flcs_server.cli.options import JsonOption, ModelOption
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
 
@@ -15,9 +16,7 @@ def plan(
     ] = None,
     link: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="wifi, cellular, lorawan or satellite. May be repeated. Default: all."
-        ),
+        typer.Option(metavar="NAME", help="wifi, cellular, lorawan or satellite. Repeatable. Default: all."),
     ] = None,
     frames_a_day: Annotated[
         float | None,
@@ -30,7 +29,7 @@ def plan(
         str | None,
         typer.Option(metavar="WxH", help="Default: 640 wide, but 320 on LoRaWAN and by satellite."),
     ] = None,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the starter.")] = None,
+    model: ModelOption = None,
     frames: Annotated[int, typer.Option(min=1, metavar="N", help="Measure up to N images a link.")] = 24,
     constants: Annotated[
         Path | None, typer.Option(metavar="FILE", help="TOML with your own prices, radios and battery.")
@@ -38,7 +37,7 @@ def plan(
     show_constants: Annotated[
         bool, typer.Option("--show-constants", help="Print them with their sources, as a file to edit.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Work out frames a day, quality, data cost and battery life on each kind of link.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flcs_server.cli import site_options as options
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption, NodeArgument
 from flcs_server.places import data_folder
 from flcs_shared.commands import group
 from flcs_shared.errors import InputError
@@ -21,12 +21,10 @@ if TYPE_CHECKING:
 
 region = group("Name the parts of a node's picture that get their own traits, and set its scale.")
 
-_Node = Annotated[str, typer.Argument(metavar="NODE")]
-
 
 @region.command()
 def add(
-    node: _Node,
+    node: NodeArgument,
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="For a grid, its cells' prefix.")
     ] = None,
@@ -60,7 +58,7 @@ def add(
 
 @region.command("list")
 def show(
-    node: _Node,
+    node: NodeArgument,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the polygons as --regions reads them.")
     ] = False,
@@ -81,7 +79,9 @@ def show(
 
 @region.command()
 def remove(
-    node: _Node, names: Annotated[list[str], typer.Argument(metavar="NAME...")], data: DataOption = None
+    node: NodeArgument,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    data: DataOption = None,
 ) -> None:
     """Forget regions and their traits. The frames stay."""
     with _open(data) as store:
@@ -93,7 +93,7 @@ def remove(
 
 @region.command()
 def site(
-    node: _Node,
+    node: NodeArgument,
     width_cm: options.WidthOption = None,
     utc_offset: options.OffsetOption = None,
     data: DataOption = None,

@@ -5,29 +5,24 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
-from flcs_server.cli.span_option import SinceOption, UntilOption, time_span
+from flcs_server.cli.options import DataOption, RayOption, RefineOption, SinceOption, UntilOption
 from flcs_server.places import data_folder
+from flcs_server.span import parse_span
 from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
 
 
 def reprocess(
     node: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="May be repeated. Default: every node.")
+        list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Default: every node.")
     ] = None,
     since: SinceOption = None,
     until: UntilOption = None,
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: the model that new frames would get.")
     ] = None,
-    refine: Annotated[
-        int | None,
-        typer.Option(min=0, max=10_000, metavar="N", help="Refinement steps. Default: the model's."),
-    ] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Reconstruct on Ray: local, auto or HOST:PORT.")
-    ] = None,
+    refine: RefineOption = None,
+    ray: RayOption = None,
     data: DataOption = None,
 ) -> None:
     """Rebuild stored frames with a better decoder or more refinement.
@@ -35,7 +30,7 @@ def reprocess(
     It works while `listen` runs. If it is stopped, the same command goes on where it was.
     """
     require("server", "torch")
-    start, end = time_span(since, until)
+    start, end = parse_span(since, until)
     from flcs_server.reconstruct import reprocess as job
     from flcs_server.store import Store
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption
 from flcs_server.places import data_folder
 from flcs_shared.console import say
 from flcs_shared.errors import FlcsError, InputError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from flcs_server.store import Store
     from flcs_server.upkeep.check import Comparison
 
-_Nodes = Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")]
+_Nodes = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")]
 _All = Annotated[bool, typer.Option("--all", help="Every node.")]
 
 

@@ -1,11 +1,9 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption, JsonOption
 from flcs_server.places import data_folder
 from flcs_shared.units import age, amount
 
@@ -15,9 +13,7 @@ if TYPE_CHECKING:
 _HEADINGS = ("NODE", "RECEIVED", "RECONSTRUCTED", "MISSING", "BYTES", "LAST FRAME", "LAST SEEN", "NOTES")
 
 
-def status(
-    data: DataOption = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
-) -> None:
+def status(data: DataOption = None, as_json: JsonOption = False) -> None:
     """Show each node's frames, gaps, health, alerts and problems."""
     from flcs_server.status import fleet_status
     from flcs_server.store import Store

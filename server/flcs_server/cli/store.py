@@ -5,31 +5,29 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
-from flcs_server.cli.span_option import SinceOption, UntilOption, time_span
+from flcs_server.cli.options import DataOption, NodeArgument, OutFolderOption, SinceOption, UntilOption
 from flcs_server.places import data_folder
 from flcs_shared.console import say
 from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
 from flcs_shared.units import amount
 
-_Node = Annotated[str, typer.Argument(metavar="NODE")]
-_Out = Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")]
 _LISTED_FAULTS = 100
 
 
 def frames(
-    node: _Node,
-    out: _Out,
+    node: NodeArgument,
+    out: OutFolderOption,
     since: SinceOption = None,
     until: UntilOption = None,
     data: DataOption = None,
 ) -> None:
     """Write a node's frames as PNG files, making again any that are no longer kept."""
     from flcs_server.archive import export
+    from flcs_server.span import parse_span
     from flcs_server.store import Store
 
-    start, end = time_span(since, until)
+    start, end = parse_span(since, until)
     with Store(data_folder(data)) as store:
         written, failed = export(store, node, out, since=start, until=end)
     print(f"Wrote {written} frames to {out}.")
@@ -37,7 +35,7 @@ def frames(
         raise FlcsError(f"{failed} frames could not be decoded. `flcs-server status` and `verify` say why.")
 
 
-def backup(out: _Out, data: DataOption = None) -> None:
+def backup(out: OutFolderOption, data: DataOption = None) -> None:
     """Copy the packets, models and logins. To restore, give the copy to --data."""
     from flcs_server.backup import back_up
     from flcs_server.store import Store
@@ -76,7 +74,7 @@ def add_model(file: Annotated[Path, typer.Argument(metavar="MODEL")], data: Data
     print(f"Model {model.id} now reconstructs the frames of sampler {model.sampler.id}.")
 
 
-def rebind(node: _Node, data: DataOption = None) -> None:
+def rebind(node: NodeArgument, data: DataOption = None) -> None:
     """Free a node's name for the device that replaces it."""
     from flcs_server.store import Store
 

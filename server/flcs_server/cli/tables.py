@@ -19,7 +19,7 @@ class Published(StrEnum):
 
 def tables(
     folder: Annotated[Path, typer.Argument(help="Images to train on. Some are held out to test on.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables, pictures and models.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="For the tables, pictures and models.")],
     test: Annotated[
         list[Path] | None, typer.Option(metavar="FOLDER", help="More images to test on. Repeatable.")
     ] = None,
@@ -30,7 +30,7 @@ def tables(
         bool,
         typer.Option(help="Lower rates keep the highest rate's Rebuilder, and take a quarter of the steps."),
     ] = True,
-    rate: Annotated[list[float] | None, typer.Option(help="Repeatable [default: the paper's five].")] = None,
+    rate: Annotated[list[float] | None, typer.Option(help="Repeatable. Default: the paper's five.")] = None,
     published: Annotated[Published, typer.Option(help="The paper's figures to quote.")] = Published.PLANTS,
 ) -> None:
     """Make the FLCS paper's Tables 1 to 4 from your images. Run it again after Ctrl-C to resume."""

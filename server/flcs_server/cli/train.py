@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.data_option import DataOption
+from flcs_server.cli.options import DataOption
 from flcs_server.places import data_folder
 from flcs_shared.console import INTERRUPTED, say
 from flcs_shared.errors import InputError
@@ -43,18 +43,18 @@ def train(
     preset: Annotated[Preset, typer.Option(help="The kind of model.")] = Preset.FIELD,
     minutes: Annotated[float, typer.Option(help="Stop within this time.")] = 10,
     size: Annotated[
-        str | None, typer.Option(metavar="WxH", help="The nodes' frame size [default: 640 wide].")
+        str | None, typer.Option(metavar="WxH", help="The nodes' frame size. Default: 640 wide.")
     ] = None,
     rate: Annotated[
         float | None,
-        typer.Option(help="field: also train for `evaluate` at this rate. paper: m / n [default: 0.1]."),
+        typer.Option(help="field: also train for `evaluate` at this rate. paper: m / n. Default: 0.1."),
     ] = None,
     start: Annotated[
         Path | None,
         typer.Option(
             "--from",
             metavar="M.flcs",
-            help="The model to improve [default: the starter, or the audited nodes' own].",
+            help="The model to improve. Default: the starter, or the audited nodes' own.",
         ),
     ] = None,
     scratch: Annotated[
@@ -75,10 +75,10 @@ def train(
         list[str] | None, typer.Option(metavar="NAME", help="Only this node's audits. Repeatable.")
     ] = None,
     width: Annotated[
-        int | None, typer.Option(help="paper: channels at 4x4. Try 64 on a CPU [default: 512].")
+        int | None, typer.Option(help="paper: channels at 4x4. Try 64 on a CPU. Default: 512.")
     ] = None,
-    norm: Annotated[int | None, typer.Option(help="paper: p of the image loss, 1 or 2 [default: 1].")] = None,
-    phi: Annotated[Phi | None, typer.Option(help="paper: the measurement matrix [default: learned].")] = None,
+    norm: Annotated[int | None, typer.Option(help="paper: p of the image loss, 1 or 2. Default: 1.")] = None,
+    phi: Annotated[Phi | None, typer.Option(help="paper: the measurement matrix. Default: learned.")] = None,
     freeze: Annotated[
         list[Part] | None, typer.Option(help="paper: keep this part of --from. Repeatable.")
     ] = None,
