@@ -23,6 +23,7 @@ HELLO_BYTES = 32
 
 _POLLS = 4
 _LARGE_MESSAGE = 1024
+_MIN_PATIENCE_S = 1.0
 _MAX_PATIENCE_S = 30
 
 
@@ -51,7 +52,6 @@ class Sender:
         hardware: str,
         budget: Budget | None = None,
         max_packet: int | None = None,
-        patience: float = 1.0,
         audits: bool = False,
     ) -> None:
         self._outbox = outbox
@@ -61,7 +61,7 @@ class Sender:
         self._budget = budget
         self._audits = audits
         self._sizer = BurstSizer(outbox, max_packet)
-        self._patience = self._least_patience = patience
+        self._patience = _MIN_PATIENCE_S
         self._burst = self._unanswered_burst()
         self._known: Ack | None = None
         self._name_is_ours = True
@@ -74,7 +74,7 @@ class Sender:
     def start(self, channel: Channel) -> None:
         """Begin afresh, on a new connection or after a failure."""
         self.forget()
-        pong = greet(channel, self._node, 8 * self._least_patience)
+        pong = greet(channel, self._node, 8 * _MIN_PATIENCE_S)
         self._clock.sync(pong.time)
         self._name_is_ours = pong.hardware in (None, self._hardware)
         if self._budget:
@@ -259,7 +259,7 @@ class Sender:
             seconds = time.monotonic() - burst.sent_at
             self._sizer.arrived(sum(burst.sizes), seconds)
             usual = self._patience / 2 if ack.nonce else 2 * seconds
-            self._patience = min(max(usual, self._least_patience), _MAX_PATIENCE_S)
+            self._patience = min(max(usual, _MIN_PATIENCE_S), _MAX_PATIENCE_S)
             if not reached[1]:
                 self._sizer.recover()
         elif reached > burst.start:

@@ -45,7 +45,7 @@ class Archive:
         self._store.db.close()
 
     def nodes(self) -> list[str]:
-        return [name for (name,) in self._store.db.execute("SELECT name FROM nodes ORDER BY name")]
+        return self._store.node_names()
 
     def regions(self, node: str) -> list[str]:
         return [region.name for region in regions.of_node(self._store, node)]

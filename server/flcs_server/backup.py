@@ -10,6 +10,7 @@ from flcs_server.access import Access
 from flcs_server.store import FILE, Store
 from flcs_shared.database import StorageError
 from flcs_shared.errors import InputError
+from flcs_shared.files import replacing
 from flcs_shared.outputs import claim_folder
 
 
@@ -24,20 +25,17 @@ def back_up(store: Store, out: Path) -> int:
         raise InputError(f"A backup cannot lie inside {access}. Give --out a folder on another disk.")
     claim_folder(out)
     out.chmod(0o700)
-    partial = out / f".{FILE}.part"
     try:
-        partial.unlink(missing_ok=True)
-        with closing(sqlite3.connect(partial)) as copy:
-            store.db.backup(copy)  # In one step, so it is one snapshot. WAL lets ingest write meanwhile.
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        if access.exists():
-            shutil.copytree(access, out / access.name, ignore=shutil.ignore_patterns(".*"))
-        partial.replace(out / FILE)
+        with replacing(out / FILE) as partial:
+            partial.unlink(missing_ok=True)
+            with closing(sqlite3.connect(partial)) as copy:
+                store.db.backup(copy)  # One step, so one snapshot. WAL lets ingest write meanwhile.
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+            if access.exists():
+                shutil.copytree(access, out / access.name, ignore=shutil.ignore_patterns(".*"))
     except (sqlite3.Error, shutil.Error) as error:
         raise StorageError(
             f"Cannot back up to {out} ({error}). Check the free space there, and run `flcs-server verify`."
         ) from error
-    finally:
-        partial.unlink(missing_ok=True)
     return (out / FILE).stat().st_size

@@ -37,6 +37,11 @@ def iso(seconds: float) -> str:
     return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
 
 
+def file_stamp(seconds: float) -> str:
+    """For a file's name, from which `images.capture_time` reads it back."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y%m%dT%H%M%SZ}"
+
+
 def duration(seconds: float) -> str:
     units = (("days", DAY_S), ("hours", 3600), ("minutes", 60))
     unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("seconds", 1))

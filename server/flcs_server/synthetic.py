@@ -109,11 +109,11 @@ def frames(count: int, size: Size = (640, 480), *, seed: int = 0) -> Iterator[Rg
     return map(Tray(size, seed=seed).frame, range(count))
 
 
-def write_frames(folder: Path, count: int, size: Size = (640, 480), *, seed: int = 0) -> list[Path]:
+def write_frames(folder: Path, count: int, size: Size = (640, 480)) -> list[Path]:
     """Save a time-lapse as PNG files named by UTC time, and return their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / f"{START + index * INTERVAL:%Y%m%dT%H%M%SZ}.png" for index in range(count)]
-    for path, frame in zip(paths, frames(count, size, seed=seed), strict=True):
+    for path, frame in zip(paths, frames(count, size), strict=True):
         write_png(path, frame)
     return paths
 

@@ -1,8 +1,9 @@
-"""Small files that must survive a power cut whole, and that may hold secrets."""
+"""Files that appear whole or not at all, and small ones that may hold secrets."""
 
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from flcs_shared.errors import InputError
@@ -32,6 +33,17 @@ def write_whole(path: Path, data: bytes, mode: int) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden file that takes the place of `path` if the block ends well. It is not flushed to the disk."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def make_private_folder(path: Path) -> None:

@@ -17,6 +17,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from flcs_shared.area import area_resize
 from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError
+from flcs_shared.files import replacing
 
 Rgb: TypeAlias = NDArray[np.uint8]  # (height, width, 3)
 Size: TypeAlias = tuple[int, int]  # (width, height)
@@ -137,12 +138,8 @@ def fit_to_clip(rgb: Rgb, path: Path, first: Size, size: Size) -> Rgb:
 
 def write_png(path: Path, rgb: Rgb) -> None:
     """Write through a hidden file, so that an interruption leaves no half-written image."""
-    partial = path.with_name(f".{path.name}.part")
-    try:
+    with replacing(path) as partial:
         Image.fromarray(rgb).save(partial, "PNG", compress_level=1)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def capture_time(path: Path, zone: tzinfo | None = None) -> datetime | None:

@@ -112,7 +112,7 @@ def test_a_long_backlog_does_not_hold_up_another_node(depot, starter):
 
 
 def test_nodes_share_the_worker_by_pixels(depot, starter, monkeypatch):
-    monkeypatch.setattr("flcs_server.reconstruct.worker._BATCH_PIXELS", 64 * 64)
+    monkeypatch.setattr("flcs_server.reconstruct.worker.BATCH_PIXELS", 64 * 64)
     for node, side in ("huge", 128), ("cam", 64):
         body = Encoder(starter.sampler).encode(next(synthetic.frames(1, (side, side)))).body
         depot.ingest.handle({node: [Packet(frame_kind(True), 1, n, NOON, body).to_bytes() for n in range(9)]})

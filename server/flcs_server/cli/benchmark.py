@@ -47,11 +47,12 @@ def benchmark(
     from flcs_server.bench import job, run, table
     from flcs_server.bench.clip import load_clip
     from flcs_server.bench.ours import Flcs
+    from flcs_server.span import file_stamp
     from flcs_shared.images import parse_size
 
     clip = load_clip(folder, parse_size(size), frames)
     ours = Flcs(load_model(model), refine) if "flcs" in names else None
-    out = out or Path("flcs-benchmark", time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()))
+    out = out or Path("flcs-benchmark", file_stamp(time.time()))
     others = [name for name in names if name in run.PEERS]
     results = job.benchmark(clip, out, ours, others, qualities=steps, earlier=peers, pictures=pictures)
     print(run.to_json(results) if as_json else table.render(results))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flcs_shared.errors import InputError
+from flcs_shared.files import replacing
 
 _ORIGINALS = {".db", ".db-wal", ".flcs", ".jpg", ".jpeg", ".png", ".tif", ".tiff"}
 
@@ -44,13 +45,8 @@ def check(out: Path) -> None:
 def whole(out: Path) -> Iterator[Path]:
     """A hidden file that takes the place of `out` if all goes well."""
     check(out)
-    out = out.resolve()
-    partial = out.with_name(f".{out.name}.part")
-    try:
+    with replacing(out.resolve()) as partial:
         yield partial
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def is_stream(out: Path) -> bool:

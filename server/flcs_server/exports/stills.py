@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
-from datetime import UTC, datetime, timezone
+from datetime import datetime, timezone
 from enum import StrEnum
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from flcs_server.crop import jpeg, sites
 from flcs_server.exports.output import Pipe, whole
 from flcs_server.exports.selection import Selection
 from flcs_server.software import SOFTWARE
-from flcs_server.span import ALWAYS, Span
+from flcs_server.span import ALWAYS, Span, file_stamp
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.images import Rgb
 
@@ -39,7 +39,7 @@ def files(frames: Iterable[tuple[StoredFrame, Rgb]], site: sites.Site, layout: L
         else:
             file = io.BytesIO()
             Image.fromarray(rgb).save(file, "PNG", compress_level=1, exif=exif)
-            stamp = f"{datetime.fromtimestamp(second, UTC):%Y%m%dT%H%M%SZ}"
+            stamp = file_stamp(second)
             yield f"{frame.node.replace('_', '-')}_{stamp}.png", file.getvalue()
 
 

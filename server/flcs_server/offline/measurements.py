@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from flcs_server.offline.spool import Spool, Spooled
+from flcs_server.span import file_stamp
 from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.images import list_files
@@ -59,8 +59,8 @@ def _frames(spool: Iterable[Spooled], sampler: Sampler, totals: Totals) -> Itera
             totals.report(f"{frame.lost_after:,} frames after {frame.file} are missing.")
             lost = []
         if measurements:
-            last, taken = measurements, datetime.fromtimestamp(frame.packet.time, UTC)
-            yield f"{frame.number:06d}_{taken:%Y%m%dT%H%M%SZ}.png", measurements
+            last = measurements
+            yield f"{frame.number:06d}_{file_stamp(frame.packet.time)}.png", measurements
         elif last and frame.one_way:
             lost.insert(0, frame.number)
         else:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from flcs_server.span import file_stamp
 from flcs_server.store import Store, StoredFrame, space
 from flcs_shared.database import transaction
 
@@ -21,8 +22,7 @@ DEFAULT_CAP = 10 * 10**9
 
 def image_name(frame: StoredFrame) -> str:
     """Sorts by time. The hash keeps apart frames that share a time and a number."""
-    stamp = f"{datetime.fromtimestamp(frame.time, UTC):%Y%m%dT%H%M%SZ}"
-    return f"{frame.node}_{stamp}_{frame.sequence:06d}-{frame.chain[:4].hex()}.png"
+    return f"{frame.node}_{file_stamp(frame.time)}_{frame.sequence:06d}-{frame.chain[:4].hex()}.png"
 
 
 def image_path(data: Path, frame: StoredFrame) -> Path:

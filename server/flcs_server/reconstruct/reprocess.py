@@ -86,7 +86,7 @@ def _choose(
     """The row of each frame to rebuild, with its model, in the order that unpacks each packet once."""
     wanted: dict[int, str] = {}
     model_for = cache(store.model_for)
-    names = dict.fromkeys(nodes) or [name for (name,) in store.db.execute("SELECT name FROM nodes")]
+    names = dict.fromkeys(nodes) or store.node_names()
     for name in names:
         found = []
         for frame in store.frames(name, since=since, until=until):

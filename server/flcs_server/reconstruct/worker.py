@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from flcs_server.reconstruct.chains import Chains, NoModelError
-from flcs_server.reconstruct.engine import BATCH_PIXELS as _BATCH_PIXELS
-from flcs_server.reconstruct.engine import ClusterError, Task, TaskError, open_engine
+from flcs_server.reconstruct.engine import BATCH_PIXELS, ClusterError, Task, TaskError, open_engine
 from flcs_server.reconstruct.followers import Followers
 from flcs_server.reconstruct.gallery import DEFAULT_CAP, Gallery
 from flcs_server.reconstruct.models import Models
@@ -90,7 +89,7 @@ class Worker:
             if job := self._unpack(frame):
                 jobs.append(job)
                 self._owed[frame.node] += job.pixels
-            if frame.crashes or taken == BATCH_FRAMES or sum(j.pixels for j in jobs) >= _BATCH_PIXELS:
+            if frame.crashes or taken == BATCH_FRAMES or sum(j.pixels for j in jobs) >= BATCH_PIXELS:
                 break
         self._pipeline.add(jobs)
         self._suspect([])
@@ -140,7 +139,7 @@ class Worker:
                 _TURN,
             )
             self._last_node = node
-            owed = self._owed.pop(frames[0].node, 0) - _BATCH_PIXELS if frames else 0
+            owed = self._owed.pop(frames[0].node, 0) - BATCH_PIXELS if frames else 0
             if owed > 0:
                 self._owed[frames[0].node] = owed
             else:

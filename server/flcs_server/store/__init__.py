@@ -147,6 +147,9 @@ class Store:
             raise InputError(f"There is no node {node!r} in {self.data}. `flcs-server status` lists them.")
         return int(row[0])
 
+    def node_names(self) -> list[str]:
+        return [name for (name,) in self.db.execute("SELECT name FROM nodes ORDER BY name")]
+
     def unbind(self, node: str) -> None:
         """Let the next device that uses this name have it."""
         with transaction(self.db):
