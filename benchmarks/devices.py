@@ -1,7 +1,7 @@
 """Frames a second on this machine's best device: the networks alone, and a running `listen`.
 
-The first site's clip is coded at the default quality. `listen` gets a copy of it from each of --nodes nodes, and is
-timed from its first reconstructed frame to its last.
+The first site's clip is coded at the default quality. `listen` gets a copy from each of --nodes nodes,
+and is timed from its first reconstructed frame to its last.
 """
 
 import sys
