@@ -14,6 +14,7 @@ from support.services import Service
 
 def demo(folder, *options):
     home = {name: str(folder / "home") for name in ("HOME", "XDG_STATE_HOME", "XDG_DATA_HOME")}
+    home["CUDA_VISIBLE_DEVICES"] = ""  # Its driver keeps a cache in the home folder.
     command = [sys.executable, "-m", "flcs_server", "demo", *options]
     return subprocess.run(
         command, cwd=folder, env=os.environ | home, capture_output=True, text=True, timeout=240

@@ -264,7 +264,8 @@ def test_a_new_sampler_is_checked_on_audit_pictures_or_on_a_folder(plot, cli, ne
     assert "already" in cli("rollout", file, "--all")[1]
 
 
-def test_training_on_audits_goes_on_from_the_model_in_use(offered, new, tmp_path):
+def test_training_on_audits_goes_on_from_the_model_in_use(offered, new, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # Starting CUDA would take all the time allowed.
     offered.send()
     offered.send(8, audit_every=4)
     file = tmp_path / "next.flcs"
