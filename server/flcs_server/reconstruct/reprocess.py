@@ -16,11 +16,11 @@ from flcs_server.reconstruct.followers import Followers
 from flcs_server.reconstruct.gallery import Gallery, image_path
 from flcs_server.reconstruct.models import Models
 from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
+from flcs_server.span import ALWAYS
 from flcs_server.store import State, Store, StoredFrame
 from flcs_shared.console import progress
 from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.images import Rgb
-from flcs_shared.packet import MAX_TIME
 
 if TYPE_CHECKING:
     from flcs_model.model import Model
@@ -41,8 +41,8 @@ def reprocess(
     store: Store,
     nodes: Sequence[str] = (),
     *,
-    since: float = 0,
-    until: float = MAX_TIME + 1,
+    since: float = ALWAYS.since,
+    until: float = ALWAYS.until,
     model: Model | None = None,
     refine: int | None = None,
     ray: str | None = None,

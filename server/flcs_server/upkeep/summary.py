@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from flcs_server.span import ALWAYS
 from flcs_server.store import Store
-from flcs_shared.packet import MAX_TIME
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def fleet_upkeep(store: Store) -> dict[str, Upkeep]:
 
 
 def psnr_series(
-    store: Store, node: str, since: float = 0, until: float = MAX_TIME + 1
+    store: Store, node: str, since: float = ALWAYS.since, until: float = ALWAYS.until
 ) -> list[tuple[int, float]]:
     """The time and true PSNR of each run of audits, oldest first."""
     return store.db.execute(
