@@ -73,10 +73,10 @@ class Backbone:
             else:
                 todo[index] = image
             if todo and (len(todo) == _BATCH or index == len(images) - 1):
-                rows.update(zip(todo, self._run(list(todo.values()), side), strict=True))
-                while cache and todo:
-                    at, done = todo.popitem()
-                    cache.put(recipe, done, rows[at])
+                for at, row in zip(todo, self._run(list(todo.values()), side), strict=True):
+                    rows[at] = row
+                    if cache:
+                        cache.put(recipe, todo[at], row)
                 todo.clear()
         return np.array([rows[index] for index in range(len(images))], np.float32)
 
@@ -103,7 +103,9 @@ class Backbone:
         """What gives the layers' outputs, and the mean and deviation of the colours that it expects."""
         import torch
 
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        from flcs_model.model import choose_device
+
+        device = str(choose_device(None))
         if self._timm:
             colour, keys = self._config["pretrained_cfg"], ("mean", "std")
         else:
