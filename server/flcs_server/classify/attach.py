@@ -14,8 +14,6 @@ from flcs_server.traits import Light
 from flcs_shared.database import transaction
 from flcs_shared.errors import InputError
 
-_ATTACHED = "SELECT region, classifier, since FROM attached WHERE node = ?"
-
 
 class Attachment(NamedTuple):
     """`region` is a name, and is empty for the whole frame. `file` is the name that the classifier had."""
@@ -90,7 +88,7 @@ def render(store: Store, node: str) -> str:
 def _release(store: Store, node: str, names: Sequence[str]) -> set[tuple[int, str, float]]:
     """Returns what was attached."""
     node_id = store.node_id(node)
-    before = set(store.db.execute(_ATTACHED, (node_id,)))
+    before = labels.attached(store, node_id)
     for name in names:
         regions.named(store, node, name)
         store.db.execute("DELETE FROM attachments WHERE node = ? AND region = ?", (node_id, name))
@@ -102,7 +100,7 @@ def _release(store: Store, node: str, names: Sequence[str]) -> set[tuple[int, st
 def _settle(store: Store, node: str, before: set[tuple[int, str, float]]) -> None:
     """Where a region's classifier has changed, its labels go and its history is queued."""
     db, node_id = store.db, store.node_id(node)
-    now = set(db.execute(_ATTACHED, (node_id,)))
+    now = labels.attached(store, node_id)
     kept = json.dumps([region for region, _, _ in before & now])
     for table in ("labels", "unlabelled"):
         others = "region NOT IN (SELECT value FROM json_each(?))"

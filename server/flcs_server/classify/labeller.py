@@ -83,10 +83,8 @@ class Labeller:
             query + "ORDER BY time DESC, frame DESC, region DESC LIMIT ?", (node, _STEP)
         )
         waiting = list(map(_Spot._make, newest))
-        query = "SELECT region, classifier, since FROM attached WHERE node = ?"
-        attached = {
-            region: (classifier, since) for region, classifier, since in self._db.execute(query, (node,))
-        }
+        at_start = labels.attached(self._store, node)
+        attached = {region: (classifier, since) for region, classifier, since in at_start}
         shapes = {region.id: region for region in (WHOLE, *regions.of_node(self._store, self._name(node)))}
         self._frame.cache_clear()
         groups: dict[str, _Due] = defaultdict(dict)
@@ -107,8 +105,7 @@ class Labeller:
             for spot, label, confidence in self._label(classifier, spots, shapes)
         ]
         with transaction(self._db):
-            now = {row[0]: row[1:] for row in self._db.execute(query, (node,))}
-            if now == attached:  # Otherwise another process has changed the classifiers meanwhile.
+            if labels.attached(self._store, node) == at_start:  # Another process may have changed them.
                 self._db.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?, ?)", found)
                 self._db.executemany(
                     "DELETE FROM unlabelled WHERE node = ? AND time = ? AND frame = ? AND region = ?",

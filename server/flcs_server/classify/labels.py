@@ -44,6 +44,11 @@ def of_frame(store: Store, frame: int) -> list[Label]:
     return [Label(*row) for row in store.db.execute(query, (frame,))]
 
 
+def attached(store: Store, node_id: int) -> set[tuple[int, str, float]]:
+    """(region, classifier, since) for each of the node's regions that has a classifier."""
+    return set(store.db.execute("SELECT region, classifier, since FROM attached WHERE node = ?", (node_id,)))
+
+
 def waiting(store: Store, node: str) -> int:
     """How many labels the node's regions still lack."""
     query = "SELECT count(*) FROM unlabelled WHERE node = ?"
