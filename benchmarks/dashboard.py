@@ -6,7 +6,6 @@ The store is that of store.py, with one synthetic 640x480 image under the last f
 is made five times with gzip, and the first of them finds the server's caches cold.
 """
 
-import argparse
 import re
 import statistics
 import tempfile
@@ -16,12 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
-from store import STEP, fill
+from store import STEP, filled, store_parser
 
 from flcs_server import synthetic
 from flcs_server.reconstruct.gallery import image_path
 from flcs_server.span import iso
-from flcs_server.store import FILE, Store, StoredFrame
+from flcs_server.store import Store, StoredFrame
 from flcs_server.web.process import Dashboard, Web
 from flcs_shared.database import transaction
 from flcs_shared.images import write_png
@@ -126,16 +125,11 @@ def exports(client: httpx.Client, pid: int, last: StoredFrame) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=200)
-    parser.add_argument("--frames", type=int, default=1_000_000)
-    parser.add_argument("--data", type=Path, help="Keep the store here, and use it again.")
+    parser = store_parser(__doc__)
     parser.add_argument("--no-exports", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.data or Path(scratch)
-        if not (folder / FILE).exists():
-            fill(folder, options.nodes, options.frames)
+        folder = filled(options, scratch)
         with Store(folder) as store:
             last = add_images(store)[-1]
         with (

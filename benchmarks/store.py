@@ -74,6 +74,22 @@ def fill(folder: Path, nodes: int, frames: int) -> None:
                 pass
 
 
+def store_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--nodes", type=int, default=200)
+    parser.add_argument("--frames", type=int, default=1_000_000)
+    parser.add_argument("--data", type=Path, help="Keep the store here, and use it again.")
+    return parser
+
+
+def filled(options: argparse.Namespace, scratch: str) -> Path:
+    """The folder of the store that `options` ask for."""
+    folder = options.data or Path(scratch)
+    if not (folder / FILE).exists():
+        fill(folder, options.nodes, options.frames)
+    return folder
+
+
 def cpu() -> float:
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
@@ -127,16 +143,9 @@ def pictures(folder: Path, count: int = 2000) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=200)
-    parser.add_argument("--frames", type=int, default=1_000_000)
-    parser.add_argument("--data", type=Path)
-    options = parser.parse_args()
+    options = store_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.data or Path(scratch)
-        if not (folder / FILE).exists():
-            fill(folder, options.nodes, options.frames)
-        with Store(folder) as store:
+        with Store(filled(options, scratch)) as store:
             measure(store)
         pictures(Path(scratch, "pictures"))
 
