@@ -40,12 +40,6 @@ class Chromatic(NamedTuple):
     gcc: float
     rcc: float
 
-    @classmethod
-    def of(cls, red: float, green: float, blue: float) -> "Chromatic":
-        """Pure black has no colour and counts as grey, a third each."""
-        total = red + green + blue
-        return cls(green / total, red / total) if total else cls(1 / 3, 1 / 3)
-
 
 class Reading(NamedTuple):
     """One region of one frame. Every trait follows from it."""
@@ -61,8 +55,10 @@ class Reading(NamedTuple):
 
 
 def chromatic(rgb: Rgb) -> Chromatic:
-    """GCC and RCC of the frame."""
-    return Chromatic.of(*_means(rgb))
+    """GCC and RCC of the frame. Pure black has no colour and counts as grey, a third each."""
+    red, green, blue = _means(rgb)
+    total = red + green + blue
+    return Chromatic(green / total, red / total) if total else Chromatic(1 / 3, 1 / 3)
 
 
 def canopy_mask(rgb: Rgb) -> NDArray[np.bool_]:
