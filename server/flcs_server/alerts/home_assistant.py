@@ -35,12 +35,6 @@ _SENSORS: dict[str, dict[str, Any]] = {
     "battery": {"name": "Battery", "device_class": "battery", "unit_of_measurement": "%", **_MEASURED},
     "last_frame": {"name": "Last frame", "device_class": "timestamp"},
 }
-_ALERTS = {
-    Kind.LATE: "Late",
-    Kind.MOVED: "Camera moved",
-    Kind.COVERED: "Camera covered",
-    Kind.FALL: "Cover fell",
-}
 
 # Changes whenever anything that is told of a node may have.
 _MARKS = """SELECT name, health, last_stored,
@@ -120,7 +114,7 @@ def _configs(node: str, state: dict[str, Any], named: dict[str, str]) -> Iterato
         *(("sensor", key, {"name": f"Cover of {name}", **_COVER}) for key, name in named.items()),
         *(
             ("binary_sensor", k.value, {"name": name, "device_class": "problem"})
-            for k, name in _ALERTS.items()
+            for k, name in record.TITLES.items()
         ),
         (
             "image",

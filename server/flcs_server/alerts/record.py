@@ -22,6 +22,14 @@ class Kind(StrEnum):
     FALL = "fall"
 
 
+TITLES = {
+    Kind.LATE: "Late",
+    Kind.MOVED: "Camera moved",
+    Kind.COVERED: "Camera covered",
+    Kind.FALL: "Cover fell",
+}
+
+
 @dataclass(frozen=True)
 class Alert:
     id: int

@@ -8,6 +8,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from flcs_server.alerts import record
 from flcs_server.span import duration
 from flcs_shared.units import age, amount
 
@@ -25,7 +26,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.globals["now"] = time.time
+TEMPLATES.globals.update(now=time.time, alert_titles=record.TITLES)
 TEMPLATES.filters.update(
     age=age,
     amount=amount,
