@@ -53,10 +53,8 @@ function traces(chart) {
     return [trace(chart, "PSNR", times, values, TIME, line(COLOURS[0], audits.length))];
   }
   return series.flatMap(({ name, colour, frames, days, noons }) => {
-    // Today is not over, so its growth would look like a sudden halt.
-    const today = toLocal(Date.now() / 1000).slice(0, 10);
     const key = chart.days ?? `${chart.frames}_90${$("#days").value}`;
-    const values = days.map((day) => (chart.days && day.date === today ? null : day[key]));
+    const values = days.map((day) => day[key]);
     const summary = trace(chart, name, noons, values, DATE, line(colour, days.length));
     if (!chart.frames) return [summary];
     const marker = { color: colour, size: frames.time.length > 300 ? 3 : 5, opacity: 0.35 };
