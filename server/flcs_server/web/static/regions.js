@@ -96,16 +96,14 @@ function listed(region) {
   return element("li", {}, element("span", {}, region.name), element("span", { className: "row" }, edit, drop));
 }
 
-/** Returns whether the regions have changed. */
 export async function load() {
   const fresh = await get(`${api}/regions`);
-  if (JSON.stringify(fresh) === JSON.stringify(regions)) return false;
+  if (JSON.stringify(fresh) === JSON.stringify(regions)) return;
   regions = fresh;
   $("#region-list").replaceChildren(...regions.map(listed));
   $("#remove-all").hidden = regions.length < 2;
   $("#no-regions").hidden = regions.length > 0;
   redraw();
-  return true;
 }
 
 form.addEventListener("submit", async (event) => {
