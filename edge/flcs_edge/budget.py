@@ -1,10 +1,12 @@
 """The daily byte budget. `Budget` is the hard limit on sending; `Pace` sizes frames to stay under it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from flcs_edge.clock import Clock
 from flcs_edge.outbox import Outbox
 from flcs_edge.outbox_file import UNKNOWN
+from flcs_shared.errors import FlcsError
 
 DAY_S = 86_400
 SIDE_SHARE = 0.2
@@ -37,10 +39,22 @@ class Budget:
         self._outbox.save_notes({self._note: [*spent, (now, count)]})
         return True
 
+    def spend_on(self, count: int, send: Callable[[], None]) -> bool:
+        """`spend`, and then `send`. If that raises FlcsError, the bytes are given back."""
+        before = self._outbox.note(self._note, [])
+        if not self.spend(count):
+            return False
+        try:
+            send()
+        except FlcsError:
+            self._outbox.save_notes({self._note: before})
+            raise
+        return True
+
     def settle(self) -> None:
         """Call once the clock is synced. A record lost to damage counts as a whole budget spent just now."""
-        if self._outbox.note("spent") == UNKNOWN:
-            self._outbox.save_notes({"spent": self._recent()})
+        if self._outbox.note(self._note) == UNKNOWN:
+            self._outbox.save_notes({self._note: self._recent()})
 
     def _recent(self) -> list[tuple[float, int]]:
         now, spent = self._clock.steady(), self._outbox.note(self._note, [])

@@ -12,7 +12,6 @@ from flcs_edge.outbox import Backlog, Outbox
 from flcs_edge.sender import OverBudgetError
 from flcs_edge.shield import Shield
 from flcs_shared.airtime import airtime
-from flcs_shared.errors import FlcsError
 from flcs_shared.protocol import extend_chain
 from flcs_shared.symbols import Cut
 
@@ -115,15 +114,10 @@ class OneWaySender:
 
     def _send(self, channel: Channel, message: bytes) -> None:
         """A message that the modem refuses was not on the air, so the budget gets it back."""
-        spent = self._outbox.note("spent", [])
-        if self._budget and not self._budget.spend(self._charge(message)):
-            raise OverBudgetError("The daily budget is spent. Frames wait in the outbox until it has room.")
-        try:
+        if self._budget is None:
             channel.send(message)
-        except FlcsError:
-            if self._budget:
-                self._outbox.save_notes({"spent": spent})
-            raise
+        elif not self._budget.spend_on(self._charge(message), lambda: channel.send(message)):
+            raise OverBudgetError("The daily budget is spent. Frames wait in the outbox until it has room.")
         self.advances += 1
 
     def _charge(self, message: bytes) -> int:
