@@ -14,7 +14,7 @@ from platformdirs import user_state_path
 
 from flcs_edge import join, values
 from flcs_edge.hardware import default_node
-from flcs_shared.airtime import FAIR_USE_S, MAX_PAYLOAD, airtime
+from flcs_shared.airtime import FAIR_USE_S, MAX_PAYLOAD, SPREADING_FACTORS, airtime
 from flcs_shared.body import MAX_KEY_INTERVAL
 from flcs_shared.connection import Broker
 from flcs_shared.errors import InputError
@@ -95,7 +95,9 @@ class Config:
     parity: int | None = field(default=None, metadata=_key(values.whole(0, MAX_PARITY)))
     modem_command: tuple[str, ...] | None = field(default=None, repr=False, metadata=_key(values.command))
     spool: Path | None = field(default=None, metadata=_key(_path))
-    spreading_factor: int | None = field(default=None, metadata=_key(values.whole(7, 12)))
+    spreading_factor: int | None = field(
+        default=None, metadata=_key(values.whole(SPREADING_FACTORS[0], SPREADING_FACTORS[-1]))
+    )
     daily_airtime: float = field(default=FAIR_USE_S, metadata=_key(values.number(1, 86_400, "seconds")))
 
     @property

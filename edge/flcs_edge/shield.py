@@ -11,9 +11,8 @@ from typing import Any
 from flcs_shared.packet import Packet
 from flcs_shared.symbols import MAX_SPAN, POSITIONS, Cut, Mark, Message, times, to_bytes
 
-_COVERED_FRAMES = (
-    6  # More would mend longer outages, and leave frames unprotected for longer after worse ones.
-)
+# More would mend longer outages, and leave frames unprotected for longer after worse ones.
+_COVERED_FRAMES = 6
 _GROUP = 64  # symbols, after which parity is sent at the latest
 
 
@@ -31,7 +30,8 @@ class Shield:
         """All that is sent for the next packet. Only a frame brings parity."""
         pieces = [data[at : at + cut.piece] for at in range(0, len(data), cut.piece)]
         if self.position + len(pieces) > POSITIONS:
-            self.tag, self.position, self.starts, self.recent = (self.tag + 1) & 0xFFFF, 0, [], []
+            self.tag, self.position = (self.tag + 1) & 0xFFFF, 0
+            self.forget()
         if any(len(symbol) > cut.piece + 1 for symbol in self.recent):
             self.recent = []  # Their parity would not fit the link any more.
         packet = Packet.from_bytes(data)

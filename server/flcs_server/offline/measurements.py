@@ -54,10 +54,11 @@ def _read(paths: list[Path], sampler: Sampler, totals: Totals) -> Iterator[tuple
 def _frames(spool: Iterable[Spooled], sampler: Sampler, totals: Totals) -> Iterator[tuple[str, Measurements]]:
     last: Measurements | None = None
     for frame, measurements in _unpack(spool, sampler, totals):
-        lost = list(range(frame.number + 1, frame.number + 1 + min(frame.lost_after, _MOST_CONCEALED)))
+        lost: list[int] = []
         if frame.lost_after > _MOST_CONCEALED:
             totals.report(f"{frame.lost_after:,} frames after {frame.file} are missing.")
-            lost = []
+        else:
+            lost += range(frame.number + 1, frame.number + 1 + frame.lost_after)
         if measurements:
             last = measurements
             yield f"{frame.number:06d}_{file_stamp(frame.packet.time)}.png", measurements
