@@ -6,7 +6,7 @@ from flcs_export.c_header import to_header
 from flcs_model.model import load_model
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
-from flcs_shared.files import write_private
+from flcs_shared.files import write_whole
 from flcs_shared.sampler import FieldSampler, Sampler
 
 
@@ -22,15 +22,15 @@ def export(model: Path | None, out: Path) -> Sampler:
         require("server", "onnx")
         from flcs_export.onnx_graph import to_onnx
 
-        write_private(out, to_onnx(sampler))
+        data = to_onnx(sampler)
     elif suffix == ".h":
         if not isinstance(sampler, FieldSampler):
             raise InputError(
                 "The paper preset's Phi takes megabytes, too many for a microcontroller. "
                 "Export a model of the field preset, or end --out with .npz or .onnx."
             )
-        write_private(out, to_header(sampler))
+        data = to_header(sampler)
     else:
-        write_private(out, sampler.to_bytes())
-    out.chmod(0o644)
+        data = sampler.to_bytes()
+    write_whole(out, data, 0o644)
     return sampler
