@@ -39,14 +39,10 @@ class Options:
     def check(self) -> None:
         if not (math.isfinite(self.minutes) and self.minutes > 0):
             raise InputError(f"--minutes must be more than 0, not {self.minutes:g}.")
-        if self.rate is not None and not 0 < self.rate <= 1:
-            raise InputError(f"--rate must be above 0 and at most 1, not {self.rate:g}.")
+        if self.rate is not None:
+            check_rate(self.rate)
         if not self.paper and self.scratch and (self.start or self.keep_sampler):
             raise InputError("--scratch starts from nothing, so it cannot go with --from or --keep-sampler.")
-
-    @property
-    def preset(self) -> str:
-        return "paper" if self.paper else "field"
 
     @property
     def request(self) -> str:
@@ -64,3 +60,8 @@ class Options:
             }
             words += [f"--freeze {part}" for part in sorted(paper.frozen)]
         return " ".join(words + [f"--{name} {value}" for name, value in values.items() if value is not None])
+
+
+def check_rate(rate: float) -> None:
+    if not 0 < rate <= 1:
+        raise InputError(f"--rate must be above 0 and at most 1, not {rate:g}.")

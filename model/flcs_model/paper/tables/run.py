@@ -15,6 +15,7 @@ from flcs_model.paper.model import from_signal, rows_at, to_signal
 from flcs_model.paper.networks import Config
 from flcs_model.paper.tables import images, report
 from flcs_model.paper.tables.methods import METHODS, Budget, Methods
+from flcs_model.training.options import check_rate
 from flcs_shared import archive
 from flcs_shared.console import progress, say
 from flcs_shared.errors import InputError, ModelError
@@ -33,8 +34,7 @@ def make_tables(
 ) -> str:
     """Write tables.md, results.json and the grids into `out`, and return the tables."""
     for rate in budget.rates:
-        if not 0 < rate <= 1:
-            raise InputError(f"--rate must be above 0 and at most 1, not {rate:g}.")
+        check_rate(rate)
         Config(rows_at(rate), budget.width)
     others = {str(test): images.sample(test, count) for test in tests}
     training, held = images.split(folder, count, tests)
