@@ -155,7 +155,7 @@ def _inherit(networks: Networks, origin: PaperModel, parts: frozenset[str]) -> N
 class _Judge:
     """The PSNR of R(Sv(Sp(x))), which is Algorithm 1's start and costs a two-hundredth of it."""
 
-    bytes = psnr = 0.0
+    psnr = 0.0
 
     def __init__(self, clips: Sequence[Clip]) -> None:
         images = [image for clip in clips for image in clip]

@@ -26,9 +26,8 @@ _CHECK_COST = 0.03  # the share of the time that validation and saving may take
 
 
 class Judge(Protocol[Judged]):
-    """Scores models on images that training never sees. `bytes` and `psnr` are the last model's."""
+    """Scores models on images that training never sees. `psnr` is the last model's."""
 
-    bytes: float
     psnr: float
 
     def score(self, model: Judged) -> float:
@@ -41,12 +40,18 @@ class Judge(Protocol[Judged]):
 class Result:
     """Pairs are on the validation images, before and after."""
 
-    bytes: tuple[float, float]
     psnr: tuple[float, float]
     summary: tuple[str, str]
     new_sampler: bool
     interrupted: bool
     cpu_seconds: float  # in training steps, those before an interruption included
+
+
+@dataclass(frozen=True)
+class _Best:
+    psnr: float
+    summary: str
+    sampler_id: str
 
 
 class Loop(Generic[M]):
@@ -84,9 +89,14 @@ class Loop(Generic[M]):
             self._files.path.unlink(missing_ok=True)
         except KeyboardInterrupt:
             interrupted = True
-        size, psnr, summary, (_, sampler) = zip(first, self._best, strict=True)
-        new_sampler = sampler != self.progress.first_sampler
-        return Result(size, psnr, summary, new_sampler, interrupted, self.progress.cpu_seconds)  # type: ignore[arg-type]
+        kept = self._best
+        return Result(
+            (first.psnr, kept.psnr),
+            (first.summary, kept.summary),
+            kept.sampler_id != self.progress.first_sampler,
+            interrupted,
+            self.progress.cpu_seconds,
+        )
 
     def phase(
         self, name: str, span: tuple[float, float], step: Callable[[float], None], current: Callable[[], M]
@@ -112,9 +122,8 @@ class Loop(Generic[M]):
                     checked = now
                 if now - said > 10:
                     remaining = (now - begun) / (self.done - done) * (1 - self.done)
-                    say(
-                        f"Training the {name}: {self.done:.0%}, {remaining:.0f} s left. Best: {self._best[2]}"
-                    )
+                    best = self._best.summary
+                    say(f"Training the {name}: {self.done:.0%}, {remaining:.0f} s left. Best: {best}")
                     said = now
             self._check(current())
         finally:
@@ -129,7 +138,7 @@ class Loop(Generic[M]):
         log.debug("%.0f%%: %s", 100 * self.done, judge.summary())
         if score > self._best_score or (self._keep_last and self.done >= 1):
             self._files.save_best(model)
-            self._best_score, self._best = score, (judge.bytes, judge.psnr, judge.summary(), model.sampler.id)
+            self._best_score, self._best = score, _Best(judge.psnr, judge.summary(), model.sampler.id)
         self._check_seconds = max(self._check_seconds * 0.9, time.monotonic() - begun)
 
     def _starting_point(self) -> tuple[M | None, Progress]:
