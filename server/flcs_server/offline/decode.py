@@ -5,11 +5,10 @@ from pathlib import Path
 
 from flcs_model.model import Model
 from flcs_server.offline.measurements import Totals, read_measurements
+from flcs_server.reconstruct.engine import BATCH_PIXELS
 from flcs_shared.images import write_png
 from flcs_shared.outputs import filling
 from flcs_shared.unpack import Measurements
-
-BATCH_PIXELS = 8 * 640 * 480
 
 
 def decode_folder(source: Path, out: Path, model: Model, *, refine: int | None = None) -> Totals:
