@@ -19,7 +19,7 @@ done
 libraries "$checkout/.venv" >"$(libraries server)/borrowed.pth"
 
 server/bin/flcs-server demo --frames 2 --size 160x120 --no-dashboard
-server/bin/python -c 'import pathlib, flcs_server.synthetic as s; s.write_frames(pathlib.Path("in"), 2)'
+server/bin/python -c 'import pathlib, flcs_server.demo.tray as s; s.write_frames(pathlib.Path("in"), 2)'
 node/bin/flcs-edge encode in --out packets
 server/bin/flcs-server decode packets --out frames
 server/bin/flcs-export --out node.h

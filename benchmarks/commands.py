@@ -17,8 +17,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from flcs_server import synthetic
-from flcs_shared.images import list_images
+from flcs_server.demo import tray
+from flcs_shared.images.files import list_images
 from support.services import Server, run
 
 NODE, DATA = "--node cam --state state --broker {url}", "--data data"
@@ -67,7 +67,7 @@ def job(images: list[Path], count: int, only: str) -> dict[str, float]:
     """Runs in the current folder."""
     Path("images").mkdir()
     for number, image in zip(range(count), cycle(images + images[-2:0:-1])):
-        taken = synthetic.START + number * synthetic.INTERVAL
+        taken = tray.START + number * tray.INTERVAL
         Path("images", f"{taken:%Y%m%dT%H%M%SZ}{image.suffix}").symlink_to(image)
     seconds = {}
     with Server(Path("data").resolve()) as server:

@@ -24,17 +24,17 @@ import numpy as np
 import sites
 from PIL import Image
 
-from flcs_edge.encoder import DEFAULT_QUALITY
+from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_model.model import load_model
 from flcs_server.bench.clip import load_clip
 from flcs_server.bench.codec import Codec, size_of
-from flcs_server.bench.measure import mean_psnr
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS, one_thread
+from flcs_server.bench.sweep import mean_psnr
 from flcs_server.demo.loopback import loopback
-from flcs_shared import console
-from flcs_shared.images import Rgb, Size, parse_size
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
+from flcs_shared.images.resize import Rgb, Size, parse_size
+from flcs_shared.terminal import console
 
 MIN_FRAMES = 4
 

@@ -17,20 +17,20 @@ from pathlib import Path
 import httpx
 from store import STEP, filled, store_parser
 
-from flcs_server import synthetic
-from flcs_server.reconstruct.gallery import image_path
-from flcs_server.span import iso
+from flcs_server.demo import tray
+from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store, StoredFrame
+from flcs_server.times import iso
 from flcs_server.web.process import Dashboard, Web
-from flcs_shared.database import transaction
-from flcs_shared.images import write_png
+from flcs_shared.images.files import write_png
+from flcs_shared.storage.sqlite import transaction
 
 IMAGES = 500
 
 
 def add_images(store: Store) -> list[StoredFrame]:
     frames, picture = list(store.frames("node-1"))[-IMAGES:], store.data / "picture.png"
-    write_png(picture, synthetic.Tray().frame(60))
+    write_png(picture, tray.Tray().frame(60))
     with transaction(store.db):
         for frame in frames:
             path = image_path(store.data, frame)

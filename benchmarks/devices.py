@@ -14,11 +14,11 @@ import sites
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from flcs_edge.encoder import Encoder
-from flcs_model.model import load_model
+from flcs_model.load import load_model
 from flcs_server.bench.clip import load_clip
-from flcs_shared.packet import Packet, frame_kind
-from flcs_shared.unpack import Unpacker
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.unpack import Unpacker
+from flcs_shared.wire.packet import Packet, frame_kind
 from support.brokers import wait_until
 from support.services import Server
 from support.wire import NOON, Depot

@@ -6,13 +6,14 @@ python benchmarks/drift.py DATA [--size 320x240]
 import argparse
 from pathlib import Path
 
-from flcs_edge.encoder import Encoder
+from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_model.model import load_model
-from flcs_server.upkeep.drift import GAIN_FALL, PSNR_FALL, fall
-from flcs_server.upkeep.plain import plain_image
-from flcs_shared.images import list_images, parse_size, read_frames
-from flcs_shared.unpack import Unpacker
+from flcs_server.audits.auditor import plain_image
+from flcs_server.audits.drift import GAIN_FALL, PSNR_FALL, fall
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.unpack import Unpacker
+from flcs_shared.images.files import list_images, read_frames
+from flcs_shared.images.resize import parse_size
 
 
 def main() -> None:

@@ -19,15 +19,16 @@ import cv2
 import numpy as np
 import sites
 
-from flcs_edge.encoder import DEFAULT_QUALITY, Encoder
+from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_model.model import Model, load_model
+from flcs_model.model import Model
 from flcs_server.bench.clip import load_clip
-from flcs_server.bench.measure import score
-from flcs_server.traits import canopy_mask
-from flcs_shared import console
-from flcs_shared.images import Rgb
-from flcs_shared.unpack import Measurements, Unpacker
+from flcs_server.bench.sweep import score
+from flcs_server.crop.traits import canopy_mask
+from flcs_shared.codec.encoder import DEFAULT_QUALITY, Encoder
+from flcs_shared.codec.unpack import Measurements, Unpacker
+from flcs_shared.images.resize import Rgb
+from flcs_shared.terminal import console
 
 BROWN = (125, 80, 40)
 SPOT_WIDTH, SPOT_FRAMES = 8, 3

@@ -17,14 +17,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from flcs_edge.encoder import CodedFrame, Encoder
-from flcs_server import synthetic
+from flcs_server.demo import tray
 from flcs_server.store import Store
-from flcs_shared import protocol, topics
-from flcs_shared.connection import Broker, connect, new_client
-from flcs_shared.images import parse_size
-from flcs_shared.packet import Packet, frame_kind, wire_time
-from flcs_shared.sampler import load_sampler
+from flcs_shared.codec.encoder import CodedFrame, Encoder
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.images.resize import parse_size
+from flcs_shared.mqtt import topics
+from flcs_shared.mqtt.broker import Broker, connect, new_client
+from flcs_shared.wire import protocol
+from flcs_shared.wire.packet import Packet, frame_kind, wire_time
 from support.brokers import Mosquitto
 from support.services import Server
 
@@ -83,7 +84,7 @@ def main() -> None:
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     encoder = Encoder(load_sampler(None))
-    frames = [encoder.encode(rgb) for rgb in synthetic.frames(RUN, options.size)]
+    frames = [encoder.encode(rgb) for rgb in tray.frames(RUN, options.size)]
     print(f"Key frame {len(frames[0].body)} B, mean frame {sum(len(f.body) for f in frames) // RUN} B")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from flcs_shared.images import parse_size
+from flcs_shared.images.resize import parse_size
 from support.brokers import BROKERS
 from support.chaos import run_with_kills
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from flcs_model.classify.fit import Options, fit
 from flcs_model.classify.graphs import time_edges
-from flcs_shared.images import capture_time, list_images, read_frame
+from flcs_shared.images.files import list_images, read_frame
+from flcs_shared.images.times import capture_time
 
 
 def cells(paths):

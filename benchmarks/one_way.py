@@ -14,14 +14,17 @@ from statistics import mean
 import numpy as np
 from sites import parser, site_folders
 
-from flcs_edge.encoder import Encoder
-from flcs_edge.folder import encode_folder
+from flcs_edge.capture.folder import encode_folder
+from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_model.model import Model, load_model
+from flcs_model.model import Model
 from flcs_server.bench.stills import AVIF, AVIF_444, Still
 from flcs_server.offline.decode import decode_folder
-from flcs_shared.images import Rgb, capture_time, list_images, read_frame
-from flcs_shared.symbols import DEFAULT_PARITY, KEY_INTERVAL, Cut
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.images.files import list_images, read_frame
+from flcs_shared.images.resize import Rgb
+from flcs_shared.images.times import capture_time
+from flcs_shared.wire.one_way import DEFAULT_PARITY, KEY_INTERVAL, Cut
 
 
 def spread(paths: list[Path], per_day: int) -> list[Path]:

@@ -15,14 +15,15 @@ import sites
 import skimage.data
 
 from flcs_model.evaluate import evaluate
+from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_model.model import Model, load_model
+from flcs_model.model import Model
 from flcs_server.bench.clip import load_clip
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import one_thread
-from flcs_shared import console
-from flcs_shared.images import Rgb
-from flcs_shared.rate import DEFAULT_QUALITY
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
+from flcs_shared.images.resize import Rgb
+from flcs_shared.terminal import console
 
 Trial = Callable[[int | None], float]  # refinement steps -> PSNR
 STEPS = {"none": 0, "default": None, "20": 20}

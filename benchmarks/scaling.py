@@ -15,12 +15,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sites import parser, site_folders
 
-from flcs_edge.encoder import Encoder
-from flcs_edge.pack import pack_frame
-from flcs_model.model import load_model
-from flcs_server.reconstruct.gallery import DEFAULT_CAP
-from flcs_server.reconstruct.worker import Worker
-from flcs_shared.images import list_images, read_frame
+from flcs_model.load import load_model
+from flcs_server.reconstruct.images import DEFAULT_CAP
+from flcs_server.worker.loop import Worker
+from flcs_shared.codec.encoder import Encoder, pack_frame
+from flcs_shared.images.files import list_images, read_frame
 from support.ray_cluster import Cluster
 from support.wire import NOON, Depot
 

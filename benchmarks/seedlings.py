@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from flcs_model.classify import splits
+from flcs_model.classify import samples
 from flcs_model.classify.fit import Options, class_numbers, fit
-from flcs_model.model import load_model
+from flcs_model.load import load_model
 from flcs_server.bench.ours import Flcs
-from flcs_server.classify.evaluate import evaluate_splits
+from flcs_server.classify.evaluate import evaluate_splits, fit_summary, render_fit
 from flcs_server.classify.examples import read_examples
-from flcs_server.classify.report import fit_summary, render_fit
 
 
 def accuracy(answers, truth):
@@ -74,7 +73,7 @@ def main():
     parser.add_argument("--quality", type=int, nargs="+", default=[50, 80])
     arguments = parser.parse_args()
     examples = read_examples(arguments.folder)
-    train, test = map(examples.select, splits.split(class_numbers(examples.labels)[1], 0))
+    train, test = map(examples.select, samples.split(class_numbers(examples.labels)[1], 0))
     default, measured = (half(train, test, Options(features=kind)) for kind in ("auto", "measurements"))
     for per_class in (5, 20):
         summary = evaluate_splits(examples, Options(), per_class=per_class, count=3).summary()

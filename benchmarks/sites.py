@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from flcs_shared.errors import InputError
-from flcs_shared.images import parse_size
+from flcs_shared.images.resize import parse_size
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

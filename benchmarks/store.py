@@ -18,18 +18,19 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from flcs_server import synthetic
+from flcs_server.admin.status import fleet_status
 from flcs_server.alerts.silence import Silence
-from flcs_server.crop import history, jpeg, series
+from flcs_server.crop import history, previews, series
+from flcs_server.demo import tray
 from flcs_server.exports import stills, video
 from flcs_server.exports.table import trait_csv
-from flcs_server.ingest import Ingest
-from flcs_server.reconstruct.gallery import image_path
-from flcs_server.span import DAY_S, Span
-from flcs_server.status import fleet_status
+from flcs_server.ingest.ingest import Ingest
+from flcs_server.reconstruct.images import image_path
 from flcs_server.store import FILE, Store
-from flcs_shared.database import transaction
-from flcs_shared.packet import Packet, frame_kind
+from flcs_server.times import Span
+from flcs_shared.storage.sqlite import transaction
+from flcs_shared.terminal.text import DAY_S
+from flcs_shared.wire.packet import Packet, frame_kind
 from support.farm import MIDNIGHT, Farm
 from support.services import run
 
@@ -40,7 +41,7 @@ def fill(folder: Path, nodes: int, frames: int) -> None:
     """Each node's first frame goes through ingest, and SQL makes the rest. They have no images."""
     longest = max(frames // 20, frames // nodes)
     counts = [longest, *((frames - longest + node) // (nodes - 1) for node in range(nodes - 1))]
-    now, picture = int(time.time()), jpeg.encode(synthetic.Tray().frame(60), 80)
+    now, picture = int(time.time()), previews.to_jpeg(tray.Tray().frame(60), 80)
     with Store(folder, create=True) as store:
         firsts = [Packet(frame_kind(True), 1, 0, now - count * STEP, b"").to_bytes() for count in counts]
         Ingest(store).handle({f"node-{node}": [packet] for node, packet in enumerate(firsts)})
@@ -126,7 +127,7 @@ def measure(store: Store) -> None:
 def pictures(folder: Path, count: int = 2000) -> None:
     """The picture exports' speed, and this process's memory as they run. One image stands for every frame."""
     farm = Farm(folder)
-    first = farm.add(synthetic.Tray((320, 240)).frame(60), MIDNIGHT)
+    first = farm.add(tray.Tray((320, 240)).frame(60), MIDNIGHT)
     for index in range(1, count):
         path = image_path(folder, farm.receive(MIDNIGHT + index))
         path.hardlink_to(image_path(folder, first))

@@ -17,16 +17,17 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from flcs_server import traits
 from flcs_server.alerts import record
 from flcs_server.api import Archive, Frame
-from flcs_server.crop import jpeg, outlines
+from flcs_server.crop import outlines, previews, traits
 from flcs_server.crop.days import Traits, summarise
 from flcs_server.crop.regions import Region
 from flcs_server.crop.shapes import Shape
 from flcs_server.crop.sites import Site
 from flcs_server.store import FILE, Store
-from flcs_shared.images import Rgb, capture_time, read_frame
+from flcs_shared.images.files import read_frame
+from flcs_shared.images.resize import Rgb
+from flcs_shared.images.times import capture_time
 from support import mishaps
 from support.services import Server, run
 
@@ -81,8 +82,10 @@ def jpeg_estimate(store: Store, node: str, frames: list[Frame], truth: list[Rgb]
 
     estimated = real = 0.0
     for frame, original in [pair for pair in zip(frames, truth, strict=True) if pair[0].light == "day"][::8]:
-        estimated += jpeg.estimate(frame.rgb, store.packet(store.select("f.id = ?", frame.id)[0]).body)
-        files = [jpeg.encode(original, quality, optimize=True) for quality in (10, 20, 30, 45, 60, 75, 90)]
+        estimated += previews.jpeg_bytes(frame.rgb, store.packet(store.select("f.id = ?", frame.id)[0]).body)
+        files = [
+            previews.to_jpeg(original, quality, optimize=True) for quality in (10, 20, 30, 45, 60, 75, 90)
+        ]
         decoded = [
             cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)[..., ::-1].copy() for file in files
         ]

@@ -19,15 +19,16 @@ import numpy as np
 import sites
 import skimage.data
 
-from flcs_model.model import load_model
+from flcs_model.load import load_model
 from flcs_server.bench import run
 from flcs_server.bench.clip import load_clip
 from flcs_server.bench.codec import FLCS, size_of
 from flcs_server.bench.compare import byte_ratio
 from flcs_server.bench.ours import Flcs
-from flcs_server.traits import canopy_mask
-from flcs_shared import console
-from flcs_shared.images import Rgb, Size, list_images, read_image, resize
+from flcs_server.crop.traits import canopy_mask
+from flcs_shared.images.files import list_images, read_image
+from flcs_shared.images.resize import Rgb, Size, resize
+from flcs_shared.terminal import console
 
 KINDS = ("night", "moved", "wind", "photo")
 PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")

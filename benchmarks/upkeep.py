@@ -12,11 +12,11 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from flcs_model.metrics import psnr
-from flcs_server import archive
+from flcs_server.admin.status import fleet_upkeep
+from flcs_server.audits import record
+from flcs_server.reconstruct import images
 from flcs_server.store import Store
-from flcs_server.upkeep import audits
-from flcs_server.upkeep.summary import fleet_upkeep
-from flcs_shared.images import list_images, read_frame
+from flcs_shared.images.files import list_images, read_frame
 from support.brokers import wait_until
 from support.services import Server, run
 from support.training import train
@@ -53,8 +53,8 @@ def main(data, work, site="herbs", other="tray", minutes="2"):
         )
         timed("edge", "capture", *where, "--interval", 0, "--audit-every", 8)
         server.wait_until_settled("cam", len(sent), 3600)
-        audits.index_all(store)
-        wait_until(lambda: all(audit.psnr for audit in audits.listed(store, "cam")), 3600)
+        record.index_all(store)
+        wait_until(lambda: all(audit.psnr for audit in record.listed(store, "cam")), 3600)
         runs = store.db.execute("SELECT round(avg(psnr), 1), round(avg(gain), 2) FROM audits GROUP BY run")
         print(
             f"{title}: {fleet_upkeep(store)['cam']}; runs {runs.fetchall()[-len(paths) // 8 :]}", flush=True
@@ -62,12 +62,12 @@ def main(data, work, site="herbs", other="tray", minutes="2"):
 
     with Server(work / "data") as server, server.url and Store(work / "data") as store:
         send("Starter", list_images(clips / site / "train"))
-        found = audits.listed(store, "cam")
+        found = record.listed(store, "cam")
         order = {frame.id: n for n, frame in enumerate(store.select("f.state = 1 ORDER BY f.id"))}
         frames = [store.select("f.id = ?", audit.frame)[0] for audit in found]
         errors = [
             audit.psnr - psnr(read_frame(sent[order[frame.id]]), rgb)
-            for audit, (frame, rgb) in zip(found, archive.images(store, frames), strict=True)
+            for audit, (frame, rgb) in zip(found, images.frame_images(store, frames), strict=True)
         ]
         print(f"{len(found)} audits of {np.mean([audit.bytes for audit in found]):,.0f} B each")
         print(f"Error of true PSNR: mean {np.mean(errors):+.3f} dB, spread {np.std(errors):.3f} dB")

@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import flcs_edge
 import flcs_shared
-from flcs_server import synthetic
+from flcs_server.demo import tray
 from support.services import Server, run
 
 
@@ -37,7 +37,7 @@ def main() -> None:
         compileall.compile_dir(package.__path__[0], quiet=1)
     walls, cpus = [], []
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "data")) as server:
-        images = cycle(options.images or synthetic.write_frames(Path(folder, "source"), options.runs + 1))
+        images = cycle(options.images or tray.write_frames(Path(folder, "source"), options.runs + 1))
         common = "--once", "--broker", server.url, "--node", "cam", "--state", Path(folder, "state")
         for number in range(options.runs + 1):
             start, cpu = time.perf_counter(), child_cpu()

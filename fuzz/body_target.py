@@ -8,12 +8,12 @@ from unittest import mock
 
 import numpy as np
 
-from flcs_edge.encoder import Encoder
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.slices import SliceState
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import ModelError, PacketError
-from flcs_shared.images import Rgb
-from flcs_shared.sampler import load_sampler
-from flcs_shared.slices import SliceState
-from flcs_shared.unpack import Unpacker
+from flcs_shared.images.resize import Rgb
 
 SAMPLER = load_sampler()
 

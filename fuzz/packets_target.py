@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from flcs_shared import protocol
 from flcs_shared.errors import PacketError
-from flcs_shared.fragments import Reassembler, split
-from flcs_shared.health import CameraSettings, Health
-from flcs_shared.packet import Flag, Kind, Packet
+from flcs_shared.wire import protocol
+from flcs_shared.wire.fragments import Reassembler, split
+from flcs_shared.wire.health import CameraSettings, Health
+from flcs_shared.wire.packet import Flag, Kind, Packet
 
 _HELD = 2000
 

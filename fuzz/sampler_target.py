@@ -12,20 +12,20 @@ from collections.abc import Iterator
 import numpy as np
 from body_target import SAMPLER, scene
 
-from flcs_edge.encoder import Encoder
-from flcs_shared import archive
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.sampler import Sampler
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import ModelError
-from flcs_shared.sampler import Sampler
-from flcs_shared.unpack import Unpacker
+from flcs_shared.storage import npz
 
 _EDIT = struct.Struct("<BBi")
 _FILE = SAMPLER.to_bytes()
 _NAMES = sorted(SAMPLER.arrays)
 
 
-def _members(arrays: archive.Arrays) -> dict[str, bytes]:
+def _members(arrays: npz.Arrays) -> dict[str, bytes]:
     members = {}
-    digest = np.frombuffer(bytes.fromhex(archive.digest(arrays)), np.uint8)
+    digest = np.frombuffer(bytes.fromhex(npz.digest(arrays)), np.uint8)
     for name, array in {**arrays, "digest": digest}.items():
         np.save(buffer := io.BytesIO(), array)
         members[name] = buffer.getvalue()

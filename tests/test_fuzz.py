@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from flcs_shared.body import Body, FrameFormat, Quantiser, Slice
+from flcs_shared.codec.body import Body, FrameFormat, Quantiser, Slice
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import PacketError
-from flcs_shared.sampler import load_sampler
-from flcs_shared.unpack import Unpacker
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from flcs_model.model import load_model
+from flcs_model.load import load_model
 from flcs_server.offline.decode import decode_folder
-from flcs_shared.images import list_images, read_image
-from flcs_shared.sampler import load_sampler
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.images.files import list_images, read_image
 from support.services import Server, run, run_json
 
 

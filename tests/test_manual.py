@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flcs_model.model import load_model
-from flcs_server import synthetic
-from flcs_shared.images import read_image, write_png
+from flcs_model.load import load_model
+from flcs_server.demo import tray
+from flcs_shared.images.files import read_image, write_png
 from support.archives import stocked, work_off
 from support.brokers import wait_until
 from support.hosts import Host, ip
@@ -71,7 +71,7 @@ def changed(line):
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("manual")
-    paths = synthetic.write_frames(home / "photos", 12, (96, 64))
+    paths = tray.write_frames(home / "photos", 12, (96, 64))
     for name in "my-timelapse", "pictures", "new":
         shutil.copytree(home / "photos", home / name)
     for label, channels in {"basil": [0, 1, 2], "mint": [1, 0, 2]}.items():
@@ -82,7 +82,7 @@ def home(tmp_path_factory):
             )
     (home / "site.flcs").write_bytes(load_model(None).to_bytes())
     with stocked(
-        home / ".local/share/flcs/server", ["bed-1", "cam"], 3, start=int(synthetic.START.timestamp())
+        home / ".local/share/flcs/server", ["bed-1", "cam"], 3, start=int(tray.START.timestamp())
     ).store as store:
         work_off(store)
     return home

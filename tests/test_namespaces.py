@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from flcs_server.access import Access
-from flcs_shared.enrolment import Enrolment
+from flcs_server.access.roster import Access
+from flcs_shared.mqtt.enrolment import Enrolment
 from support.brokers import DEPLOYED_CONFIG, mosquitto_program, wait_until
 from support.hosts import Host, ip
 from support.services import command

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from flcs_server import synthetic
+from flcs_server.demo import tray
 from flcs_server.store import Store
-from flcs_shared.sampler import load_sampler
-from flcs_shared.unpack import Unpacker
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.unpack import Unpacker
 from support.brokers import free_port
 from support.services import Server, command, run
 
@@ -34,7 +34,7 @@ def on_node(*arguments, text=None):
 
 def test_frames_from_the_other_node_decode_to_the_same_measurements(tmp_path):
     data, state, file = tmp_path / "data", tmp_path / "state", tmp_path / "far.flcs-node"
-    synthetic.write_frames(tmp_path / "frames", FRAMES, (328, 244))
+    tray.write_frames(tmp_path / "frames", FRAMES, (328, 244))
     run(
         "server", "enroll", "far", "--host", "127.0.0.1", "--port", free_port(), "--out", file, "--data", data
     )

@@ -17,9 +17,11 @@ import pytest
 from PIL import Image
 
 from flcs_model.metrics import psnr
-from flcs_shared import images
 from flcs_shared.errors import InputError
-from flcs_shared.outputs import UNFINISHED
+from flcs_shared.images import files
+from flcs_shared.images.resize import resize
+from flcs_shared.images.times import capture_time
+from flcs_shared.storage.files import UNFINISHED
 from support import awkward
 from support.archives import stocked, work_off
 from support.brokers import wait_until
@@ -40,7 +42,7 @@ def clean(pictures, tmp_path_factory):
     """The same pictures as plain PNG files."""
     folder = tmp_path_factory.mktemp("clean")
     for path, _, time in pictures:
-        images.write_png(folder / f"{time:%Y%m%dT%H%M%SZ}.png", images.read_image(path))
+        files.write_png(folder / f"{time:%Y%m%dT%H%M%SZ}.png", files.read_image(path))
     return folder
 
 
@@ -65,25 +67,25 @@ def flcs(tmp_path, monkeypatch, capsys, caplog):
 
 
 def test_every_kind_of_image_is_read_upright_in_order_and_with_its_time(folder, pictures):
-    assert images.list_images(folder) == [*(p.path for p in pictures), folder / awkward.HALF_WRITTEN]
+    assert files.list_images(folder) == [*(p.path for p in pictures), folder / awkward.HALF_WRITTEN]
     for path, rgb, time in pictures:
-        assert np.abs(images.read_image(path) - rgb.astype(int)).mean() < 2, path
-        assert images.capture_time(path) == time
+        assert np.abs(files.read_image(path) - rgb.astype(int)).mean() < 2, path
+        assert capture_time(path) == time
 
 
 def test_date_folders_count_from_inside_them(tmp_path, monkeypatch):
     (tmp_path / "2025-05-09").mkdir()
     monkeypatch.chdir(tmp_path / "2025-05-09")
-    assert images.capture_time(Path("101500.jpg")) == datetime(2025, 5, 9, 10, 15).astimezone()
+    assert capture_time(Path("101500.jpg")) == datetime(2025, 5, 9, 10, 15).astimezone()
 
 
 def test_a_jpeg_that_ends_in_zeros_is_refused_only_if_they_replace_its_end(tmp_path, pictures):
     whole, path = pictures[0].path.read_bytes(), tmp_path / "a.jpg"
     path.write_bytes(whole + bytes(100_000))
-    assert psnr(images.read_image(path), pictures[0].rgb) > 40
+    assert psnr(files.read_image(path), pictures[0].rgb) > 40
     path.write_bytes(whole[: len(whole) // 2] + bytes(100_000))
     with pytest.raises(InputError, match="half-written"):
-        images.read_image(path)
+        files.read_image(path)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,7 @@ def test_the_node_sends_each_picture_in_order(flcs, folder, pictures, line, code
     assert "12 frames" in flcs("server decode packets --refine 0 --out", awkward.NAME, names="")
     for path, (_, rgb, time) in zip(sorted(Path(awkward.NAME).iterdir()), pictures, strict=True):
         assert path.name.endswith(f"{time:%Y%m%dT%H%M%SZ}.png")
-        assert psnr(images.read_image(path), rgb) > 33
+        assert psnr(files.read_image(path), rgb) > 33
 
 
 def test_traits_are_those_of_a_clean_folder(flcs, folder, clean):
@@ -140,7 +142,7 @@ def test_the_demo_and_training_take_the_pictures_in_order(folder, pictures):
     footage = load_footage([folder], None)
     read = [frame for part in footage.training + footage.validation for frame in part]
     for shown, trained, picture in zip(clip, read, pictures, strict=True):
-        assert psnr(shown, images.resize(picture.rgb, awkward.SIZE)) > 38
+        assert psnr(shown, resize(picture.rgb, awkward.SIZE)) > 38
         assert psnr(trained, picture.rgb) > 38
 
 
@@ -191,6 +193,6 @@ def test_a_library_cannot_lose_or_garble_ctrl_c(tmp_path, library):
     press = "import signal, sys\ndef press(): signal.raise_signal(signal.SIGINT)\ndef work(): pass\n"
     (tmp_path / "library.py").write_text(press + library)
     (tmp_path / "flcs_x.py").write_text("def main():\n import library\n library.work()\n print('went on')")
-    program = "from flcs_shared.interrupt import start; start('flcs_x')"
+    program = "from flcs_shared.terminal.interrupt import start; start('flcs_x')"
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")

@@ -1,4 +1,4 @@
-from flcs_shared import interrupt
+from flcs_shared.terminal import interrupt
 
 
 def main() -> None:

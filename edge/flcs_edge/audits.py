@@ -5,23 +5,22 @@ import math
 from contextlib import suppress
 
 from flcs_edge import schedule
-from flcs_edge.budget import Share
-from flcs_edge.channel import Channel
-from flcs_edge.clock import Clock
 from flcs_edge.config import MIN_AUDIT_BYTES, Config
-from flcs_edge.hardware import hardware_id
-from flcs_edge.outbox import Outbox
-from flcs_edge.sender import HELLO_BYTES, Sender
-from flcs_edge.witness import choose_box, testify
-from flcs_shared.audit import ENVELOPE_BYTES, Audit
-from flcs_shared.database import StorageError
+from flcs_edge.identity import hardware_id
+from flcs_edge.outbox.budget import Share
+from flcs_edge.outbox.clock import Clock
+from flcs_edge.outbox.queue import Outbox
+from flcs_edge.uplink.transport import Channel
+from flcs_edge.uplink.two_way import HELLO_BYTES, Sender
+from flcs_shared.audit import ENVELOPE_BYTES, Audit, choose_box, testify
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
 from flcs_shared.errors import FlcsError
-from flcs_shared.files import make_private_folder
-from flcs_shared.fragments import largest_packet
-from flcs_shared.images import Rgb
-from flcs_shared.packet import Flag, Kind, Packet
-from flcs_shared.protocol import extend_chain
-from flcs_shared.rate import DEFAULT_QUALITY
+from flcs_shared.images.resize import Rgb
+from flcs_shared.storage.files import make_private_folder
+from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.wire.fragments import largest_packet
+from flcs_shared.wire.packet import Flag, Kind, Packet
+from flcs_shared.wire.protocol import extend_chain
 
 log = logging.getLogger(__name__)
 

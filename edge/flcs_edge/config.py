@@ -12,18 +12,19 @@ from typing import Any
 
 from platformdirs import user_state_path
 
-from flcs_edge import join, values
-from flcs_edge.hardware import default_node
-from flcs_shared.airtime import FAIR_USE_S, MAX_PAYLOAD, SPREADING_FACTORS, airtime
-from flcs_shared.body import MAX_KEY_INTERVAL
-from flcs_shared.connection import Broker
+from flcs_edge import identity
+from flcs_edge.identity import default_node
+from flcs_shared import settings
+from flcs_shared.codec.body import MAX_KEY_INTERVAL
+from flcs_shared.codec.encoder import DEFAULT_KEY_INTERVAL
 from flcs_shared.errors import InputError
-from flcs_shared.files import check_private
-from flcs_shared.fragments import MIN_MESSAGE_BYTES
-from flcs_shared.rate import DEFAULT_KEY_INTERVAL
+from flcs_shared.mqtt.broker import Broker
+from flcs_shared.mqtt.topics import check_node_name
 from flcs_shared.settings import LOGIN_KEYS, beside, read_settings, with_login
-from flcs_shared.symbols import KEY_INTERVAL, MAX_PARITY, Cut
-from flcs_shared.topics import check_node_name
+from flcs_shared.storage.files import check_private
+from flcs_shared.wire.airtime import FAIR_USE_S, MAX_PAYLOAD, SPREADING_FACTORS, airtime
+from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
+from flcs_shared.wire.one_way import KEY_INTERVAL, MAX_PARITY, Cut
 
 log = logging.getLogger(__name__)
 
@@ -40,17 +41,17 @@ def default_state() -> Path:
 
 
 def _size(value: Any) -> tuple[int, int] | None:
-    from flcs_shared.images import parse_size
+    from flcs_shared.images.resize import parse_size
 
-    return parse_size("{}x{}".format(*value) if isinstance(value, tuple) else values.text(value))
+    return parse_size("{}x{}".format(*value) if isinstance(value, tuple) else settings.text(value))
 
 
 def _path(value: Any) -> Path:
-    return value if isinstance(value, Path) else Path(values.text(value))
+    return value if isinstance(value, Path) else Path(settings.text(value))
 
 
 def _broker(value: Any) -> Broker:
-    return value if isinstance(value, Broker) else Broker.parse(values.text(value))
+    return value if isinstance(value, Broker) else Broker.parse(settings.text(value))
 
 
 def _key(read: Callable[[Any], object]) -> dict[str, Callable[[Any], object]]:
@@ -61,44 +62,48 @@ def _key(read: Callable[[Any], object]) -> dict[str, Callable[[Any], object]]:
 class Config:
     """Each field is a key of the config file, and docs/pi.md says what it does."""
 
-    camera: str | None = field(default=None, repr=False, metadata=_key(values.camera))
+    camera: str | None = field(default=None, repr=False, metadata=_key(settings.camera))
     source: Path | None = field(default=None, metadata=_key(_path))
-    camera_timeout: float = field(default=45, metadata=_key(values.number(1, 3600, "seconds")))
-    white_balance: str | tuple[float, float] = field(default="lock", metadata=_key(values.white_balance))
-    focus: float | None = field(default=None, metadata=_key(values.number(0, 32, "dioptres")))
+    camera_timeout: float = field(default=45, metadata=_key(settings.number(1, 3600, "seconds")))
+    white_balance: str | tuple[float, float] = field(default="lock", metadata=_key(settings.white_balance))
+    focus: float | None = field(default=None, metadata=_key(settings.number(0, 32, "dioptres")))
 
     size: tuple[int, int] | None = field(default=None, metadata=_key(_size))
     sampler: Path | None = field(default=None, metadata=_key(_path))
-    quality: int | None = field(default=None, metadata=_key(values.whole(1, 100)))
-    key_interval: int = field(default=DEFAULT_KEY_INTERVAL, metadata=_key(values.whole(1, MAX_KEY_INTERVAL)))
-    max_bytes: int | None = field(default=None, metadata=_key(values.byte_count(1)))
+    quality: int | None = field(default=None, metadata=_key(settings.whole(1, 100)))
+    key_interval: int = field(
+        default=DEFAULT_KEY_INTERVAL, metadata=_key(settings.whole(1, MAX_KEY_INTERVAL))
+    )
+    max_bytes: int | None = field(default=None, metadata=_key(settings.byte_count(1)))
 
-    interval: float = field(default=900, metadata=_key(values.number(0, _YEAR, "seconds")))
-    once: bool = field(default=False, metadata=_key(values.flag))
-    deadline: float = field(default=120, metadata=_key(values.number(0.1, _YEAR, "seconds")))
-    daylight: tuple[time, time] | None = field(default=None, metadata=_key(values.window))
-    dark_below: float = field(default=20, metadata=_key(values.number(0, 255)))
+    interval: float = field(default=900, metadata=_key(settings.number(0, _YEAR, "seconds")))
+    once: bool = field(default=False, metadata=_key(settings.flag))
+    deadline: float = field(default=120, metadata=_key(settings.number(0.1, _YEAR, "seconds")))
+    daylight: tuple[time, time] | None = field(default=None, metadata=_key(settings.window))
+    dark_below: float = field(default=20, metadata=_key(settings.number(0, 255)))
 
     broker: Broker = field(default_factory=Broker, metadata=_key(_broker))
-    node: str = field(default_factory=default_node, metadata=_key(lambda v: check_node_name(values.text(v))))
+    node: str = field(
+        default_factory=default_node, metadata=_key(lambda v: check_node_name(settings.text(v)))
+    )
     state: Path = field(default_factory=default_state, metadata=_key(_path))
-    outbox_bytes: int = field(default=500_000_000, metadata=_key(values.byte_count(1000)))
-    send_every: int = field(default=1, metadata=_key(values.whole(1, 100_000)))
-    max_packet: int | None = field(default=None, metadata=_key(values.byte_count(MIN_MESSAGE_BYTES)))
-    daily_budget: int | None = field(default=None, metadata=_key(values.byte_count(1)))
+    outbox_bytes: int = field(default=500_000_000, metadata=_key(settings.byte_count(1000)))
+    send_every: int = field(default=1, metadata=_key(settings.whole(1, 100_000)))
+    max_packet: int | None = field(default=None, metadata=_key(settings.byte_count(MIN_MESSAGE_BYTES)))
+    daily_budget: int | None = field(default=None, metadata=_key(settings.byte_count(1)))
 
-    audit_every: int | None = field(default=None, metadata=_key(values.whole(1, 1_000_000)))
-    audit_run: int = field(default=4, metadata=_key(values.whole(1, 64)))
-    audit_bytes: int | None = field(default=None, metadata=_key(values.byte_count(MIN_AUDIT_BYTES)))
+    audit_every: int | None = field(default=None, metadata=_key(settings.whole(1, 1_000_000)))
+    audit_run: int = field(default=4, metadata=_key(settings.whole(1, 64)))
+    audit_bytes: int | None = field(default=None, metadata=_key(settings.byte_count(MIN_AUDIT_BYTES)))
 
-    one_way: bool = field(default=False, metadata=_key(values.flag))
-    parity: int | None = field(default=None, metadata=_key(values.whole(0, MAX_PARITY)))
-    modem_command: tuple[str, ...] | None = field(default=None, repr=False, metadata=_key(values.command))
+    one_way: bool = field(default=False, metadata=_key(settings.flag))
+    parity: int | None = field(default=None, metadata=_key(settings.whole(0, MAX_PARITY)))
+    modem_command: tuple[str, ...] | None = field(default=None, repr=False, metadata=_key(settings.command))
     spool: Path | None = field(default=None, metadata=_key(_path))
     spreading_factor: int | None = field(
-        default=None, metadata=_key(values.whole(SPREADING_FACTORS[0], SPREADING_FACTORS[-1]))
+        default=None, metadata=_key(settings.whole(SPREADING_FACTORS[0], SPREADING_FACTORS[-1]))
     )
-    daily_airtime: float = field(default=FAIR_USE_S, metadata=_key(values.number(1, 86_400, "seconds")))
+    daily_airtime: float = field(default=FAIR_USE_S, metadata=_key(settings.number(1, 86_400, "seconds")))
 
     @property
     def cut(self) -> Cut | None:
@@ -218,7 +223,7 @@ def _check_audits(config: Config, settings: dict[str, Any]) -> None:
 
 def _with_enrolment(config: Config, settings: dict[str, Any]) -> Config:
     """Fill in what `join` installed. Its login goes only to a broker that its pinned CA vouches for."""
-    enrolment = join.installed(config.state)
+    enrolment = identity.installed(config.state)
     if enrolment is None:
         return config
     broker, node = settings.get("broker", enrolment.broker), settings.get("node", enrolment.node)
@@ -230,5 +235,5 @@ def _with_enrolment(config: Config, settings: dict[str, Any]) -> Config:
             )
         broker = replace(enrolment.broker, host=broker.host, port=broker.port)
     return replace(
-        config, broker=broker, node=node, sampler=config.sampler or config.state / join.SAMPLER_FILE
+        config, broker=broker, node=node, sampler=config.sampler or config.state / identity.SAMPLER_FILE
     )

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from flcs_edge.camera import open_camera
 from flcs_edge.camera.live import BALANCE_FILE
-from flcs_edge.clock import EARLIEST, TOLERANCE_S
+from flcs_edge.capture.loop import open_camera
 from flcs_edge.config import Config, camera_label
-from flcs_edge.pin import node_sampler
-from flcs_edge.probe import probe
+from flcs_edge.outbox.clock import EARLIEST, TOLERANCE_S
+from flcs_edge.rollout.samplers import node_sampler
 from flcs_edge.schedule import is_dark
-from flcs_shared.connection import BrokerError
+from flcs_edge.uplink.probe import probe
 from flcs_shared.errors import FlcsError, InputError
-from flcs_shared.images import write_png
-from flcs_shared.units import amount
+from flcs_shared.images.files import write_png
+from flcs_shared.mqtt.broker import BrokerError
+from flcs_shared.terminal.text import amount
 
 MIN_FREE_BYTES = 10_000_000
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from datetime import time as TimeOfDay
 
-from flcs_shared.images import Rgb
+from flcs_shared.images.resize import Rgb
 
 _FRAMES_A_DAY = 96  # Assumed when there is no interval to go by.
 

@@ -4,13 +4,13 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 
-from flcs_edge.budget import Budget
-from flcs_edge.clock import Clock
 from flcs_edge.config import Config
-from flcs_edge.hardware import hardware_id
-from flcs_edge.outbox import FILE, Outbox
-from flcs_shared.database import sole_use
+from flcs_edge.identity import hardware_id
+from flcs_edge.outbox.budget import Budget
+from flcs_edge.outbox.clock import Clock
+from flcs_edge.outbox.queue import FILE, Outbox
 from flcs_shared.errors import InputError
+from flcs_shared.storage.sqlite import sole_use
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flcs_shared.layout import BLOCK, ROW_OF, ROWS, WINDOW
-from flcs_shared.sampler import FieldSampler
+from flcs_shared.codec.layout import BLOCK, ROW_OF, ROWS, WINDOW
+from flcs_shared.codec.sampler import FieldSampler
 
 _TEMPLATE = Path(__file__).with_name("template.h")
 

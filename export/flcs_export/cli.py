@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from flcs_shared import console
 from flcs_shared.extras import require
+from flcs_shared.terminal import console
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from flcs_export.c_header import to_header
-from flcs_model.model import load_model
+from flcs_model.load import load_model
+from flcs_shared.codec.sampler import FieldSampler, Sampler
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
-from flcs_shared.files import write_whole
-from flcs_shared.sampler import FieldSampler, Sampler
+from flcs_shared.storage.files import write_whole
 
 
 def export(model: Path | None, out: Path) -> Sampler:

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from flcs_shared.layout import BLOCK, OVERLAP, ROW_OF, ROWS, WINDOW
-from flcs_shared.onnx_sampler import INPUT, METADATA_KEY, OUTPUT
-from flcs_shared.sampler import FieldSampler, PaperSampler, Sampler
-from flcs_shared.transform import SCALE
+from flcs_shared.codec.layout import BLOCK, OVERLAP, ROW_OF, ROWS, WINDOW
+from flcs_shared.codec.load import INPUT, METADATA_KEY, OUTPUT
+from flcs_shared.codec.sampler import FieldSampler, PaperSampler, Sampler
+from flcs_shared.codec.transform import SCALE
 
 Shapes = tuple[list[str | int], list[str | int]]  # of the input and the output
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from flcs_model.metrics import psnr, ssim
 from flcs_model.model import Model
-from flcs_shared.body import FrameFormat
+from flcs_shared.codec.body import FrameFormat
+from flcs_shared.codec.layout import Pixels
 from flcs_shared.errors import InputError
-from flcs_shared.layout import Pixels
 
 _BATCH_PIXELS = 64 * 64 * 64
 

@@ -1,27 +1,24 @@
 """A model of either preset: a sampler and its decoder, their file, and reconstruction."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flcs_shared import archive
-from flcs_shared.body import Tile
+from flcs_shared.codec.body import Tile
+from flcs_shared.codec.layout import Pixels
+from flcs_shared.codec.sampler import Sampler
+from flcs_shared.codec.unpack import Measurements, Piece
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.layout import Pixels
-from flcs_shared.sampler import FieldSampler, PaperSampler, Sampler
-from flcs_shared.unpack import Measurements, Piece
+from flcs_shared.storage import npz
 
 Job = tuple[Piece, Tile, Pixels]  # a slice, its place, and the image that it belongs to
 
 MODEL_VERSION = 1
 MAX_MODEL_BYTES = 200_000_000
-STARTER = Path(__file__).with_name("starter.flcs")
 
 
 class Model(ABC):
@@ -39,42 +36,17 @@ class Model(ABC):
 
     @cached_property
     def id(self) -> str:
-        return archive.digest(self._arrays())
+        return npz.digest(self._arrays())
 
     def to_bytes(self) -> bytes:
-        return archive.pack(self._arrays())
+        return npz.pack(self._arrays())
 
-    def _arrays(self) -> archive.Arrays:
+    def _arrays(self) -> npz.Arrays:
         return {
             "model.version": np.array(MODEL_VERSION, np.int16),
             **{f"sampler.{name}": array for name, array in self.sampler.arrays.items()},
             **self._parts(),
         }
-
-    @staticmethod
-    def from_bytes(data: bytes, device: str | None = None) -> "Model":
-        from flcs_model.field import FieldModel
-        from flcs_model.paper.model import PaperModel
-
-        arrays = archive.unpack(data, limit=MAX_MODEL_BYTES, what="model")
-        if "model.version" not in arrays:
-            raise ModelError("this is not a model; give the .flcs file that `flcs-server train` wrote")
-        if arrays["model.version"].tolist() != MODEL_VERSION:
-            raise ModelError("this model comes from a newer flcs; upgrade flcs")
-        parts: dict[str, archive.Arrays] = defaultdict(dict)
-        for name, array in arrays.items():
-            part, _, rest = name.partition(".")
-            parts[part][rest] = array
-        sampler = Sampler.from_arrays(parts["sampler"])
-        try:
-            if isinstance(sampler, PaperSampler):
-                return PaperModel.from_parts(sampler, parts, device)
-            assert isinstance(sampler, FieldSampler)
-            return FieldModel.from_parts(sampler, parts, device)
-        except (KeyError, TypeError, ValueError, RuntimeError, InputError) as error:
-            raise ModelError(
-                "the model's decoder is damaged or does not match its stated shape; train it again"
-            ) from error
 
     def reconstruct(self, frames: Sequence[Measurements], refine: int | None = None) -> list[Pixels]:
         """RGB images, after `refine` steps of refinement. By default, as many as the preset chooses."""
@@ -98,7 +70,7 @@ class Model(ABC):
         """Paste each slice into its image."""
 
     @abstractmethod
-    def _parts(self) -> archive.Arrays:
+    def _parts(self) -> npz.Arrays:
         """The file's arrays, apart from the sampler's."""
 
 
@@ -114,13 +86,3 @@ def to_pixels(images: Tensor) -> Pixels:
 
 def from_pixels(pixels: Pixels) -> Tensor:
     return torch.tensor(pixels).permute(0, 3, 1, 2).float() - 128
-
-
-def load_model(path: Path | None = None, device: str | None = None) -> Model:
-    """The model in a .flcs file, or the starter."""
-    path = path or STARTER
-    data = archive.read_file(path, limit=MAX_MODEL_BYTES, what="model")
-    try:
-        return Model.from_bytes(data, device)
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from error

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from flcs_shared.archive import Arrays
+from flcs_shared.storage.npz import Arrays
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -1,1 +1,5 @@
-"""The server: ingest, store, reconstruction and benchmarks."""
+"""The server: ingest, store, reconstruction, traits, alerts and the dashboard."""
+
+from importlib.metadata import version
+
+SOFTWARE = f"flcs {version('flcs')}"

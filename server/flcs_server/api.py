@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from flcs_server import archive, traits
-from flcs_server.crop import regions
-from flcs_server.crop.observer import catch_up
+from flcs_server.crop import regions, traits
 from flcs_server.exports.table import trait_table
-from flcs_server.places import data_folder
-from flcs_server.span import Moment, parse_span
+from flcs_server.reconstruct import images
 from flcs_server.store import Store
-from flcs_shared.images import Rgb
+from flcs_server.store.folder import data_folder
+from flcs_server.times import Moment, parse_span
+from flcs_server.worker.observer import catch_up
+from flcs_shared.images.resize import Rgb
 
 __all__ = ["Archive", "Frame"]
 
@@ -57,7 +57,7 @@ class Archive:
         stored = self._store.frames(node, since=span.since, until=span.until)
         return (
             Frame(frame.id, datetime.fromtimestamp(frame.time, UTC), rgb, traits.light(rgb).name.lower())
-            for frame, rgb in archive.images(self._store, stored)
+            for frame, rgb in images.frame_images(self._store, stored)
             if rgb is not None
         )
 

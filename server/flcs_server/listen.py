@@ -6,20 +6,20 @@ import time
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from flcs_server.access import Access
+from flcs_server.access.roster import Access
 from flcs_server.alerts.notifier import Notifier, Outlets
-from flcs_server.broker import open_broker
-from flcs_server.inbox import Inbox
-from flcs_server.ingest import Ingest, Replies
-from flcs_server.oneway.lorawan import UPLINK_TOPICS, Network, Uplinks, subscribed
-from flcs_server.reconstruct.gallery import DEFAULT_CAP
-from flcs_server.reconstruct.process import WorkerProcess
+from flcs_server.broker.launch import open_broker
+from flcs_server.ingest.inbox import Inbox
+from flcs_server.ingest.ingest import Ingest, Replies
+from flcs_server.ingest.lorawan import UPLINK_TOPICS, Network, Uplinks, subscribed
+from flcs_server.reconstruct.images import DEFAULT_CAP
 from flcs_server.store import Store
 from flcs_server.web.process import Dashboard, Web
-from flcs_shared import topics
-from flcs_shared.connection import PLAIN_PORT, Broker, BrokerError, LoginError, UnreachableError
-from flcs_shared.database import sole_use
-from flcs_shared.link import Link
+from flcs_server.worker.process import WorkerProcess
+from flcs_shared.mqtt import topics
+from flcs_shared.mqtt.broker import PLAIN_PORT, Broker, BrokerError, LoginError, UnreachableError
+from flcs_shared.mqtt.client import Link
+from flcs_shared.storage.sqlite import sole_use
 
 log = logging.getLogger(__name__)
 

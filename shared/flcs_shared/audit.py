@@ -1,22 +1,63 @@
-"""The body of an audit packet: what the camera saw in one frame. docs/formats.md is the specification."""
+"""Audits: what the camera saw in one frame, as a sketch of the whole and a JPEG of all or part.
 
+A sketch is a few thousand bytes from which the error of any reconstruction can be measured. Each value of the
+image is added to one of k sums with a random sign. The sums of the original less those of a reconstruction
+are the sums of its errors, and the expectation of their squares is the total squared error. So the estimate
+has no bias, unlike a comparison with a JPEG, and its spread is about sqrt(2 / k).
+
+docs/formats.md specifies the body of an audit packet.
+"""
+
+import hashlib
 import io
+import math
+import random
 from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
 
-from flcs_shared.body import MAX_PIXELS, MAX_SIDE, MIN_SIDE
+from flcs_shared.codec.body import MAX_PIXELS, MAX_SIDE, MIN_SIDE
+from flcs_shared.codec.layout import BLOCK, Pixels
 from flcs_shared.errors import PacketError
-from flcs_shared.fields import Reader, pack_fields, varint
-from flcs_shared.layout import Pixels
-from flcs_shared.sketch import sketched_psnr
+from flcs_shared.images.resize import Rgb
+from flcs_shared.wire.varint import Reader, pack_fields, varint
+
+SIZES = (2039, 1021, 509, 251, 127)  # primes, so that no row length sends a column to one sum
+
+_ROUNDS = 512  # of k values, summed at once
+_MAX_PSNR = 100.0
 
 ENVELOPE_BYTES = 56
 """The most that an audit's packet holds beside its sketch and JPEG."""
 
 _FRAME, _PLACE, _QUALITY, _SKETCH, _JPEG = range(1, 6)
 _MAX_SKETCH_BYTES = 1 << 14
+
+Box = tuple[int, int, int, int]  # left, top, width, height
+
+_QUALITIES = (90, 80)  # the second is for a later frame of a run, if it outgrows the room
+_SKETCH_SHARE = 1 / 8
+_MARGIN = 0.9
+
+
+def sketch(rgb: Pixels, sums: int, seed: bytes) -> bytes:
+    """The sums, modulo 2^16."""
+    values = rgb.reshape(-1)
+    bits = np.frombuffer(hashlib.shake_128(seed).digest(-(-values.size // 8)), np.uint8)
+    total = np.zeros(sums, np.int64)
+    for start in range(0, values.size, _ROUNDS * sums):
+        part = values[start : start + _ROUNDS * sums].astype(np.int16)
+        part *= 1 - 2 * np.unpackbits(bits[start // 8 :], count=part.size).astype(np.int8)
+        total += np.pad(part, (0, -part.size % sums)).reshape(-1, sums).sum(axis=0)
+    return total.astype(">u2").tobytes()
+
+
+def sketched_psnr(original: bytes, seed: bytes, rgb: Pixels) -> float:
+    """The PSNR of `rgb` in dB, against the image of which `original` is the sketch."""
+    theirs, ours = (np.frombuffer(data, ">u2") for data in (original, sketch(rgb, len(original) // 2, seed)))
+    error = float(np.square((theirs - ours).astype(np.int16), dtype=np.float64).sum()) / rgb.size
+    return min(10 * math.log10(255**2 / error), _MAX_PSNR) if error else _MAX_PSNR
 
 
 @dataclass(frozen=True)
@@ -70,3 +111,41 @@ class Audit:
                 return np.array(image.convert("RGB"))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise PacketError("The audit's picture cannot be read. Check that flcs-edge sent it.") from error
+
+
+def choose_box(rgb: Rgb, room: int, seed: bytes) -> Box | None:
+    """The whole frame if it fits, else a large crop at a random place on the grid of blocks, else None."""
+    chance, room = random.Random(seed), room - 2 * _sums(room * _SKETCH_SHARE)
+    full_height, full_width = rgb.shape[:2]
+    box = 0, 0, full_width, full_height
+    while (size := len(_jpeg(rgb, box, _QUALITIES[0]))) > room:
+        if max(box[2:]) == MIN_SIDE:
+            return None
+        scale = math.sqrt(max(_MARGIN * room, 0) / size)
+        width, height = (max(int(side * scale) // BLOCK * BLOCK, MIN_SIDE) for side in box[2:])
+        left, top = (
+            chance.randrange(0, rest + 1, BLOCK) for rest in (full_width - width, full_height - height)
+        )
+        box = left, top, width, height
+    return box
+
+
+def testify(rgb: Rgb, box: Box | None, room: int, seed: bytes) -> tuple[bytes, bytes]:
+    """A sketch and a JPEG of at most `room` bytes together. With no JPEG, the sketch has all the room."""
+    sums = _sums(room * _SKETCH_SHARE)
+    for quality in _QUALITIES:
+        if box and len(jpeg := _jpeg(rgb, box, quality)) <= room - 2 * sums:
+            return sketch(rgb, sums, seed), jpeg
+    return sketch(rgb, _sums(room), seed), b""
+
+
+def _sums(room: float) -> int:
+    return next((sums for sums in SIZES if 2 * sums <= room), SIZES[-1])
+
+
+def _jpeg(rgb: Rgb, box: Box, quality: int) -> bytes:
+    left, top, width, height = box
+    out = io.BytesIO()
+    image = Image.fromarray(rgb[top : top + height, left : left + width])
+    image.save(out, "JPEG", quality=quality, subsampling="4:4:4")
+    return out.getvalue()

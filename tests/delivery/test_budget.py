@@ -4,11 +4,10 @@ from contextlib import suppress
 
 import pytest
 
-from flcs_edge.budget import DAY_S, Pace
-from flcs_edge.outbox import FILE
-from flcs_edge.probe import UndeliveredError
-from flcs_edge.sender import OverBudgetError
-from flcs_shared.packet import Flag, Kind, Packet
+from flcs_edge.errors import OverBudgetError, UndeliveredError
+from flcs_edge.outbox.budget import DAY_S, Pace
+from flcs_edge.outbox.queue import FILE
+from flcs_shared.wire.packet import Flag, Kind, Packet
 from support.wire import NOON, Card, Wire
 
 LIMIT = 10_000

@@ -8,25 +8,28 @@ from datetime import time as TimeOfDay
 import numpy as np
 import pytest
 
-from flcs_edge import capture, pin, schedule, vitals
+from flcs_edge import schedule
 from flcs_edge.camera import CameraError, Exposure, Frame
+from flcs_edge.capture import loop
+from flcs_edge.capture.recorder import Recorder
 from flcs_edge.config import Config
-from flcs_edge.hardware import hardware_id
-from flcs_edge.outbox import Outbox
-from flcs_edge.recorder import Recorder
-from flcs_server import synthetic
-from flcs_shared.database import StorageError
+from flcs_edge.identity import hardware_id
+from flcs_edge.outbox.queue import Outbox
+from flcs_edge.rollout import samplers
+from flcs_edge.uplink import health
+from flcs_server.demo import tray
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import FrameTooLargeError
-from flcs_shared.fragments import split
-from flcs_shared.health import CameraSettings
-from flcs_shared.packet import Flag, Packet
-from flcs_shared.sampler import load_sampler
-from flcs_shared.unpack import Unpacker
+from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.wire.fragments import split
+from flcs_shared.wire.health import CameraSettings
+from flcs_shared.wire.packet import Flag, Packet
 from support.brokers import wait_until
 from support.other_model import other_sampler
 from support.wire import NOON
 
-IMAGES = list(synthetic.frames(12, (160, 120)))
+IMAGES = list(tray.frames(12, (160, 120)))
 FRAMES = [Frame(rgb, NOON + number) for number, rgb in enumerate(IMAGES)]
 
 
@@ -66,8 +69,8 @@ class Scripted:
 
 
 def run_once(monkeypatch, config, outbox, camera):
-    monkeypatch.setattr(capture, "open_camera", lambda *_: camera)
-    capture.Node(config, outbox).run_once()
+    monkeypatch.setattr(loop, "open_camera", lambda *_: camera)
+    loop.Node(config, outbox).run_once()
 
 
 def test_a_restart_or_a_failed_write_between_frames_changes_no_byte(config, outbox, monkeypatch):
@@ -147,15 +150,15 @@ def test_the_deadline_cuts_short_a_camera_that_ignores_its_own(config, outbox, m
 def test_the_sampler_stays_pinned_until_another_is_given(config, tmp_path):
     other = other_sampler()
     (tmp_path / "site.npz").write_bytes(other.to_bytes())
-    assert pin.node_sampler(config).id == load_sampler(None).id != other.id
-    assert pin.node_sampler(replace(config, sampler=tmp_path / "site.npz")).id == other.id
-    assert pin.node_sampler(config).id == other.id
-    (tmp_path / pin.FILE).write_bytes(b"junk")
-    assert pin.node_sampler(config).id == load_sampler(None).id
+    assert samplers.node_sampler(config).id == load_sampler(None).id != other.id
+    assert samplers.node_sampler(replace(config, sampler=tmp_path / "site.npz")).id == other.id
+    assert samplers.node_sampler(config).id == other.id
+    (tmp_path / samplers.FILE).write_bytes(b"junk")
+    assert samplers.node_sampler(config).id == load_sampler(None).id
 
 
 def test_temperature_and_battery_come_from_sysfs_where_it_has_them(tmp_path):
-    assert (vitals.temperature_c(tmp_path), vitals.battery(tmp_path)) == (None, (None, None))
+    assert (health.temperature_c(tmp_path), health.battery(tmp_path)) == (None, (None, None))
     for name, text in {
         "thermal/thermal_zone0/temp": "48312",
         "power_supply/a-mouse/type": "Battery",
@@ -167,7 +170,7 @@ def test_temperature_and_battery_come_from_sysfs_where_it_has_them(tmp_path):
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert (vitals.temperature_c(tmp_path), vitals.battery(tmp_path)) == (48.312, (63, 3912))
+    assert (health.temperature_c(tmp_path), health.battery(tmp_path)) == (48.312, (63, 3912))
 
 
 def test_a_live_node_ends_when_its_uplink_has_died_so_that_it_can_be_restarted(config, outbox, monkeypatch):
@@ -178,8 +181,8 @@ def test_a_live_node_ends_when_its_uplink_has_died_so_that_it_can_be_restarted(c
         wait_until(lambda: node.uplink._fatal)
         return FRAMES[1]
 
-    monkeypatch.setattr(capture, "open_camera", lambda *_: Scripted(FRAMES[0], once_the_uplink_is_dead))
-    monkeypatch.setattr(capture, "MqttChannel", broken)
-    node = capture.Node(replace(config, once=False, interval=0), outbox)
+    monkeypatch.setattr(loop, "open_camera", lambda *_: Scripted(FRAMES[0], once_the_uplink_is_dead))
+    monkeypatch.setattr(loop, "MqttChannel", broken)
+    node = loop.Node(replace(config, once=False, interval=0), outbox)
     with node.uplink, pytest.raises(RuntimeError, match="unforeseen"):
         node.run_live()

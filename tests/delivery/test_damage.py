@@ -5,9 +5,9 @@ import sqlite3
 
 import pytest
 
-from flcs_edge.outbox import FILE, Outbox
-from flcs_shared.database import StorageError
-from flcs_shared.packet import Packet
+from flcs_edge.outbox.queue import FILE, Outbox
+from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.wire.packet import Packet
 from support.wire import Card
 
 

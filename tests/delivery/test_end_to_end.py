@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flcs_server import synthetic
+from flcs_server.demo import tray
 from flcs_server.store import Store
-from flcs_shared import topics
-from flcs_shared.connection import Broker
-from flcs_shared.health import CameraSettings
-from flcs_shared.images import read_image, write_png
-from flcs_shared.link import Link
+from flcs_shared.images.files import read_image, write_png
+from flcs_shared.mqtt import topics
+from flcs_shared.mqtt.broker import Broker
+from flcs_shared.mqtt.client import Link
+from flcs_shared.wire.health import CameraSettings
 from support.brokers import Mosquitto, free_port, wait_until
 from support.chaos import run_with_kills
 from support.services import BadLink, Server, Service, run, run_json
@@ -28,7 +28,7 @@ REAL_DATA = os.environ.get("FLCS_TEST_DATA")
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return synthetic.write_frames(tmp_path_factory.mktemp("source"), FRAMES, (160, 120))[0].parent
+    return tray.write_frames(tmp_path_factory.mktemp("source"), FRAMES, (160, 120))[0].parent
 
 
 @pytest.fixture(scope="module")
@@ -225,8 +225,8 @@ def test_capture_and_status_import_nothing_heavy():
         code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
-    assert not imported("flcs_edge.capture") & {"torch", "cv2", "onnxruntime", "flcs_server", "asyncio"}
-    assert not imported("flcs_edge.status", "flcs_server.status") & {"numpy", "PIL", "paho", "torch"}
+    assert not imported("flcs_edge.capture.loop") & {"torch", "cv2", "onnxruntime", "flcs_server", "asyncio"}
+    assert not imported("flcs_edge.status", "flcs_server.admin.status") & {"numpy", "PIL", "paho", "torch"}
 
 
 @pytest.mark.skipif(not REAL_DATA, reason="FLCS_TEST_DATA is not set")

@@ -6,17 +6,17 @@ from contextlib import suppress
 
 import pytest
 
-from flcs_edge.probe import RefusedError, UndeliveredError
-from flcs_edge.reporter import Reporter
-from flcs_edge.uplink import Uplink
-from flcs_server.access import Access
-from flcs_server.backup import back_up
-from flcs_server.status import fleet_status
-from flcs_server.store import space
-from flcs_server.verify import faults
-from flcs_shared.fragments import split
-from flcs_shared.packet import Packet
-from flcs_shared.protocol import Ack, is_control
+from flcs_edge.errors import RefusedError, UndeliveredError
+from flcs_edge.uplink.health import Reporter
+from flcs_edge.uplink.loop import Uplink
+from flcs_server.access.roster import Access
+from flcs_server.admin.backup import back_up
+from flcs_server.admin.status import fleet_status
+from flcs_server.admin.verify import faults
+from flcs_server.store import folder
+from flcs_shared.wire.fragments import split
+from flcs_shared.wire.packet import Packet
+from flcs_shared.wire.protocol import Ack, is_control
 from support.wire import Card, Depot, Wire
 
 OTHER_BOARD = "b2" * 8
@@ -217,7 +217,7 @@ def test_a_server_restored_from_a_backup_records_the_gap_and_gets_a_key_frame(tm
 
 
 def test_a_server_whose_writes_fail_acknowledges_nothing_until_they_work(card, depot, monkeypatch):
-    monkeypatch.setattr("flcs_server.ingest._TRIAL_EVERY_S", 0)
+    monkeypatch.setattr("flcs_server.ingest.ingest._TRIAL_EVERY_S", 0)
     made = card.take(5, size=20_000)
     depot.store.db.execute("PRAGMA max_page_count = 1")  # SQLite now fails as it does on a full disk.
     for _ in range(2):
@@ -237,7 +237,7 @@ def test_a_server_whose_writes_fail_acknowledges_nothing_until_they_work(card, d
 def test_a_nearly_full_server_stops_before_the_last_byte(card, depot, monkeypatch):
     card.take()
     usage = shutil.disk_usage(".")._replace(total=10**10, free=10**7)
-    monkeypatch.setattr(space.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(folder.shutil, "disk_usage", lambda _: usage)
     with pytest.raises(UndeliveredError, match="disk is full"):
         card.deliver(depot)
     assert card.held == 1

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from flcs_edge.probe import UndeliveredError
-from flcs_server.status import fleet_status
+from flcs_edge.errors import UndeliveredError
+from flcs_server.admin.status import fleet_status
 from flcs_server.store import Store
-from flcs_shared.database import StorageError
+from flcs_shared.storage.sqlite import StorageError
 from support.wire import Card, Depot
 
 

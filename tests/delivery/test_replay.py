@@ -6,25 +6,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flcs_edge import capture
+from flcs_edge.capture import loop
 from flcs_edge.config import Config
-from flcs_server import synthetic
+from flcs_server.demo import tray
 from flcs_shared.errors import InputError
-from flcs_shared.images import write_png
-from flcs_shared.packet import Packet
+from flcs_shared.images.files import write_png
+from flcs_shared.wire.packet import Packet
 from support.wire import Depot, Wire
 
 
 @pytest.fixture
 def folders(tmp_path):
-    return [synthetic.write_frames(tmp_path / name, 3, (64, 64))[0].parent for name in "ab"]
+    return [tray.write_frames(tmp_path / name, 3, (64, 64))[0].parent for name in "ab"]
 
 
 @pytest.fixture
 def replay(tmp_path, monkeypatch):
     def run(source, data="data", **settings):
-        monkeypatch.setattr(capture, "MqttChannel", lambda _, node: Wire(Depot(tmp_path / data), node))
-        capture.capture(
+        monkeypatch.setattr(loop, "MqttChannel", lambda _, node: Wire(Depot(tmp_path / data), node))
+        loop.capture(
             replace(Config(state=tmp_path / "state", node="cam", interval=0), source=source, **settings)
         )
         return Depot(tmp_path / data)

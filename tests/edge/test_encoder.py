@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flcs_edge.encoder import Encoder
-from flcs_shared.body import Body, FrameFormat, read_format
+from flcs_shared.codec.body import Body, FrameFormat, read_format
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.sampler import FieldSampler
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import ChainError, FlcsError, FrameTooLargeError, InputError, ModelError, PacketError
-from flcs_shared.sampler import FieldSampler, load_sampler
-from flcs_shared.unpack import Unpacker
 from support.scenes import drifting, linear_psnr, texture
 
 SAMPLER = load_sampler()

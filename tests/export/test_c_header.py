@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from flcs_export.export import export
-from flcs_shared.body import Tile
+from flcs_shared.codec.body import Tile
+from flcs_shared.codec.layout import ROWS
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.sampler import PaperSampler
+from flcs_shared.codec.slices import tile_pixels
+from flcs_shared.codec.transform import Picture
 from flcs_shared.errors import InputError
-from flcs_shared.layout import ROWS
-from flcs_shared.sampler import PaperSampler, load_sampler
-from flcs_shared.slices import tile_pixels
-from flcs_shared.transform import Picture
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
 CHECKED = ["-O1", "-fsanitize=undefined,address", "-fno-sanitize-recover=all"]

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from flcs_edge.encoder import Encoder
 from flcs_export.export import export
-from flcs_model.model import from_pixels, load_model
+from flcs_model.load import load_model
+from flcs_model.model import from_pixels
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.load import TOLERANCE, load_sampler
+from flcs_shared.codec.transform import Picture
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.onnx_sampler import TOLERANCE
-from flcs_shared.sampler import load_sampler
-from flcs_shared.transform import Picture
-from flcs_shared.unpack import Unpacker
 from support.scenes import drifting
 
 

@@ -4,7 +4,7 @@ from skimage.color import rgb2yuv
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from flcs_model import metrics
-from flcs_server.synthetic import Tray
+from flcs_server.demo.tray import Tray
 
 ORIGINAL = Tray((97, 70)).frame(0)
 

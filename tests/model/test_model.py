@@ -2,17 +2,20 @@ import numpy as np
 import pytest
 import torch
 
-from flcs_edge.encoder import Encoder
 from flcs_model.evaluate import evaluate
-from flcs_model.evidence import Evidence
+from flcs_model.field.evidence import Evidence
+from flcs_model.field.refine import excess
+from flcs_model.load import STARTER, load_model, model_from_bytes
 from flcs_model.metrics import psnr
-from flcs_model.model import STARTER, Model, from_pixels, load_model, to_pixels
-from flcs_model.refine import excess
-from flcs_server import synthetic
-from flcs_shared import archive, sampler
+from flcs_model.model import from_pixels, to_pixels
+from flcs_server.demo import tray
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.layout import ROWS
+from flcs_shared.codec.load import STARTER as STARTER_SAMPLER
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.layout import ROWS
-from flcs_shared.unpack import Unpacker
+from flcs_shared.storage import npz
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +30,8 @@ def send(model, frames, **options):
 
 def test_the_starter_is_small_and_matches_the_nodes_file(model):
     assert STARTER.stat().st_size <= 5_000_000
-    assert model.sampler.id == sampler.load_sampler().id
-    assert Model.from_bytes(model.to_bytes()).id == model.id
+    assert model.sampler.id == load_sampler().id
+    assert model_from_bytes(model.to_bytes()).id == model.id
 
 
 def test_adjoint_is_the_transpose_and_the_rows_are_orthonormal(model):
@@ -39,14 +42,14 @@ def test_adjoint_is_the_transpose_and_the_rows_are_orthonormal(model):
 
 
 def test_the_decoder_beats_the_linear_image(model):
-    frames = list(synthetic.frames(3, (160, 128)))
+    frames = list(tray.frames(3, (160, 128)))
     last = send(model, frames)[-1]
     linear = to_pixels(model.phi.adjoint(Evidence.of(last.pieces, (8, 10)).y))[0]
     assert psnr(frames[-1], model.reconstruct([last])[0]) > psnr(frames[-1], linear) + 0.3
 
 
 def test_a_batch_of_mixed_sizes_gives_what_each_frame_gives_alone(model):
-    clips = [list(synthetic.frames(2, size)) for size in ((70, 65), (130, 96))]
+    clips = [list(tray.frames(2, size)) for size in ((70, 65), (130, 96))]
     sent = send(model, clips[0]) + send(model, clips[1], slice_side=4)
     for frame, measurements, image in zip(clips[0] + clips[1], sent, model.reconstruct(sent), strict=True):
         assert psnr(frame, image) > 26
@@ -54,7 +57,7 @@ def test_a_batch_of_mixed_sizes_gives_what_each_frame_gives_alone(model):
 
 
 def test_refinement_moves_towards_the_measurements_and_the_truth(model):
-    frame = next(synthetic.frames(1, (96, 64)))[None]
+    frame = next(tray.frames(1, (96, 64)))[None]
     evidence = Evidence.exact(
         model.phi(from_pixels(frame)), model.rows_at(0.1, (frame.shape[1] // 16, frame.shape[2] // 16))
     )
@@ -65,7 +68,7 @@ def test_refinement_moves_towards_the_measurements_and_the_truth(model):
 
 @pytest.mark.parametrize("quality", [20, 50, 95])
 def test_default_refinement_does_no_harm(model, quality):
-    frames = list(synthetic.frames(2, (128, 96)))
+    frames = list(tray.frames(2, (128, 96)))
     sent = send(model, frames, quality=quality)
     for frame, default, plain in zip(
         frames, model.reconstruct(sent), model.reconstruct(sent, 0), strict=True
@@ -74,7 +77,7 @@ def test_default_refinement_does_no_harm(model, quality):
 
 
 def test_evaluate_takes_no_more_than_its_rate(model):
-    frames = list(synthetic.frames(1, (70, 64)))
+    frames = list(tray.frames(1, (70, 64)))
     low, high = (evaluate(model, frames, rate) for rate in (0.02, 0.1))
     assert 0.018 < low.rate <= 0.02
     assert high.psnr > low.psnr + 1
@@ -85,18 +88,18 @@ def test_evaluate_takes_no_more_than_its_rate(model):
 
 def test_wrong_files_are_named_for_what_they_are(model):
     with pytest.raises(ModelError, match="not a model"):
-        load_model(sampler.STARTER)
+        load_model(STARTER_SAMPLER)
     with pytest.raises(ModelError, match="flcs-export"):
-        sampler.load_sampler(STARTER)
-    arrays = archive.unpack(model.to_bytes(), limit=10**7, what="model")
+        load_sampler(STARTER)
+    arrays = npz.unpack(model.to_bytes(), limit=10**7, what="model")
     for name, message in (("model.version", "newer"), ("model.shape", "shape")):
         with pytest.raises(ModelError, match=message):
-            Model.from_bytes(archive.pack({**arrays, name: arrays[name] + 1}))
+            model_from_bytes(npz.pack({**arrays, name: arrays[name] + 1}))
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.05])
 def test_evaluate_is_blind_to_all_but_the_measurements_that_it_counts(model, monkeypatch, rate):
-    frames = list(synthetic.frames(1, (64, 64)))
+    frames = list(tray.frames(1, (64, 64)))
     ((plain, taken),) = model.sense(frames, rate, None)
     known = model.rows_at(rate, (4, 4))
     assert taken == known.sum() == int(rate * 12288)
@@ -104,13 +107,13 @@ def test_evaluate_is_blind_to_all_but_the_measurements_that_it_counts(model, mon
     for _ in range(3):  # Phi's rows are rounded, so one projection leaves a little
         unseen -= model.phi.adjoint(model.phi(unseen) * known)
     assert unseen.std() > 19
-    monkeypatch.setattr("flcs_model.field.from_pixels", lambda pixels: from_pixels(pixels) + unseen)
+    monkeypatch.setattr("flcs_model.field.model.from_pixels", lambda pixels: from_pixels(pixels) + unseen)
     assert psnr(plain, model.sense(frames, rate, None)[0][0]) > 70
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_in_half_precision_agrees_with_the_cpu(model):
-    sent = send(model, synthetic.frames(4, (160, 128)))
+    sent = send(model, tray.frames(4, (160, 128)))
     for refine in (0, 4):
         pairs = zip(
             model.reconstruct(sent, refine), load_model(device="cuda").reconstruct(sent, refine), strict=True

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from flcs_model.evaluate import evaluate
-from flcs_model.field import FieldModel
+from flcs_model.field.model import FieldModel
+from flcs_model.field.networks import Config, Decoder
+from flcs_model.load import load_model, model_from_bytes
 from flcs_model.metrics import psnr
-from flcs_model.model import Model, load_model
-from flcs_model.networks import Config, Decoder
 from flcs_model.training import run
 from flcs_model.training.backdrop import BackdropTrainer
 from flcs_model.training.context import ContextNet, examples
@@ -20,14 +20,14 @@ from flcs_model.training.phi import learn_phi
 from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
 from flcs_model.training.simulate import simulate
 from flcs_model.training.validate import Validator
-from flcs_server import synthetic
 from flcs_server.bench.ours import Flcs
+from flcs_server.demo import tray
+from flcs_shared.codec.load import load_sampler
 from flcs_shared.errors import InputError
-from flcs_shared.sampler import load_sampler
 from support.paper import write_photos
 from support.scenes import texture
 
-CLIP = list(synthetic.frames(6, (96, 80)))
+CLIP = list(tray.frames(6, (96, 80)))
 
 
 def clips():
@@ -38,7 +38,7 @@ def clips():
 
 @pytest.fixture
 def folder(tmp_path):
-    synthetic.write_frames(tmp_path / "frames", 10, (96, 80))
+    tray.write_frames(tmp_path / "frames", 10, (96, 80))
     return tmp_path / "frames"
 
 
@@ -52,7 +52,7 @@ def test_the_torch_twin_counts_the_bits_that_the_node_writes():
 
 def test_each_part_learns_from_nothing():
     torch.manual_seed(0)
-    validator, rng = Validator([list(synthetic.frames(3, (96, 80), seed=1))]), np.random.default_rng(0)
+    validator, rng = Validator([list(tray.frames(3, (96, 80), seed=1))]), np.random.default_rng(0)
     untrained = FieldModel(untrained_sampler(learn_phi(clips(), 3)), Decoder(Config((8, 8, 8), (1, 1, 1))))
     first = validator.score(untrained)
     sampler = SamplerTrainer(untrained.sampler, clips(), rng)
@@ -73,7 +73,7 @@ def test_a_backdrop_sharpens_its_own_scene_and_leaves_changes_and_other_scenes_a
     trainer = BackdropTrainer(starter, frames[:40], rng)
     for step in range(25):
         trainer.step(0.03 * (1 - step / 25))
-    site = Model.from_bytes(trainer.model().to_bytes(), "cpu")
+    site = model_from_bytes(trainer.model().to_bytes(), "cpu")
 
     def seen(model, frame):
         return next(Flcs(model).decode(Flcs(model).encode([frame], 35).packets, (96, 80)))
@@ -90,7 +90,7 @@ def test_the_last_frames_are_kept_back_and_bad_files_skipped(folder, capsys):
     (folder / "0.jpg").write_bytes(b"not a picture")
     footage = load_footage([folder], (96, 80))
     assert [len(footage.training[0]), len(footage.validation[0])] == [8, 2]
-    assert np.array_equal(footage.validation[0][-1], list(synthetic.frames(10, (96, 80)))[-1])
+    assert np.array_equal(footage.validation[0][-1], list(tray.frames(10, (96, 80)))[-1])
     assert "0.jpg" in capsys.readouterr().err
 
 

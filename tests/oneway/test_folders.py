@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from flcs_server.synthetic import write_frames
-from flcs_shared.images import read_frame
+from flcs_server.demo.tray import write_frames
+from flcs_shared.images.files import read_frame
 from support.services import run
 
 FRAMES = 12

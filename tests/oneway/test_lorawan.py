@@ -8,15 +8,15 @@ import sys
 
 import pytest
 
-from flcs_model.model import load_model
-from flcs_server.oneway.lorawan import read_network
-from flcs_server.reconstruct.worker import Worker
+from flcs_model.load import load_model
+from flcs_server.demo.tray import write_frames
+from flcs_server.ingest.lorawan import read_network
 from flcs_server.store import State
-from flcs_server.synthetic import write_frames
-from flcs_shared.airtime import airtime
-from flcs_shared.connection import Broker
+from flcs_server.worker.loop import Worker
 from flcs_shared.errors import InputError
-from flcs_shared.symbols import Mark, Message
+from flcs_shared.mqtt.broker import Broker
+from flcs_shared.wire.airtime import airtime
+from flcs_shared.wire.one_way import Mark, Message
 from support.brokers import wait_until
 from support.clients import Client
 from support.services import Server, Service, run, run_json

@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flcs_edge.shield import Shield
-from flcs_server.oneway.mend import Mender
-from flcs_shared.airtime import airtime
-from flcs_shared.packet import Packet, frame_kind
-from flcs_shared.symbols import POSITIONS, Cut, Message, inverse, is_one_way, times
+from flcs_shared.wire.airtime import airtime
+from flcs_shared.wire.fec import Mender, Shield
+from flcs_shared.wire.one_way import POSITIONS, Cut, Message, inverse, is_one_way, times
+from flcs_shared.wire.packet import Packet, frame_kind
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 

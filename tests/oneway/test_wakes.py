@@ -7,20 +7,20 @@ from functools import partial
 
 import pytest
 
-from flcs_edge import capture
-from flcs_edge.clock import Clock
+from flcs_edge.capture import loop
 from flcs_edge.config import load_config
-from flcs_edge.one_way import OneWaySender
-from flcs_edge.probe import UndeliveredError
+from flcs_edge.errors import UndeliveredError
+from flcs_edge.outbox.clock import Clock
 from flcs_edge.status import node_status
-from flcs_server.oneway.mend import Mender
-from flcs_server.synthetic import write_frames
-from flcs_server.verify import faults
-from flcs_shared.airtime import airtime
+from flcs_edge.uplink.one_way import OneWaySender
+from flcs_server.admin.verify import faults
+from flcs_server.demo.tray import write_frames
 from flcs_shared.errors import FrameTooLargeError
-from flcs_shared.health import Activity, Health
-from flcs_shared.packet import Kind, Packet
-from flcs_shared.symbols import Cut, Message
+from flcs_shared.wire.airtime import airtime
+from flcs_shared.wire.fec import Mender
+from flcs_shared.wire.health import Activity, Health
+from flcs_shared.wire.one_way import Cut, Message
+from flcs_shared.wire.packet import Kind, Packet
 from support.plots import Plot
 from support.wire import NOON, Card, Depot
 
@@ -62,10 +62,10 @@ def wake(tmp_path, monkeypatch):
 
     def wake(now, **settings):
         monkeypatch.setattr(time, "time", lambda: now)
-        monkeypatch.setattr(capture, "Clock", partial(Clock, boot=str(next(boots)), uptime=lambda: 20))
+        monkeypatch.setattr(loop, "Clock", partial(Clock, boot=str(next(boots)), uptime=lambda: 20))
         folders = {name: tmp_path / name for name in ("source", "state", "spool")}
         config = load_config(None, once=True, **folders, **settings)
-        capture.capture(config)
+        loop.capture(config)
         files = sorted(config.spool.iterdir())
         messages = [file.read_bytes() for file in files]
         for file in files:
@@ -137,7 +137,7 @@ def test_a_two_way_backlog_waits_for_its_link_and_holds_up_nothing(tmp_path, mon
     plot = Plot(tmp_path, monkeypatch)
     plot.send(2)
     with monkeypatch.context() as patch:
-        patch.setattr(capture.Uplink, "nudge", lambda self: None)
+        patch.setattr(loop.Uplink, "nudge", lambda self: None)
         plot.send(3)
     for _ in range(2):
         plot.send(1, one_way=True)
@@ -159,9 +159,9 @@ def test_a_frame_that_came_one_way_and_then_two_way_is_stored_once(tmp_path):
 
 
 def test_a_wake_outlasts_a_modem_that_refuses_every_third_message(wake, monkeypatch):
-    calls, send = itertools.count(1), capture.SpoolModem.send
+    calls, send = itertools.count(1), loop.SpoolModem.send
     monkeypatch.setattr(
-        capture.SpoolModem, "send", lambda self, m: send(self, m) if next(calls) % 3 else Modem(0).send(m)
+        loop.SpoolModem, "send", lambda self, m: send(self, m) if next(calls) % 3 else Modem(0).send(m)
     )
     status, messages = wake(NOON, max_packet=51, max_bytes=510)
     assert len(messages) > 8 and status.backlog_frames == 0

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flcs_server.access import Access
-from flcs_shared.connection import Broker
-from flcs_shared.enrolment import Enrolment
+from flcs_server.access.roster import Access
 from flcs_shared.errors import InputError
+from flcs_shared.mqtt.broker import Broker
+from flcs_shared.mqtt.enrolment import Enrolment
 
 
 @pytest.fixture

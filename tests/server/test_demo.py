@@ -6,8 +6,8 @@ import sys
 
 import httpx
 
-from flcs_server import synthetic
-from flcs_shared.images import read_image
+from flcs_server.demo import tray
+from flcs_shared.images.files import read_image
 from support.brokers import wait_until
 from support.services import Service
 
@@ -35,7 +35,7 @@ def test_demo_ends_with_a_table_and_a_picture_and_leaves_nothing_else(tmp_path):
 
 
 def test_demo_of_a_folder_skips_an_unreadable_image(tmp_path):
-    synthetic.write_frames(tmp_path / "mine", 3, (96, 64))[1].write_bytes(b"")
+    tray.write_frames(tmp_path / "mine", 3, (96, 64))[1].write_bytes(b"")
     result = demo(tmp_path, "--source", "mine")
     assert result.returncode == 0, result.stderr
     assert "is empty" in result.stderr

@@ -1,7 +1,7 @@
-from flcs_edge import join
-from flcs_server.access import Access
+from flcs_edge import identity
+from flcs_server.access.roster import Access
 from flcs_server.store import Store
-from flcs_shared.sampler import load_sampler
+from flcs_shared.codec.load import load_sampler
 from support.other_model import other_model
 from support.services import run
 
@@ -13,10 +13,10 @@ def test_a_model_goes_into_the_store_and_its_sampler_to_the_node(tmp_path):
     enrolled = run("server", "enroll", "north", *options)
     joined = run("edge", "join", file, "--state", tmp_path / "state")
     assert (enrolled.returncode, joined.returncode) == (0, 0)
-    assert load_sampler(tmp_path / "state" / join.SAMPLER_FILE).id == model.sampler.id
+    assert load_sampler(tmp_path / "state" / identity.SAMPLER_FILE).id == model.sampler.id
     with Store(data) as store:
         assert store.model_for(model.sampler.id) == model.id
-    password = join.installed(tmp_path / "state").broker.password
+    password = identity.installed(tmp_path / "state").broker.password
     assert password not in enrolled.stdout + enrolled.stderr + joined.stdout + joined.stderr
 
 

@@ -5,20 +5,20 @@ import threading
 import pytest
 
 from flcs_server import store as store_module
-from flcs_server.access import Access
-from flcs_server.backup import back_up
-from flcs_server.inbox import Inbox
-from flcs_server.status import fleet_status
+from flcs_server.access.roster import Access
+from flcs_server.admin.backup import back_up
+from flcs_server.admin.status import fleet_status
+from flcs_server.admin.verify import faults
+from flcs_server.ingest.inbox import Inbox
 from flcs_server.store import Store
 from flcs_server.store.schema import MIGRATIONS
 from flcs_server.store.streams import NodeStreams
-from flcs_server.verify import faults
-from flcs_shared.database import StorageError, version
 from flcs_shared.errors import InputError
-from flcs_shared.fragments import Fragment, split
-from flcs_shared.health import Activity, Health
-from flcs_shared.packet import Flag, Kind, Packet
-from flcs_shared.protocol import PING, Hello, parse
+from flcs_shared.storage.sqlite import StorageError, version
+from flcs_shared.wire.fragments import Fragment, split
+from flcs_shared.wire.health import Activity, Health
+from flcs_shared.wire.packet import Flag, Kind, Packet
+from flcs_shared.wire.protocol import PING, Hello, parse
 from support.wire import Depot
 
 
@@ -68,7 +68,7 @@ def test_a_failure_in_one_nodes_messages_undoes_only_those(depot, monkeypatch):
 
 
 def test_unfinished_packets_of_a_greedy_node_go_first(depot, monkeypatch):
-    monkeypatch.setattr("flcs_server.ingest._REASSEMBLY_BYTES", 50_000)
+    monkeypatch.setattr("flcs_server.ingest.ingest._REASSEMBLY_BYTES", 50_000)
     data = Packet(Kind.KEY, 1, 0, 0, bytes(80)).to_bytes()
     first, *rest = split(data, 51)
     greedy = [Fragment(1, index, 1000, bytes(1000)).to_bytes() for index in range(900)]

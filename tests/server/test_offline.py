@@ -10,14 +10,15 @@ from typer.testing import CliRunner
 
 import flcs_edge.cli
 import flcs_server.cli
-from flcs_edge.encoder import Encoder
-from flcs_edge.folder import encode_folder
+from flcs_edge.capture.folder import encode_folder
 from flcs_model.metrics import psnr
-from flcs_server import synthetic
+from flcs_server.demo import tray
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.load import load_sampler
 from flcs_shared.errors import InputError
-from flcs_shared.images import capture_time, list_images, read_image
-from flcs_shared.packet import Packet
-from flcs_shared.sampler import load_sampler
+from flcs_shared.images.files import list_images, read_image
+from flcs_shared.images.times import capture_time
+from flcs_shared.wire.packet import Packet
 
 COUNT = 6
 
@@ -42,7 +43,7 @@ def numbers(folder):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tray é")
-    synthetic.write_frames(folder, COUNT, (101, 75))
+    tray.write_frames(folder, COUNT, (101, 75))
     return folder
 
 

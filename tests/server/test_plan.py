@@ -8,30 +8,29 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from flcs_edge.encoder import Encoder
-from flcs_edge.folder import encode_folder
-from flcs_edge.shield import Shield
-from flcs_model.model import load_model
-from flcs_server import synthetic
+from flcs_edge.capture.folder import encode_folder
+from flcs_model.load import load_model
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS
-from flcs_server.plan import board, report
+from flcs_server.demo import tray
+from flcs_server.plan import report
 from flcs_server.plan.clips import Clip, Clips
 from flcs_server.plan.constants import load_constants, to_toml
-from flcs_server.plan.curve import Curve, scored_frames
+from flcs_server.plan.curve import Curve, find_setting, scored_frames
 from flcs_server.plan.links import NAMES, Load, links_named
 from flcs_server.plan.planner import choose, plan
-from flcs_server.plan.setting import find_setting
-from flcs_shared.airtime import MAX_PAYLOAD, airtime
+from flcs_shared.codec.encoder import Encoder
 from flcs_shared.errors import InputError
-from flcs_shared.images import write_png
-from flcs_shared.packet import Kind, Packet
-from flcs_shared.symbols import Cut
+from flcs_shared.images.files import write_png
+from flcs_shared.wire.airtime import MAX_PAYLOAD, airtime
+from flcs_shared.wire.fec import Shield
+from flcs_shared.wire.one_way import Cut
+from flcs_shared.wire.packet import Kind, Packet
 from support.services import run
 from support.wire import NOON
 
 SIZE = 96, 64
-FRAMES = list(synthetic.frames(8, SIZE))
+FRAMES = list(tray.frames(8, SIZE))
 HOUR = 3600
 
 
@@ -182,8 +181,8 @@ def test_battery_life_by_hand():
     )
     load = Load(bytes=0, seconds=4, joules=6, price=0, share=0)
     frame = 10 + (8 + 4) * 1 + 0.1 * 10 * 2 + 6
-    assert board.battery_days(constants, 12, 0.1, load) == pytest.approx(36_000 / (12 * frame))
-    assert board.battery_days(constants, 10_000, 0.1, load) == pytest.approx(36_000 / (86_400 + 10_000 * 7))
+    assert report.battery_days(constants, 12, 0.1, load) == pytest.approx(36_000 / (12 * frame))
+    assert report.battery_days(constants, 10_000, 0.1, load) == pytest.approx(36_000 / (86_400 + 10_000 * 7))
 
 
 def test_frames_are_picked_as_far_apart_as_planned_and_never_dark(tmp_path, capsys):

@@ -11,11 +11,11 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from flcs_server.backup import back_up
+from flcs_server.admin.backup import back_up
 from flcs_server.reconstruct.engine import ClusterError, RayAddress
-from flcs_server.reconstruct.reprocess import Totals, reprocess
-from flcs_server.reconstruct.worker import Worker
 from flcs_server.store import State, Store
+from flcs_server.worker.loop import Worker
+from flcs_server.worker.reprocess import Totals, reprocess
 from flcs_shared.errors import InputError
 from support.archives import pictures, stocked, work_off
 from support.brokers import wait_until

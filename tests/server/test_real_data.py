@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from flcs_model.model import load_model
+from flcs_model.load import load_model
 from flcs_server.bench.clip import load_clip
-from flcs_server.bench.measure import measure
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS
-from flcs_shared.rate import DEFAULT_QUALITY
+from flcs_server.bench.sweep import measure
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
 
 DATA = os.environ.get("FLCS_TEST_DATA")
 CLIPS = sorted(Path(DATA).glob("timelapse/*/test")) if DATA else []

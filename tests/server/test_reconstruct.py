@@ -6,25 +6,28 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flcs_edge.encoder import Encoder
-from flcs_model.model import Model, load_model
-from flcs_server import archive, synthetic
+from flcs_model.load import load_model
+from flcs_model.model import Model
+from flcs_server.admin.verify import faults
+from flcs_server.demo import tray
+from flcs_server.exports.stills import export
+from flcs_server.reconstruct import images
 from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.gallery import image_path
-from flcs_server.reconstruct.shelf import Shelf
-from flcs_server.reconstruct.worker import Worker
-from flcs_server.store import State, space
-from flcs_server.verify import faults
-from flcs_shared.body import Body
-from flcs_shared.images import read_image
-from flcs_shared.packet import Packet, frame_kind
-from flcs_shared.protocol import Hello, parse
-from flcs_shared.unpack import Unpacker
+from flcs_server.reconstruct.images import image_path
+from flcs_server.reconstruct.state_cache import Shelf
+from flcs_server.store import State, folder
+from flcs_server.worker.loop import Worker
+from flcs_shared.codec.body import Body
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.unpack import Unpacker
+from flcs_shared.images.files import read_image
+from flcs_shared.wire.packet import Packet, frame_kind
+from flcs_shared.wire.protocol import Hello, parse
 from support.archives import stocked, work_off
 from support.other_model import other_model
 from support.wire import NOON, Depot
 
-IMAGES = list(synthetic.frames(10, (64, 64)))
+IMAGES = list(tray.frames(10, (64, 64)))
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +60,7 @@ def states(depot, node="cam"):
 
 
 def pictures(depot):
-    return np.array([rgb for _, rgb in archive.images(depot.store, depot.store.frames("cam"))], int)
+    return np.array([rgb for _, rgb in images.frame_images(depot.store, depot.store.frames("cam"))], int)
 
 
 def wants_key(depot):
@@ -112,9 +115,9 @@ def test_a_long_backlog_does_not_hold_up_another_node(depot, starter):
 
 
 def test_nodes_share_the_worker_by_pixels(depot, starter, monkeypatch):
-    monkeypatch.setattr("flcs_server.reconstruct.worker.BATCH_PIXELS", 64 * 64)
+    monkeypatch.setattr("flcs_server.worker.loop.BATCH_PIXELS", 64 * 64)
     for node, side in ("huge", 128), ("cam", 64):
-        body = Encoder(starter.sampler).encode(next(synthetic.frames(1, (side, side)))).body
+        body = Encoder(starter.sampler).encode(next(tray.frames(1, (side, side)))).body
         depot.ingest.handle({node: [Packet(frame_kind(True), 1, n, NOON, body).to_bytes() for n in range(9)]})
     worker = Worker(depot.store)
     for _ in range(10):
@@ -170,7 +173,7 @@ def test_a_saved_state_that_cannot_be_trusted_costs_only_a_replay(depot, starter
 
 def test_a_slice_that_is_left_out_after_a_restart_keeps_its_last_picture(depot, starter):
     encoder, unpacker = Encoder(starter.sampler, slice_side=4), Unpacker(starter.sampler)
-    bodies = [encoder.encode(rgb).body for rgb in synthetic.frames(9, (128, 64))]
+    bodies = [encoder.encode(rgb).body for rgb in tray.frames(9, (128, 64))]
     whole = Body.from_bytes(bodies[-1])
     bodies[-1] = replace(whole, slices=whole.slices[:-1]).to_bytes()
     sent = [Packet(frame_kind(n == 0), 1, n, NOON + n, body).to_bytes() for n, body in enumerate(bodies)]
@@ -181,7 +184,7 @@ def test_a_slice_that_is_left_out_after_a_restart_keeps_its_last_picture(depot, 
 
 
 def test_a_frame_that_keeps_killing_the_worker_is_left_out(depot, starter, monkeypatch):
-    wide = Encoder(starter.sampler).encode(next(synthetic.frames(1, (96, 64))))
+    wide = Encoder(starter.sampler).encode(next(tray.frames(1, (96, 64))))
     depot.ingest.handle({"bad": [Packet(frame_kind(True), 1, 0, NOON, wide.body).to_bytes()]})
     depot.ingest.handle({"cam": packets(starter, 3)})
     reconstruct = Model.reconstruct
@@ -216,7 +219,7 @@ def test_images_give_way_to_packets_on_a_filling_disk(depot, starter, monkeypatc
     depot.ingest.handle({"cam": sent[:2]})
     finish(depot)
     usage = shutil.disk_usage(".")._replace(total=10**11, free=5 * 10**8)
-    monkeypatch.setattr(space.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(folder.shutil, "disk_usage", lambda _: usage)
     depot.ingest.handle({"cam": sent[2:]})
     finish(depot)
     assert list(depot.store.data.rglob("*.png")) == []
@@ -239,6 +242,6 @@ def test_frames_are_copied_out_and_a_damaged_file_is_made_again(tmp_path):
     before, data = read_image(damaged), bytearray(damaged.read_bytes())
     data[len(data) // 2] ^= 1
     damaged.write_bytes(data)
-    assert archive.export(store, "cam", tmp_path / "out") == (2, 0)
+    assert export(store, "cam", tmp_path / "out") == (2, 0)
     assert (tmp_path / "out" / sound.name).read_bytes() == sound.read_bytes()
     assert abs(read_image(tmp_path / "out" / damaged.name).astype(int) - before).max() <= 1

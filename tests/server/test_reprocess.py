@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from flcs_model.model import load_model
-from flcs_server.reconstruct import reprocess as job
-from flcs_server.reconstruct.gallery import image_path
-from flcs_server.reconstruct.reprocess import Totals, reprocess
-from flcs_server.verify import faults
+from flcs_model.load import load_model
+from flcs_server.admin.verify import faults
+from flcs_server.reconstruct.images import image_path
+from flcs_server.worker import reprocess as job
+from flcs_server.worker.reprocess import Totals, reprocess
 from flcs_shared.errors import InputError
 from support.archives import HOUR, pictures, stocked, work_off
 from support.other_model import other_model

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from flcs_server import traits
-from flcs_server.synthetic import Tray
+from flcs_server.crop import traits
+from flcs_server.demo.tray import Tray
 
 
 def test_chromatic_coordinates_are_ratios_of_means():

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flcs_shared.connection import Broker, BrokerError, connect, new_client
 from flcs_shared.errors import InputError
+from flcs_shared.mqtt.broker import Broker, BrokerError, connect, new_client
 from support.brokers import free_port
 from support.clients import Client
 

@@ -1,8 +1,9 @@
 import pytest
 
-from flcs_shared import console, extras
+from flcs_shared import extras
 from flcs_shared.errors import InputError
-from flcs_shared.outputs import claim_folder
+from flcs_shared.storage.files import claim_folder
+from flcs_shared.terminal import console
 
 
 @pytest.mark.parametrize(

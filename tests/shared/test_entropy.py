@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from flcs_shared.arithmetic import SymbolReader, SymbolWriter
-from flcs_shared.entropy import BUCKET_OF, BUCKET_START, CLASSES, Reader, Writer
+from flcs_shared.codec.arithmetic import SymbolReader, SymbolWriter
+from flcs_shared.codec.entropy import BUCKET_OF, BUCKET_START, CLASSES, Reader, Writer
+from flcs_shared.codec.load import load_sampler
 from flcs_shared.errors import PacketError
-from flcs_shared.sampler import load_sampler
 
 TABLES = load_sampler().tables
 

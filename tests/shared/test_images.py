@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flcs_shared import images
-from flcs_shared.area import area_resize
 from flcs_shared.errors import InputError
+from flcs_shared.images import files
+from flcs_shared.images.resize import area_resize, default_size, parse_size, resize
+from flcs_shared.images.times import capture_time
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
 GREY = RGB[..., 0]
@@ -24,14 +25,14 @@ def test_listing_is_natural_nested_and_skips_clutter(tmp_path):
     wanted = ["2021/9/a.png", "2021/10/a.png", "img2.JPG", "Img3.jpeg", "img10.jpg", "été 1.TIFF"]
     touch(tmp_path, *wanted, ".DS_Store", "._img2.JPG", ".thumbs/x.jpg", "notes.txt")
     (tmp_path / "2021/loop").symlink_to(tmp_path)
-    assert [path.relative_to(tmp_path).as_posix() for path in images.list_images(tmp_path)] == wanted
+    assert [path.relative_to(tmp_path).as_posix() for path in files.list_images(tmp_path)] == wanted
 
 
 def test_empty_and_missing_folders_name_the_cause(tmp_path):
     with pytest.raises(InputError, match="no images"):
-        images.list_images(tmp_path)
+        files.list_images(tmp_path)
     with pytest.raises(InputError, match="No such file"):
-        images.list_images(tmp_path / "absent")
+        files.list_images(tmp_path / "absent")
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ def test_empty_and_missing_folders_name_the_cause(tmp_path):
 )
 def test_every_mode_becomes_rgb(tmp_path, name, image, expected):
     image.save(tmp_path / name)
-    np.testing.assert_array_equal(images.read_image(tmp_path / name), expected)
+    np.testing.assert_array_equal(files.read_image(tmp_path / name), expected)
 
 
 @pytest.mark.parametrize("suffix", ["png", "webp"])
@@ -56,7 +57,7 @@ def test_exif_rotation_is_applied(tmp_path, suffix):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(RGB)).save(tmp_path / f"a.{suffix}", exif=exif, lossless=True)
-    np.testing.assert_array_equal(images.read_image(tmp_path / f"a.{suffix}"), RGB)
+    np.testing.assert_array_equal(files.read_image(tmp_path / f"a.{suffix}"), RGB)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "bmp"])
@@ -67,20 +68,20 @@ def test_a_file_cut_short_is_refused(tmp_path, suffix):
     for length in range(0, len(whole) - 30, 37):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"empty|damaged"):
-            images.read_image(path)
+            files.read_image(path)
 
 
 @pytest.mark.parametrize("side", [9_500, 20_000])
 def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path, side):
     (tmp_path / "a.pgm").write_bytes(b"P5 %d %d 255\n" % (side, side))
     with pytest.raises(InputError, match="million pixels"):
-        images.read_image(tmp_path / "a.pgm")
+        files.read_image(tmp_path / "a.pgm")
 
 
 def test_default_size_keeps_the_aspect_and_never_enlarges():
-    assert images.resize(np.zeros((972, 1296, 3), np.uint8)).shape == (480, 640, 3)
-    assert images.default_size(1920, 1080) == (640, 360)
-    assert images.default_size(320, 200) == (320, 200)
+    assert resize(np.zeros((972, 1296, 3), np.uint8)).shape == (480, 640, 3)
+    assert default_size(1920, 1080) == (640, 360)
+    assert default_size(320, 200) == (320, 200)
 
 
 def test_resize_is_the_exact_area_mean():
@@ -94,7 +95,7 @@ def test_resize_is_the_exact_area_mean():
 @pytest.mark.parametrize("text", ["640", "0x480", "-1x5", "axb", "99999x99999", ""])
 def test_bad_sizes(text):
     with pytest.raises(InputError, match="640x480"):
-        images.parse_size(text)
+        parse_size(text)
 
 
 @pytest.fixture
@@ -122,7 +123,7 @@ def two_hours_east(monkeypatch):
     ],
 )
 def test_time_from_the_name(two_hours_east, name):
-    assert images.capture_time(Path(name)) == datetime(2021, 7, 7, 16, 35, 50, tzinfo=UTC)
+    assert capture_time(Path(name)) == datetime(2021, 7, 7, 16, 35, 50, tzinfo=UTC)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,7 @@ def test_time_from_the_name(two_hours_east, name):
     ["img10.jpg", "20211399T163550Z.jpg", "2021-07-07.jpg", "2021-07-07/0001.jpg", "20210707_0012.jpg"],
 )
 def test_names_without_a_time(name):
-    assert images.capture_time(Path(name)) is None
+    assert capture_time(Path(name)) is None
 
 
 def test_time_from_exif(tmp_path, two_hours_east):
@@ -138,4 +139,4 @@ def test_time_from_exif(tmp_path, two_hours_east):
         exif = Image.Exif()
         exif[0x8769] = {0x9003: "2021:07:07 18:35:50", **fields}
         Image.fromarray(RGB).save(tmp_path / "a.jpg", exif=exif)
-        assert images.capture_time(tmp_path / "a.jpg") == datetime(2021, 7, 7, hour, 35, 50, tzinfo=UTC)
+        assert capture_time(tmp_path / "a.jpg") == datetime(2021, 7, 7, hour, 35, 50, tzinfo=UTC)

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flcs_shared.errors import InputError, PacketError
-from flcs_shared.fragments import Fragment, Reassembler, largest_packet, split
-from flcs_shared.packet import Flag, Kind, Packet, overhead
+from flcs_shared.wire.fragments import Fragment, Reassembler, largest_packet, split
+from flcs_shared.wire.packet import Flag, Kind, Packet, overhead
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None)
 uint32 = st.integers(0, 2**32 - 1)

@@ -4,9 +4,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from flcs_shared import archive
+from flcs_shared.codec.load import STARTER, load_sampler
+from flcs_shared.codec.sampler import Sampler
 from flcs_shared.errors import ModelError
-from flcs_shared.sampler import STARTER, Sampler, load_sampler
+from flcs_shared.storage import npz
 
 SAMPLER = load_sampler()
 
@@ -23,7 +24,7 @@ def test_a_missing_or_wild_array_is_refused(name):
     without = {key: value for key, value in SAMPLER.arrays.items() if key != name}
     for arrays in (without, {**without, name: np.full_like(SAMPLER.arrays[name], 32767)}):
         with pytest.raises(ModelError):
-            Sampler.from_bytes(archive.pack(arrays))
+            Sampler.from_bytes(npz.pack(arrays))
 
 
 def test_damage_is_refused_or_harmless():

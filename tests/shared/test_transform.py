@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from flcs_shared.context import CLIP
-from flcs_shared.layout import ROW_OF, ROWS
-from flcs_shared.light import GAIN_UNIT, relight
-from flcs_shared.sampler import load_sampler
-from flcs_shared.search import fit_light, search_motion
-from flcs_shared.transform import Picture
+from flcs_shared.codec.context import CLIP
+from flcs_shared.codec.layout import ROW_OF, ROWS
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.motion import GAIN_UNIT, relight
+from flcs_shared.codec.search import fit_light, search_motion
+from flcs_shared.codec.transform import Picture
 from support.scenes import texture
 
 SAMPLER = load_sampler()

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from flcs_edge.encoder import Encoder
-from flcs_model.model import load_model
-from flcs_server import archive, synthetic
-from flcs_server.reconstruct.worker import Worker
-from flcs_shared.packet import Packet, frame_kind
+from flcs_model.load import load_model
+from flcs_server.demo import tray
+from flcs_server.reconstruct.images import frame_images
+from flcs_server.worker.loop import Worker
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.wire.packet import Packet, frame_kind
 from support.wire import NOON, Depot
 
 HOUR = 3600
@@ -16,7 +17,7 @@ def stocked(data, nodes, count, size=(64, 64), start=NOON):
     """A Depot with `count` pending frames of each node, an hour apart from `start`."""
     depot, starter = Depot(data), load_model(None)
     depot.store.add_model(starter, chosen=False)
-    images = list(synthetic.frames(count + len(nodes), size))
+    images = list(tray.frames(count + len(nodes), size))
     for skip, node in enumerate(nodes):
         coded = map(Encoder(starter.sampler, key_interval=5).encode, images[skip : skip + count])
         sent = [
@@ -33,4 +34,4 @@ def work_off(store, **options):
 
 
 def pictures(store, *nodes):
-    return np.array([rgb for node in nodes for _, rgb in archive.images(store, store.frames(node))], int)
+    return np.array([rgb for node in nodes for _, rgb in frame_images(store, store.frames(node))], int)

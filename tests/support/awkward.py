@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from flcs_server import synthetic
+from flcs_server.demo import tray
 
 SIZE = (96, 72)
 NAME = os.fsdecode("Serre été ".encode() + b"\xe9")
@@ -82,7 +82,7 @@ def write_folder(folder):
     """Returns the whole pictures, in order."""
     pictures = []
     for index, (name, shown, saved) in enumerate(_FILES):
-        rgb = synthetic.Tray(SIZE).frame(12 * index)
+        rgb = tray.Tray(SIZE).frame(12 * index)
         day, hour = divmod(index, 6)
         taken = datetime(2025, 5, 9, 10, tzinfo=UTC) + timedelta(days=day, hours=hour)
         path = folder / f"2025/5/{taken.day}" / name.format(f"{taken:%Y%m%dT%H%M%SZ}")

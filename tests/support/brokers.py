@@ -15,9 +15,9 @@ from pathlib import Path
 
 import pytest
 
-from flcs_server.access import Access
-from flcs_server.broker import EmbeddedBroker
-from flcs_shared.connection import Broker
+from flcs_server.access.roster import Access
+from flcs_server.broker.launch import EmbeddedBroker
+from flcs_shared.mqtt.broker import Broker
 
 DEPLOYED_CONFIG = Path(__file__).parents[2] / "deploy" / "mosquitto.conf"
 

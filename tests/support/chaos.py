@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flcs_edge.encoder import Encoder
-from flcs_model.model import load_model
-from flcs_server import archive, synthetic
+from flcs_model.load import load_model
+from flcs_server.admin.verify import faults
+from flcs_server.demo import tray
+from flcs_server.reconstruct import images
 from flcs_server.store import Store
-from flcs_server.verify import faults
-from flcs_shared.images import read_image
-from flcs_shared.unpack import Unpacker
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.unpack import Unpacker
+from flcs_shared.images.files import read_image
 from support.brokers import wait_until
 from support.services import Server, Service
 
@@ -32,7 +33,7 @@ class Outcome:
 
 def run_with_kills(folder, broker, *, frames, kills, size=(64, 64), interval=0.05, seed=0):
     """Frames come in rounds, each with one kill or two at once, so that every kill finds work under way."""
-    paths = synthetic.write_frames(folder / "all", frames, size)
+    paths = tray.write_frames(folder / "all", frames, size)
     source, chance, done = folder / "source", random.Random(seed), Counter()
     source.mkdir()
     victims, rounds = chance.sample(["node", "broker", "server"] * -(-kills // 3), kills), []
@@ -68,7 +69,7 @@ def _compare(store, paths):
     model = load_model(None)
     encoder, unpacker = Encoder(model.sampler), Unpacker(model.sampler)
     identical = difference = 0
-    stored = archive.images(store, store.frames("cam"))
+    stored = images.frame_images(store, store.frames("cam"))
     for sequence, (path, (frame, rgb)) in enumerate(zip(paths, stored, strict=True)):
         assert rgb is not None, frame
         coded = encoder.encode(read_image(path))

@@ -3,7 +3,7 @@
 import queue
 import threading
 
-from flcs_shared.connection import connect, new_client, refusal
+from flcs_shared.mqtt.broker import connect, new_client, refusal
 
 PATIENCE = 60
 

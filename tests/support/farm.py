@@ -4,11 +4,11 @@ from collections import Counter
 from unittest import mock
 
 from flcs_server.crop import sites
-from flcs_server.crop.observer import Observer
-from flcs_server.ingest import Ingest
-from flcs_server.reconstruct.gallery import Gallery
+from flcs_server.ingest.ingest import Ingest
+from flcs_server.reconstruct.images import Gallery
 from flcs_server.store import Store
-from flcs_shared.packet import Packet, frame_kind
+from flcs_server.worker.observer import Observer
+from flcs_shared.wire.packet import Packet, frame_kind
 
 MIDNIGHT = 1_746_057_600  # 2025-05-01, UTC
 HOUR, DAY = 3600, 86_400

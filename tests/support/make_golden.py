@@ -15,14 +15,14 @@ import numpy as np
 import pytest
 import torch
 
-from flcs_model.backdrop import Backdrop, Gate
-from flcs_model.field import FieldModel
-from flcs_model.model import load_model
-from flcs_model.networks import Config, Decoder
+from flcs_model.field.backdrop import Backdrop, Gate
+from flcs_model.field.model import FieldModel
+from flcs_model.field.networks import Config, Decoder
+from flcs_model.load import load_model
 from flcs_model.paper import model as paper
-from flcs_server import synthetic
-from flcs_shared.images import read_image, write_png
-from flcs_shared.sampler import PaperSampler
+from flcs_server.demo import tray
+from flcs_shared.codec.sampler import PaperSampler
+from flcs_shared.images.files import read_image, write_png
 from support import services
 from support.brokers import free_port
 from support.other_model import other_sampler
@@ -42,7 +42,7 @@ def write_models(out):
     decoder = Decoder(Config((8, 8, 8), (1, 1, 1)))
     for weight in decoder.rebuilder.last.parameters():
         weight.data.normal_(0, 0.02)
-    backdrop = Backdrop(synthetic.Tray(SIZE).frame(0), Gate())
+    backdrop = Backdrop(tray.Tray(SIZE).frame(0), Gate())
     (out / "site.flcs").write_bytes(FieldModel(other_sampler(), decoder, backdrop=backdrop).to_bytes())
     config = paper.Config(4, width=8)
     networks = paper._server_networks(config)
@@ -100,7 +100,7 @@ def write_store_and_outbox(out, work):
     (out / "data").mkdir()
     with closing(sqlite3.connect(out / "data" / "store.db")) as copy:
         plot.store.db.backup(copy)
-    synthetic.write_frames(plot.source, 6, SIZE)
+    tray.write_frames(plot.source, 6, SIZE)
     node = "--node", "cam", "--sampler", sampler, "--broker", f"mqtt://127.0.0.1:{free_port()}"
     for _ in range(2):
         run("edge", "capture", "--source", plot.source, "--state", plot.state, "--once", *node, expect=4)
@@ -108,7 +108,7 @@ def write_store_and_outbox(out, work):
 
 
 def main(out):
-    synthetic.write_frames(out / "images", 4, SIZE)
+    tray.write_frames(out / "images", 4, SIZE)
     write_models(out)
     write_packets(out)
     with tempfile.TemporaryDirectory() as work:

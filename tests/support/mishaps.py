@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from flcs_server import traits
-from flcs_server.crop.watch import Watch
+from flcs_server.alerts.watch import Watch
+from flcs_server.crop import traits
 from support.scenes import texture
 
 

@@ -1,6 +1,7 @@
 """A working sampler and model that are not the starter's."""
 
-from flcs_shared.sampler import FieldSampler, load_sampler
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.sampler import FieldSampler
 
 
 def other_sampler(which=0):
@@ -11,16 +12,16 @@ def other_sampler(which=0):
 
 
 def other_model(which=0):
-    from flcs_model.field import FieldModel
-    from flcs_model.model import load_model
+    from flcs_model.field.model import FieldModel
+    from flcs_model.load import load_model
 
     return FieldModel(other_sampler(which), load_model(None).decoder)
 
 
 def worse_model():
     """The starter's sampler, with a decoder that corrects the wrong way."""
-    from flcs_model.field import FieldModel
-    from flcs_model.model import load_model
+    from flcs_model.field.model import FieldModel
+    from flcs_model.load import load_model
 
     starter = load_model(None)
     for parameter in starter.decoder.rebuilder.last.parameters():

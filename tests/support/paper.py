@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from flcs_shared.images import write_png
+from flcs_shared.images.files import write_png
 
 
 def photos(count, seed=0, size=(64, 64)):
@@ -26,8 +26,8 @@ def small_model(steps=40):
     import torch
 
     from flcs_model.paper.networks import Config
-    from flcs_model.paper.training import PaperTrainer, Plan
     from flcs_model.training.options import PARTS
+    from flcs_model.training.paper import PaperTrainer, Plan
 
     torch.manual_seed(0)
     plan = Plan(Config(122, width=32), frozenset(PARTS), frozenset())

@@ -3,13 +3,13 @@
 import itertools
 from functools import partial
 
-from flcs_edge import capture
-from flcs_edge.clock import Clock
+from flcs_edge.capture import loop
 from flcs_edge.config import load_config
-from flcs_model.model import load_model
-from flcs_server import synthetic
-from flcs_server.verify import faults
-from flcs_shared.images import write_png
+from flcs_edge.outbox.clock import Clock
+from flcs_model.load import load_model
+from flcs_server.admin.verify import faults
+from flcs_server.demo import tray
+from flcs_shared.images.files import write_png
 from support.archives import work_off
 from support.wire import Depot, Wire
 
@@ -23,7 +23,7 @@ class Plot:
         self.depot = Depot(self.data)
         self.store = self.depot.store
         self.store.add_model(load_model(None), chosen=False)
-        self.scene = map(synthetic.Tray(size).frame, itertools.count())
+        self.scene = map(tray.Tray(size).frame, itertools.count())
         self.size, self.taken, self.up, self.down = size, [], [], []
         self.drop, self.alter, self.uptime = (lambda message: False), (lambda message: message), 0
         self._monkeypatch = monkeypatch
@@ -31,14 +31,14 @@ class Plot:
     def send(self, count=1, *, images=None, **settings):
         """Run `capture` over some more images."""
         for image in images or itertools.islice(self.scene, count):
-            time = synthetic.START + len(self.taken) * synthetic.INTERVAL
+            time = tray.START + len(self.taken) * tray.INTERVAL
             write_png(self.source / f"{time:%Y%m%dT%H%M%SZ}.png", image)
             self.taken.append(image)
         self._last_wire = None
-        self._monkeypatch.setattr(capture, "_open_channel", lambda config: self._wire(config.node))
-        self._monkeypatch.setattr(capture, "Clock", partial(Clock, boot="same", uptime=lambda: self.uptime))
+        self._monkeypatch.setattr(loop, "_open_channel", lambda config: self._wire(config.node))
+        self._monkeypatch.setattr(loop, "Clock", partial(Clock, boot="same", uptime=lambda: self.uptime))
         settings = {"node": "cam", "interval": 0, "size": self.size} | settings
-        capture.capture(load_config(None, source=self.source, state=self.state, **settings))
+        loop.capture(load_config(None, source=self.source, state=self.state, **settings))
         if self._last_wire and (unanswered := self._last_wire._queued):
             self.up += unanswered
             self.depot.ingest.handle({"cam": unanswered})

@@ -31,8 +31,8 @@ def drifting(count, width=96, height=80, seed=0):
 
 def linear_psnr(sampler, image, measurements):
     """Of the decoded measurements against the image's own."""
-    from flcs_shared.slices import tile_pixels
-    from flcs_shared.transform import Picture
+    from flcs_shared.codec.slices import tile_pixels
+    from flcs_shared.codec.transform import Picture
 
     errors = [
         (sampler.measure(Picture(tile_pixels(image, tile))) - piece.y).ravel()

@@ -10,7 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
-from flcs_server.status import fleet_status
+from flcs_server.admin.status import fleet_status
 from flcs_server.store import Store
 from flcs_shared.errors import InputError
 from support.brokers import wait_until

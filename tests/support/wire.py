@@ -7,16 +7,16 @@ import random
 from collections import deque
 from contextlib import suppress
 
-from flcs_edge.budget import Budget
-from flcs_edge.clock import Clock
-from flcs_edge.outbox import Outbox
-from flcs_edge.probe import NoAnswerError
-from flcs_edge.sender import Sender
-from flcs_server.ingest import Ingest
-from flcs_server.status import fleet_status
+from flcs_edge.errors import NoAnswerError
+from flcs_edge.outbox.budget import Budget
+from flcs_edge.outbox.clock import Clock
+from flcs_edge.outbox.queue import Outbox
+from flcs_edge.uplink.two_way import Sender
+from flcs_server.admin.status import fleet_status
+from flcs_server.ingest.ingest import Ingest
 from flcs_server.store import Store
-from flcs_shared import protocol
-from flcs_shared.packet import Packet, frame_kind
+from flcs_shared.wire import protocol
+from flcs_shared.wire.packet import Packet, frame_kind
 
 NOON = 1_750_000_000
 

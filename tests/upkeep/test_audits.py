@@ -6,20 +6,18 @@ import numpy as np
 import pytest
 
 from flcs_edge.config import load_config
-from flcs_edge.witness import choose_box
-from flcs_edge.witness import testify as witness
 from flcs_model.metrics import psnr
-from flcs_server import archive
-from flcs_server.reconstruct.reprocess import reprocess
-from flcs_server.upkeep import audits
-from flcs_server.upkeep.drift import Fall, fall
-from flcs_server.upkeep.footage import audit_footage
-from flcs_server.upkeep.summary import fleet_upkeep, psnr_series
-from flcs_shared.audit import Audit
+from flcs_server.admin.status import fleet_upkeep, psnr_series
+from flcs_server.audits import record
+from flcs_server.audits.drift import Fall, fall
+from flcs_server.reconstruct.images import frame_images
+from flcs_server.rollout.footage import audit_footage
+from flcs_server.worker.reprocess import reprocess
+from flcs_shared.audit import Audit, choose_box, sketch, sketched_psnr
+from flcs_shared.audit import testify as witness
 from flcs_shared.errors import InputError, PacketError
-from flcs_shared.images import list_images, read_image
-from flcs_shared.packet import Kind, Packet
-from flcs_shared.sketch import sketch, sketched_psnr
+from flcs_shared.images.files import list_images, read_image
+from flcs_shared.wire.packet import Kind, Packet
 from support.archives import work_off
 from support.other_model import worse_model
 from support.scenes import texture
@@ -73,9 +71,9 @@ def test_audits_give_the_true_psnr_and_follow_a_rebuild(plot, cli, tmp_path):
     frames = plot.frames()
 
     def check():
-        found = audits.listed(plot.store, "cam")
+        found = record.listed(plot.store, "cam")
         assert [audit.frame for audit in found] == [frames[n].id for n in (0, 1, 6, 7, 12, 13)]
-        images = [rgb for _, rgb in archive.images(plot.store, plot.store.frames("cam"))]
+        images = [rgb for _, rgb in frame_images(plot.store, plot.store.frames("cam"))]
         true = [psnr(plot.taken[n], images[n]) for n in (0, 1, 6, 7, 12, 13)]
         assert [audit.psnr for audit in found] == pytest.approx(true, abs=0.6)
         assert fleet_upkeep(plot.store)["cam"].psnr == pytest.approx(np.mean(true[-2:]), abs=0.5)
@@ -104,7 +102,7 @@ def test_a_backlog_of_frames_goes_before_any_audit_and_a_lossy_link_loses_neithe
     kinds = [message[:1] for message in plot.up]
     assert not set(kinds[kinds.index(AUDIT) :]) & set(FRAMES)
     plot.frames()
-    assert [audit.psnr > 25 for audit in audits.listed(plot.store, "cam")] == [True] * 5
+    assert [audit.psnr > 25 for audit in record.listed(plot.store, "cam")] == [True] * 5
 
 
 @pytest.mark.parametrize("max_packet", [None, 115])
@@ -118,7 +116,7 @@ def test_audits_keep_to_a_fifth_of_the_budget_and_hold_no_frame_up(plot, max_pac
         spent.append(sum(map(len, plot.up[before:])))
     assert 6000 < max(sum(spent[day : day + 6]) for day in range(9)) <= 9000
     plot.frames()
-    found = audits.listed(plot.store, "cam")
+    found = record.listed(plot.store, "cam")
     assert len(found) >= 9 and all(audit.psnr > 30 for audit in found)
     assert sum(audit.bytes for audit in found) <= 3 * 9000 / 5
 
@@ -129,7 +127,7 @@ def test_an_audit_too_large_for_a_lowered_budget_is_dropped_and_leaves_no_gap(pl
         plot.uptime = turn * 86_400
         plot.send(once=True, audit_every=1, daily_budget=10_000, interval=86_400)
     plot.frames()
-    assert len(audits.listed(plot.store, "cam")) >= 2 and not plot.problems()
+    assert len(record.listed(plot.store, "cam")) >= 2 and not plot.problems()
 
 
 def test_waiting_audits_take_at_most_a_tenth_of_the_outbox(plot):
@@ -137,7 +135,7 @@ def test_waiting_audits_take_at_most_a_tenth_of_the_outbox(plot):
         plot.send(once=True, send_every=100, audit_every=1, outbox_bytes=100_000)
     plot.send(0, audit_every=1, outbox_bytes=100_000)
     plot.frames()
-    assert 5000 < sum(audit.bytes for audit in audits.listed(plot.store, "cam")) <= 10_000
+    assert 5000 < sum(audit.bytes for audit in record.listed(plot.store, "cam")) <= 10_000
 
 
 def test_a_run_keeps_one_crop_and_training_gets_all_but_the_latest(plot):
@@ -147,7 +145,7 @@ def test_a_run_keeps_one_crop_and_training_gets_all_but_the_latest(plot):
     scene = texture(*plot.size)
     plot.send(images=[scene] * 16, audit_every=4, audit_bytes=6000)
     plot.frames()
-    assert max(audit.bytes for audit in audits.listed(plot.store, "cam")) <= 6000
+    assert max(audit.bytes for audit in record.listed(plot.store, "cam")) <= 6000
     footage = audit_footage(plot.store, ["cam"])
     assert [len(clip) for clip in footage.training + footage.validation] == [4, 4, 1, 3]
     assert all(clip[0].size < scene.size and (clip[0] == clip[-1]).all() for clip in footage.training)
@@ -160,8 +158,8 @@ def test_no_audit_that_training_could_ever_have_had_is_kept_back_later():
         for number in range(1, 90):
             run = number if chance.random() < 0.3 else run
             side = 64 * (chance.random() < 0.8)
-            history.append(audits.StoredAudit(number, None, run, 50, side, side, None, 0, 0, True))
-            training, unseen = audits.split(history)
+            history.append(record.StoredAudit(number, None, run, 50, side, side, None, 0, 0, True))
+            training, unseen = record.split(history)
             given |= {audit.run for audit in training}
             assert unseen and not given & {audit.run for audit in unseen}
         assert len(training) > 50

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
+from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_model.model import load_model
-from flcs_server import archive, synthetic
+from flcs_server.admin.status import fleet_upkeep
+from flcs_server.admin.verify import faults
+from flcs_server.audits import record
+from flcs_server.demo import tray
+from flcs_server.reconstruct.images import frame_images
 from flcs_server.store import Store
-from flcs_server.upkeep import audits
-from flcs_server.upkeep.summary import fleet_upkeep
-from flcs_server.verify import faults
-from flcs_shared.images import read_image
+from flcs_shared.images.files import read_image
 from support.brokers import wait_until
 from support.services import Server, Service, run
 from support.training import train
@@ -20,7 +21,7 @@ AUDITED, FRAMES = 24, 36
 
 @pytest.mark.parametrize("broker", ["mosquitto"], indirect=True)
 def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path, broker):
-    paths = synthetic.write_frames(tmp_path / "all", FRAMES, (96, 80))
+    paths = tray.write_frames(tmp_path / "all", FRAMES, (96, 80))
     source, state, data, file = (tmp_path / name for name in ("source", "state", "data", "site.flcs"))
     source.mkdir()
 
@@ -51,7 +52,7 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
                 restart(node, server)
                 assert node.process.wait(120) == 0, node.output
             # A kill just after a frame's commit costs that frame's audit.
-            wait_until(lambda: sum(bool(a.psnr) for a in audits.listed(store, "cam")) >= AUDITED - 1, 120)
+            wait_until(lambda: sum(bool(a.psnr) for a in record.listed(store, "cam")) >= AUDITED - 1, 120)
 
             trained = train("--data", data, "--out", file, "--minutes", 0.25)
             assert trained.returncode == 0, trained.stderr
@@ -86,7 +87,7 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
     assert (status.received, status.reconstructed, status.missing, status.problems) == (FRAMES, FRAMES, 0, [])
     with Store(data) as store:
         assert list(faults(store, decode=True)) == []
-        frames, images = zip(*archive.images(store, store.frames("cam")), strict=True)
+        frames, images = zip(*frame_images(store, store.frames("cam")), strict=True)
     expected = [starter.id] * (AUDITED + 2) + [site.id] * 6 + [starter.id] * 4
     assert [frame.model for frame in frames] == expected
     assert np.min([psnr(read_image(path), rgb) for path, rgb in zip(paths, images, strict=True)]) > 26

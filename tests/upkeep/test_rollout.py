@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from flcs_model.model import load_model
-from flcs_server.upkeep import check, rollouts
-from flcs_server.upkeep.summary import fleet_upkeep
-from flcs_shared.protocol import Ask, Offer, Outcome, Piece, parse
+from flcs_model.load import load_model
+from flcs_server.admin.status import fleet_upkeep
+from flcs_server.rollout import check, rollouts
+from flcs_shared.wire.protocol import Ask, Offer, Outcome, Piece, parse
 from support.other_model import other_model, worse_model
 from support.paper import small_model
 from support.training import train
@@ -195,7 +195,7 @@ def test_a_sampler_whose_frames_do_not_fit_is_given_up(plot, paper, starter, mon
     if not at_once:
         plot.send()
     with monkeypatch.context() as patch:
-        patch.setattr("flcs_edge.encoder.pack_tiles", lambda y, step: (0, bytes(2000)))
+        patch.setattr("flcs_shared.codec.encoder.pack_tiles", lambda y, step: (0, bytes(2000)))
         plot.send(2, max_bytes=1500)
     assert models(plot)[-2:] == [starter.id] * 2 and not under_way(plot)
     assert rollouts.standing(plot.store, "cam").model == starter.id

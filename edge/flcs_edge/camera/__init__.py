@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.errors import FlcsError
 
 if TYPE_CHECKING:
-    from flcs_edge.config import Config
-    from flcs_shared.images import Rgb
+    from flcs_shared.images.resize import Rgb
 
 
 class CameraError(FlcsError):
@@ -48,16 +47,3 @@ class Camera(Protocol):
 
     def take(self) -> Frame | None:
         """The next frame, or None once a replay has ended. Raises CameraError."""
-
-
-def open_camera(config: Config, position: str | None = None) -> Camera:
-    """The configured camera or source. A position that belongs to another source is ignored."""
-    if config.source is not None:
-        from flcs_edge.camera.replay import open_replay
-
-        return open_replay(config.source, config.size, position)
-    if config.camera is None:
-        raise InputError("There is nothing to capture from. Give --camera 0, or --source FOLDER.")
-    from flcs_edge.camera.live import LiveCamera
-
-    return LiveCamera(config)

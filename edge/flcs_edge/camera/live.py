@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from flcs_edge.camera import CameraError, Exposure, Frame
-from flcs_edge.camera.shot import Balance, Request
+from flcs_edge.camera.request import Balance, Request
 from flcs_edge.config import Config, camera_label
-from flcs_shared.files import write_private
+from flcs_shared.storage.files import write_private
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class LiveCamera:
 
     def _shoot(self, request: Request) -> tuple[dict[str, Any], bytes]:
         """The request goes by pipe, which keeps a stream's password out of the process list."""
-        command = [sys.executable, "-P", "-m", "flcs_edge.camera.shoot"]
+        command = [sys.executable, "-P", "-m", "flcs_edge.camera.process"]
         # What OpenCV and FFmpeg print about a stream can quote its address, password and all.
         errors = None if log.isEnabledFor(logging.DEBUG) and not request.is_stream else subprocess.DEVNULL
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)

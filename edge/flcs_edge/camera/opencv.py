@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from flcs_edge.camera import CameraError, Exposure
-from flcs_edge.camera.shot import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
+from flcs_edge.camera.request import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
 from flcs_shared.extras import install_hint
-from flcs_shared.images import Rgb
+from flcs_shared.images.resize import Rgb
 
 _LARGEST = 10_000  # a driver answers with its nearest size, and its largest has the full view
 

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flcs_edge.camera import Camera, Frame
-from flcs_shared import images
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
-from flcs_shared.images import Size
+from flcs_shared.images import files
+from flcs_shared.images.resize import Size, resize
+from flcs_shared.images.times import capture_time
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,8 @@ def open_replay(source: Path, size: Size | None, position: str | None) -> Camera
     if resumed != _identity(source):
         mark = None
     if source.is_dir():
-        return Replay(_folder(source, images.list_images(source), size, mark))
-    if source.suffix.lower() in images.SUFFIXES:
+        return Replay(_folder(source, files.list_images(source), size, mark))
+    if source.suffix.lower() in files.SUFFIXES:
         return Replay(iter([_image(source, size, None)]))
     require("usb")
     return Replay(_video(source, size, mark or 0))
@@ -51,16 +52,16 @@ def _position(source: Path, mark: str | int) -> str:
 
 
 def _image(path: Path, size: Size | None, position: str | None) -> Frame:
-    rgb = images.read_frame(path, size)
-    taken = images.capture_time(path)
+    rgb = files.read_frame(path, size)
+    taken = capture_time(path)
     return Frame(rgb, taken.timestamp() if taken else path.stat().st_mtime, position=position)
 
 
 def _folder(folder: Path, paths: list[Path], size: Size | None, last: str | None) -> Iterator[Frame]:
     """The mark is a name and not a count, so that images may be added or deleted between runs."""
     if last is not None:
-        done = images.natural_key(folder / last)
-        paths = [path for path in paths if images.natural_key(path) > done]
+        done = files.natural_key(folder / last)
+        paths = [path for path in paths if files.natural_key(path) > done]
         log.info("Resuming after %s: %d images are left.", last, len(paths))
     unreadable = 0
     for path in paths:
@@ -81,7 +82,7 @@ def _video(path: Path, size: Size | None, done: int) -> Iterator[Frame]:
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     import cv2
 
-    start = images.capture_time(path)
+    start = capture_time(path)
     count = 0
     with path.open("rb") as file:  # names the cause if it is the permissions
         # OpenCV crashes on a name that is not UTF-8, and such a name is never printable.
@@ -97,7 +98,7 @@ def _video(path: Path, size: Size | None, done: int) -> Iterator[Frame]:
                 log.warning("Skipped frame %d of %s, which is damaged.", count, path)
                 continue
             taken = start.timestamp() + video.get(cv2.CAP_PROP_POS_MSEC) / 1000 if start else time.time()
-            rgb = images.resize(bgr[..., ::-1].astype("uint8", order="C"), size)
+            rgb = resize(bgr[..., ::-1].astype("uint8", order="C"), size)
             yield Frame(rgb, taken, position=_position(path, count))
         listed = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
     finally:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from flcs_edge.camera import CameraError, Exposure
-from flcs_edge.camera.shot import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
-from flcs_shared.images import DEFAULT_WIDTH
+from flcs_edge.camera.request import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
+from flcs_shared.images.resize import DEFAULT_WIDTH
 
 LOCK_LUX = 100  # dimmer light is dusk or a lamp at night, however bright a long exposure makes it look
 FULL_VIEW = 0.98  # of the sensor's area

@@ -2,15 +2,15 @@
 
 import os
 
-from flcs_shared import console
-from flcs_shared.commands import program
+from flcs_shared.terminal import console
+from flcs_shared.terminal.program import program
 
 COMMANDS = [
     "capture:capture",
-    "join:join",
-    "doctor:doctor",
-    "status:status",
-    "status:adopt",
+    "node:join",
+    "node:doctor",
+    "node:status",
+    "node:adopt",
     "encode:encode",
 ]
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from flcs_edge.cli.node_options import ConfigOption, StateOption
 from flcs_edge.cli.options import (
+    ConfigOption,
     KeyIntervalOption,
     MaxBytesOption,
     MaxPacketOption,
@@ -14,6 +14,7 @@ from flcs_edge.cli.options import (
     QualityOption,
     SamplerOption,
     SizeOption,
+    StateOption,
 )
 
 
@@ -79,7 +80,7 @@ def capture(
     del options["config"]
     # Start-up is most of a wake, and what it makes lives to the end, so the collector need never walk it.
     gc.disable()
-    from flcs_edge import capture as loop
+    from flcs_edge.capture import loop
     from flcs_edge.config import load_config
 
     gc.freeze()

@@ -34,12 +34,11 @@ def encode(
     They are the payloads that capture would send. An image that cannot be used is named and skipped, and the
     exit code is then 1.
     """
-    from flcs_edge.encoder import DEFAULT_QUALITY, Encoder
-    from flcs_edge.folder import encode_folder
-    from flcs_shared.images import parse_size
-    from flcs_shared.rate import DEFAULT_KEY_INTERVAL
-    from flcs_shared.sampler import load_sampler
-    from flcs_shared.symbols import KEY_INTERVAL, Cut
+    from flcs_edge.capture.folder import encode_folder
+    from flcs_shared.codec.encoder import DEFAULT_KEY_INTERVAL, DEFAULT_QUALITY, Encoder
+    from flcs_shared.codec.load import load_sampler
+    from flcs_shared.images.resize import parse_size
+    from flcs_shared.wire.one_way import KEY_INTERVAL, Cut
 
     cut = Cut.of(max_packet, parity) if one_way or parity is not None else None
     if key_interval is None:

@@ -1,13 +1,19 @@
-"""Options of the codec, which `encode` and `capture` share. None stands for the default."""
+"""The options that the node's commands share. None stands for the default."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from flcs_shared.fragments import MIN_MESSAGE_BYTES
-from flcs_shared.rate import DEFAULT_QUALITY
-from flcs_shared.symbols import DEFAULT_PARITY, MAX_PARITY
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
+from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
+from flcs_shared.wire.one_way import DEFAULT_PARITY, MAX_PARITY
+
+ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML. Options beat it.")]
+StateOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="For the outbox and login. Default: this user's state folder."),
+]
 
 SamplerOption = Annotated[
     Path | None,

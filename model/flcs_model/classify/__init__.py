@@ -2,6 +2,6 @@
 
 from flcs_model.classify.coders import CRC, LLC, SRC, SelfSupervisedSparseCoding
 from flcs_model.classify.graphs import time_edges
-from flcs_model.classify.machines import LinearSVM, RbfSVM
+from flcs_model.classify.svm import LinearSVM, RbfSVM
 
 __all__ = ["CRC", "LLC", "SRC", "LinearSVM", "RbfSVM", "SelfSupervisedSparseCoding", "time_edges"]

@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flcs_model.classify.arrays import Indices, Labels, Matrix, unit
-from flcs_model.classify.convergence import Convergence
 from flcs_model.classify.graphs import Graph, known_graph
+from flcs_model.classify.solvers import Convergence
 
 UNKNOWN = "unknown"
 

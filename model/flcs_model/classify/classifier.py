@@ -14,15 +14,14 @@ from numpy.typing import ArrayLike
 from flcs_model.classify.arrays import Matrix
 from flcs_model.classify.base import UNKNOWN, Estimator, Verdict
 from flcs_model.classify.calibration import Calibration
-from flcs_model.classify.copies import Prints
 from flcs_model.classify.features import KINDS, Features, MeasurementFeatures
-from flcs_model.classify.methods import Setting
 from flcs_model.classify.projection import Projection
-from flcs_model.classify.selection import Selection
-from flcs_shared import archive
+from flcs_model.classify.samples import Prints, Selection
+from flcs_model.classify.search import Setting
+from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.images import Rgb
-from flcs_shared.sampler import FieldSampler
+from flcs_shared.images.resize import Rgb
+from flcs_shared.storage import npz
 
 VERSION = 1
 MAX_BYTES = 200_000_000
@@ -104,11 +103,11 @@ class Classifier:
             "sampler": sampler.arrays if sampler else {},
         }
         arrays = {f"{part}.{name}": array for part, named in parts.items() for name, array in named.items()}
-        return archive.pack({"classifier": np.frombuffer(json.dumps(header).encode(), "u1"), **arrays})
+        return npz.pack({"classifier": np.frombuffer(json.dumps(header).encode(), "u1"), **arrays})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Classifier":
-        arrays = archive.unpack(data, limit=MAX_BYTES, what="classifier")
+        arrays = npz.unpack(data, limit=MAX_BYTES, what="classifier")
         if "classifier" not in arrays:
             raise ModelError("this is not a classifier; give the file that `flcs-server classify fit` wrote")
 
@@ -158,7 +157,7 @@ def check_replaceable(path: Path) -> None:
 
 def load_classifier(path: Path, unknown: float | None = None) -> Classifier:
     """`unknown` takes the place of the share that it was fitted with."""
-    data = archive.read_file(path, limit=MAX_BYTES, what="classifier")
+    data = npz.read_file(path, limit=MAX_BYTES, what="classifier")
     try:
         classifier = Classifier.from_bytes(data)
     except ModelError as error:

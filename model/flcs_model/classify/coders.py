@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 from flcs_model.classify import graphs
 from flcs_model.classify.arrays import Indices, Matrix, unit
 from flcs_model.classify.base import Estimator, Verdict
-from flcs_model.classify.coding import Dictionary, sparse_codes
 from flcs_model.classify.graphs import Graph
-from flcs_model.classify.low_rank import self_representation
-from flcs_shared.console import progress
+from flcs_model.classify.solvers import Dictionary, self_representation, sparse_codes
+from flcs_shared.terminal.console import progress
 
 BATCH = 1250
 GRAPHS = ("low-rank", "neighbours", "discriminant")

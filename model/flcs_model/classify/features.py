@@ -11,14 +11,13 @@ from PIL import Image
 
 from flcs_model.classify import measurements
 from flcs_model.classify.arrays import Matrix
-from flcs_model.classify.backbone import Backbone, BackboneError, open_backbone
-from flcs_model.classify.cache import FeatureCache
-from flcs_shared.console import progress
+from flcs_model.classify.backbone import Backbone, BackboneError, FeatureCache, open_backbone
+from flcs_shared.codec.layout import BLOCK, ROWS, Ints
+from flcs_shared.codec.sampler import FieldSampler
+from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb, resize
-from flcs_shared.layout import BLOCK, ROWS, Ints
-from flcs_shared.sampler import FieldSampler
-from flcs_shared.unpack import Measurements
+from flcs_shared.images.resize import Rgb, resize
+from flcs_shared.terminal.console import progress
 
 _THUMBNAIL_PIXELS = 32 * 32
 _MOST_MEASUREMENTS = 8192

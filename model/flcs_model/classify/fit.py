@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flcs_model.classify import copies, splits
+from flcs_model.classify import samples
 from flcs_model.classify.arrays import Indices, Matrix
 from flcs_model.classify.backbone import DEFAULT_BACKBONE, BackboneError
 from flcs_model.classify.calibration import Calibration
 from flcs_model.classify.classifier import Classifier, check_unknown
 from flcs_model.classify.features import KINDS, BackboneFeatures, Features, MeasurementFeatures, PixelFeatures
-from flcs_model.classify.methods import METHODS, Setting
 from flcs_model.classify.projection import Projection
-from flcs_model.classify.search import Search, Trial
-from flcs_model.classify.selection import Selection
-from flcs_shared.console import say
+from flcs_model.classify.samples import Selection
+from flcs_model.classify.search import METHODS, Search, Setting, Trial
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb
-from flcs_shared.sampler import FieldSampler, load_sampler
+from flcs_shared.images.resize import Rgb
+from flcs_shared.terminal.console import say
 
 AUTO = "auto"
 MAX_CLASSES, MAX_EXAMPLES, MAX_LABEL = 500, 100_000, 200
@@ -79,14 +79,14 @@ def fit(images: Sequence[Rgb], labels: Sequence[str], options: Options | None = 
         most = METHODS[options.method].most
         raise InputError(f"{options.method} takes up to {most:,} examples. Give fewer, or --method {_PLAIN}.")
 
-    prints = copies.fingerprints(Selection(images, range(len(images))))
-    distinct = copies.originals(prints, targets)
+    prints = samples.fingerprints(Selection(images, range(len(images))))
+    distinct = samples.originals(prints, targets)
     if torn := (np.unique(prints[distinct], return_counts=True)[1] > 1).sum():
         say(f"Pictures that are in more than one class: {torn}. Keep each in one.")
 
     def at_most(count: int) -> Indices:
         """For cross-validation, in which a copy must not vouch for its original."""
-        return distinct[splits.at_most(targets[distinct], count, options.seed)]
+        return distinct[samples.at_most(targets[distinct], count, options.seed)]
 
     features, rows, compared = _choose_features(images, targets, at_most(_FOR_FEATURES), options)
     if not np.ptp(rows, axis=0).any():

@@ -3,13 +3,13 @@
 import numpy as np
 
 from flcs_model.classify.arrays import Matrix
-from flcs_shared.body import Tile
-from flcs_shared.images import Rgb
-from flcs_shared.layout import ACROSS, BLOCK, DOWN, PLANE, ROWS, Ints
-from flcs_shared.sampler import FieldSampler
-from flcs_shared.slices import tile_pixels
-from flcs_shared.transform import SCALE, Picture
-from flcs_shared.unpack import Measurements
+from flcs_shared.codec.body import Tile
+from flcs_shared.codec.layout import ACROSS, BLOCK, DOWN, PLANE, ROWS, Ints
+from flcs_shared.codec.sampler import FieldSampler
+from flcs_shared.codec.slices import tile_pixels
+from flcs_shared.codec.transform import SCALE, Picture
+from flcs_shared.codec.unpack import Measurements
+from flcs_shared.images.resize import Rgb
 
 _NOISE = 20.0  # A measurement under this is about what the default quantiser rounds away.
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.9, 0.98)

@@ -1,19 +1,67 @@
-"""Cross-validation: which method and which of its settings suit these examples."""
+"""Cross-validation: the methods and settings that it tries, and which of them suit these examples."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from flcs_model.classify import splits
+from flcs_model.classify import samples
 from flcs_model.classify.arrays import Indices, Matrix
+from flcs_model.classify.base import Estimator
 from flcs_model.classify.calibration import Calibration
-from flcs_model.classify.methods import METHODS, WHITENING, Setting
+from flcs_model.classify.coders import CRC, LLC, SRC, SelfSupervisedSparseCoding
 from flcs_model.classify.projection import Projection
-from flcs_shared.console import progress
+from flcs_model.classify.svm import LinearSVM, RbfSVM
+from flcs_shared.terminal.console import progress
+
+WHITENING = (0.0, 0.5, 1.0)
 
 _FEW = 500  # Up to this many examples get five folds, and more get three.
 _LOSS_WEIGHT = 0.2
+
+
+class Method(NamedTuple):
+    """The first of `grid` is the one at which whitening is chosen. A method that `follows` another takes
+    that one's whitening and parameters, and adds its own. `most` is a limit on the training samples."""
+
+    estimator: type[Estimator]
+    grid: Sequence[Mapping[str, Any]]
+    follows: str | None = None
+    most: int = 10_000
+
+
+METHODS = {
+    "linear-svm": Method(LinearSVM, [{"C": c} for c in (3.0, 0.3, 30.0)], most=10**6),
+    "rbf-svm": Method(RbfSVM, [{"gamma": gamma} for gamma in (0.5, 0.2, 1.5)]),
+    "crc": Method(CRC, [{"c": c} for c in (0.3, 0.01, 3.0)]),
+    "llc": Method(LLC, [{"neighbours": count} for count in (20, 5, 60)]),
+    "src": Method(SRC, [{"eta": eta} for eta in (0.01, 0.001, 0.1)]),
+    "self-supervised": Method(SelfSupervisedSparseCoding, [{}], follows="src"),
+    "self-supervised-neighbours": Method(
+        SelfSupervisedSparseCoding, [{"graph": "neighbours", "xi": 0.3}], follows="src"
+    ),
+    "self-supervised-discriminant": Method(
+        SelfSupervisedSparseCoding, [{"graph": "discriminant", "xi": 2.0}], follows="src"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    method: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    whiten: float = 0.5
+
+    def estimator(self) -> Estimator:
+        return METHODS[self.method].estimator(**self.parameters)
+
+    def __str__(self) -> str:
+        numbers = {name: value for name, value in self.parameters.items() if not isinstance(value, str)}
+        listed = ", ".join(
+            f"{name} {value:g}" for name, value in (numbers | {"whitening": self.whiten}).items()
+        )
+        return f"{self.method} ({listed})"
 
 
 @dataclass(frozen=True)
@@ -38,7 +86,7 @@ class Search:
         self._targets = targets
         self._folds = []
         self._best: dict[str, Trial] = {}
-        for train, held in splits.folds(targets, 5 if len(rows) <= _FEW else 3, seed):
+        for train, held in samples.folds(targets, 5 if len(rows) <= _FEW else 3, seed):
             projection = Projection.fit(rows[train], dimensions, standardise=standardise)
             self._folds.append((train, held, projection, projection.components(rows)))
 

@@ -1,1 +1,1 @@
-"""The `paper` preset: FLCS as its paper describes it, on 64x64 tiles, with its baselines and tables."""
+"""The `paper` preset: FLCS as its paper describes it, on 64x64 tiles."""

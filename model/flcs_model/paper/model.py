@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from flcs_model import weights
+from flcs_model.descent import adam
 from flcs_model.model import Job, Model
 from flcs_model.paper.networks import Config, Discriminator, Rebuilder, Solver
-from flcs_model.refine import adam
-from flcs_shared.archive import Arrays
+from flcs_shared.codec.layout import BLOCK, Pixels
+from flcs_shared.codec.sampler import PaperSampler
+from flcs_shared.codec.tiles import TILE, TILE_VALUES, from_tiles, to_tiles
 from flcs_shared.errors import InputError
-from flcs_shared.layout import BLOCK, Pixels
-from flcs_shared.sampler import PaperSampler
-from flcs_shared.tiles import TILE, TILE_VALUES, from_tiles, to_tiles
+from flcs_shared.storage.npz import Arrays
 
 STEPS, LEARNING_RATE = 100, 0.05  # of Algorithm 1
 _BATCH = {"cpu": 64, "cuda": 1024}  # tiles

@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from flcs_shared.codec.tiles import MAX_TILE_ROWS, TILE_VALUES
 from flcs_shared.errors import InputError
-from flcs_shared.tiles import MAX_TILE_ROWS, TILE_VALUES
 
 LATENT = 100  # k
 PAPER_WIDTH = 512

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flcs_model.backdrop import Backdrop, Gate
-from flcs_model.evidence import Evidence
-from flcs_model.field import FieldModel
+from flcs_model.field.backdrop import Backdrop, Gate
+from flcs_model.field.evidence import Evidence
+from flcs_model.field.model import FieldModel
 from flcs_model.model import from_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
-from flcs_shared.layout import BLOCK, Pixels
+from flcs_shared.codec.layout import BLOCK, Pixels
 
 MIN_FRAMES = 40
 _AVERAGED = 16  # frames in a backdrop, which evens out noise, shadows and moving leaves

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from flcs_model.load import model_from_bytes
 from flcs_model.model import MAX_MODEL_BYTES, Model
-from flcs_shared import archive
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.files import write_private, write_whole
+from flcs_shared.storage import npz
+from flcs_shared.storage.files import write_private, write_whole
 
 
 @dataclass
@@ -35,16 +36,14 @@ class Checkpoint:
 
     def save(self, model: Model, progress: Progress) -> None:
         parts = {"model": model.to_bytes(), "progress": json.dumps(asdict(progress)).encode()}
-        write_private(
-            self.path, archive.pack({name: np.frombuffer(part, "u1") for name, part in parts.items()})
-        )
+        write_private(self.path, npz.pack({name: np.frombuffer(part, "u1") for name, part in parts.items()}))
 
     def load(self, device: str | None) -> tuple[Model, Progress]:
         try:
-            data = archive.read_file(self.path, limit=MAX_MODEL_BYTES, what="checkpoint")
-            arrays = archive.unpack(data, limit=MAX_MODEL_BYTES, what="checkpoint")
+            data = npz.read_file(self.path, limit=MAX_MODEL_BYTES, what="checkpoint")
+            arrays = npz.unpack(data, limit=MAX_MODEL_BYTES, what="checkpoint")
             progress = Progress(**json.loads(arrays["progress"].tobytes()))
-            return Model.from_bytes(arrays["model"].tobytes(), device), progress
+            return model_from_bytes(arrays["model"].tobytes(), device), progress
         except (ModelError, KeyError, TypeError, ValueError) as error:
             raise ModelError(
                 f"{self.path} is damaged. Delete it to carry on from {self.out.name}."

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from flcs_model.training.simulate import Witness
-from flcs_shared.archive import Arrays
-from flcs_shared.context import CLASS_UNIT, CLIP, MAX_MIX, MIX_UNIT, ONE, WEIGHT_UNIT
-from flcs_shared.entropy import (
+from flcs_shared.codec.context import CLASS_UNIT, CLIP, MAX_MIX, MIX_UNIT, ONE, WEIGHT_UNIT
+from flcs_shared.codec.entropy import (
     BUCKET_OF,
     BUCKET_SIZE,
     BUCKET_START,
@@ -20,10 +19,11 @@ from flcs_shared.entropy import (
     SHARE_TOTAL,
     Tables,
 )
-from flcs_shared.layout import BANDS
-from flcs_shared.motion import FLAG_CONTEXTS, VECTOR_CONTEXTS
-from flcs_shared.predict import stage_shape
-from flcs_shared.sampler import FieldSampler, layer_shapes
+from flcs_shared.codec.layout import BANDS
+from flcs_shared.codec.motion import FLAG_CONTEXTS, VECTOR_CONTEXTS
+from flcs_shared.codec.predict import stage_shape
+from flcs_shared.codec.sampler import FieldSampler, layer_shapes
+from flcs_shared.storage.npz import Arrays
 
 HIDDEN = 32
 _TOP = CLIP / ONE
@@ -65,7 +65,7 @@ def examples(witness: Witness) -> Tensor:
 
 
 class ContextNet(nn.Module):
-    """The float twin of `flcs_shared.context`, in which an activation of ONE is 1.0."""
+    """The float twin of `flcs_shared.codec.context`, in which an activation of ONE is 1.0."""
 
     def __init__(self, hidden: int = HIDDEN) -> None:
         super().__init__()

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flcs_model.evidence import CHANNELS, Evidence
-from flcs_model.field import FieldModel
+from flcs_model.field.evidence import CHANNELS, Evidence
+from flcs_model.field.model import FieldModel
 from flcs_model.model import from_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
-from flcs_shared.layout import BLOCK
+from flcs_shared.codec.layout import BLOCK
 
 _POOL = 1500  # coded crops, of up to 1.5 MB each, kept in main memory
 _WARM = 60  # coded before the first step

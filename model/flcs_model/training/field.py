@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from flcs_model.field import FieldModel
-from flcs_model.networks import Config, Decoder
+from flcs_model.field.model import FieldModel
+from flcs_model.field.networks import Config, Decoder
 from flcs_model.training.backdrop import MIN_FRAMES, BackdropTrainer
 from flcs_model.training.decoder import DecoderTrainer
 from flcs_model.training.footage import Clip, Footage, draw_clip
@@ -14,7 +14,7 @@ from flcs_model.training.options import Options
 from flcs_model.training.phi import learn_phi
 from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
 from flcs_model.training.validate import Validator
-from flcs_shared.console import say
+from flcs_shared.terminal.console import say
 
 _SAMPLER_SHARE = 0.15  # of the time
 _BACKDROP_SHARE, _BACKDROP_RATE = 0.2, 0.02

@@ -11,11 +11,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from flcs_shared.body import MIN_SIDE
-from flcs_shared.console import say
+from flcs_shared.codec.body import MIN_SIDE
+from flcs_shared.codec.layout import BLOCK, Floats, Pixels
 from flcs_shared.errors import InputError
-from flcs_shared.images import Size, list_images, read_frame, read_frames
-from flcs_shared.layout import BLOCK, Floats, Pixels
+from flcs_shared.images.files import list_images, read_frame, read_frames
+from flcs_shared.images.resize import Size
+from flcs_shared.terminal.console import say
 
 Clip = list[Pixels]
 

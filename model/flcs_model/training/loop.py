@@ -10,11 +10,12 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 import torch
 
-from flcs_model.model import Model, load_model
+from flcs_model.load import load_model
+from flcs_model.model import Model
 from flcs_model.training.checkpoint import Checkpoint, Progress
 from flcs_model.training.options import Options
-from flcs_shared.console import say
 from flcs_shared.errors import InputError
+from flcs_shared.terminal.console import say
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flcs_model.model import Model
 from flcs_shared.errors import InputError
-from flcs_shared.images import Size
+from flcs_shared.images.resize import Size
 
 PARTS = ("sampler", "solver", "rebuilder")
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from flcs_model.training.footage import Clip
-from flcs_shared.archive import Arrays
-from flcs_shared.layout import ACROSS, BLOCK, DOWN, PLANE, WINDOW
-from flcs_shared.transform import SCALE
+from flcs_shared.codec.layout import ACROSS, BLOCK, DOWN, PLANE, WINDOW
+from flcs_shared.codec.transform import SCALE
+from flcs_shared.storage.npz import Arrays
 
 _STEP = 24.0  # about where a measurement starts to cost bits at the default quality
 

@@ -4,14 +4,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from flcs_model.field import FieldModel
+from flcs_model.field.model import FieldModel
 from flcs_model.paper.model import PaperModel
-from flcs_model.paper.training import plan_paper, train_paper
 from flcs_model.training.checkpoint import Checkpoint
 from flcs_model.training.field import train_field
 from flcs_model.training.footage import Footage, load_footage
 from flcs_model.training.loop import Loop, Result
 from flcs_model.training.options import Options, Paper
+from flcs_model.training.paper import plan_paper, train_paper
 
 __all__ = ["Options", "Paper", "Result", "train"]
 

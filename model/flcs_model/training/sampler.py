@@ -10,8 +10,8 @@ from flcs_model.training.context import ContextNet, examples
 from flcs_model.training.footage import Clip
 from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
-from flcs_shared.archive import Arrays
-from flcs_shared.sampler import SAMPLER_VERSION, FieldSampler
+from flcs_shared.codec.sampler import SAMPLER_VERSION, FieldSampler
+from flcs_shared.storage.npz import Arrays
 
 _POOL = 120_000  # blocks
 _BATCH = 1024

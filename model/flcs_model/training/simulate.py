@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from flcs_model.training.footage import Clip
-from flcs_shared.layout import BLOCK, Grid, Ints, Pixels
-from flcs_shared.motion import Round
-from flcs_shared.predict import Coded, Guess
-from flcs_shared.quantise import Chooser
-from flcs_shared.rate import DEFAULT_QUALITY, quantiser_for
-from flcs_shared.sampler import FieldSampler
-from flcs_shared.slices import STEPS, walk_slice
-from flcs_shared.transform import Picture
-from flcs_shared.unpack import Piece
+from flcs_shared.codec.encoder import DEFAULT_QUALITY, quantiser_for
+from flcs_shared.codec.layout import BLOCK, Grid, Ints, Pixels
+from flcs_shared.codec.motion import Round
+from flcs_shared.codec.predict import Coded, Guess
+from flcs_shared.codec.quantise import Chooser
+from flcs_shared.codec.sampler import FieldSampler
+from flcs_shared.codec.slices import STEPS, walk_slice
+from flcs_shared.codec.transform import Picture
+from flcs_shared.codec.unpack import Piece
 
 
 class Witness(Chooser):

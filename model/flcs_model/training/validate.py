@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from flcs_model.evaluate import evaluate
-from flcs_model.evidence import Evidence
-from flcs_model.field import FieldModel
+from flcs_model.field.evidence import Evidence
+from flcs_model.field.model import FieldModel
 from flcs_model.metrics import psnr
 from flcs_model.model import to_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.simulate import simulate
-from flcs_shared.layout import BLOCK, Pixels
-from flcs_shared.rate import DEFAULT_QUALITY
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
+from flcs_shared.codec.layout import BLOCK, Pixels
 
 _SIDES = (480, 640)  # larger frames are cropped about their centre
 _MAX_CLIPS, _MAX_FRAMES = 4, 8

@@ -10,14 +10,16 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from flcs_server.alerts import record, topics
+from flcs_server import SOFTWARE
+from flcs_server.access import topics
+from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
 from flcs_server.crop import previews, regions, series
-from flcs_server.software import SOFTWARE
-from flcs_server.span import DAY_S, Span, iso
 from flcs_server.store import Store
-from flcs_shared.health import Health
-from flcs_shared.packet import Packet
+from flcs_server.times import Span, iso
+from flcs_shared.terminal.text import DAY_S
+from flcs_shared.wire.health import Health
+from flcs_shared.wire.packet import Packet
 
 Message = tuple[str, bytes]
 

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flcs_server.alerts import notices, topics
+from flcs_server.access import topics
+from flcs_server.alerts import record
 from flcs_server.store import Store
-from flcs_shared.connection import Broker, BrokerError, UnreachableError, connect, new_client
+from flcs_shared.mqtt.broker import Broker, BrokerError, UnreachableError, connect, new_client
 
 if TYPE_CHECKING:
     from paho.mqtt.client import Client, MQTTMessage
@@ -31,7 +32,7 @@ class Publisher:
     def step(self) -> None:
         if self._client and self._client.loop(0):
             self._drop()
-        for notice in notices.waiting(self._store, "mqtt"):
+        for notice in record.waiting(self._store, "mqtt"):
             self._publish(topics.alert(notice.node), notice.body)
         if self._discovery:
             self._connected()

@@ -14,8 +14,8 @@ from flcs_server.alerts.mqtt import Publisher
 from flcs_server.alerts.silence import Silence
 from flcs_server.alerts.webhook import Webhook, check_url
 from flcs_server.store import Store
-from flcs_shared.connection import Broker
 from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.mqtt.broker import Broker
 from flcs_shared.settings import LOGIN_KEYS, read_settings, with_login
 
 log = logging.getLogger(__name__)

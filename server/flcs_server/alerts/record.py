@@ -1,18 +1,28 @@
-"""The alerts in the store. Each is raised once and ends once, and both leave a notice for every channel."""
+"""The alerts in the store, and the notices that each channel has still to tell.
 
+An alert is raised once and ends once, and both leave a notice for every channel. A notice stays in the store
+until it is told, so a restart loses none.
+"""
+
+import json
 import logging
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from flcs_server.store import Store
-from flcs_shared.database import transaction
+from flcs_server.times import iso
 from flcs_shared.errors import InputError
+from flcs_shared.storage.sqlite import transaction
+from flcs_shared.terminal.text import DAY_S
 
 log = logging.getLogger(__name__)
 
 CHANNELS = ("mqtt", "webhook")
+
+_LIFE_S = 3 * DAY_S
 
 
 class Kind(StrEnum):
@@ -117,3 +127,36 @@ def _notify(store: Store, alert: int, state: str) -> None:
         "INSERT INTO notices (channel, alert, state, made) VALUES (?, ?, ?, ?)",
         [(channel, alert, state, time.time()) for channel in CHANNELS],
     )
+
+
+class Notice(NamedTuple):
+    node: str
+    key: str
+    """The same if the notice is told twice."""
+    body: bytes
+
+
+def waiting(store: Store, channel: str) -> Iterator[Notice]:
+    """In order. Asking for the next marks the last as told."""
+    query = "SELECT id, alert, state, made FROM notices WHERE channel = ? ORDER BY id LIMIT 1"
+    while rows := store.db.execute(query, (channel,)).fetchall():
+        ((number, alert, state, made),) = rows
+        if time.time() - made < _LIFE_S:
+            yield _notice(get(store, alert), state)
+        else:
+            log.warning("Gave up telling of alert %d by %s, after three days.", alert, channel)
+        store.db.execute("DELETE FROM notices WHERE id = ?", (number,))
+
+
+def _notice(alert: Alert, state: str) -> Notice:
+    raised = state == "raised"
+    body = {
+        "id": alert.id,
+        "node": alert.node,
+        "kind": alert.kind,
+        "state": state,
+        "started": iso(alert.started),
+        "ended": None if raised else iso(alert.ended or alert.started),
+        "message": alert.message if raised else alert.ending,
+    }
+    return Notice(alert.node, f"flcs-{alert.id}-{int(alert.started)}-{state}", json.dumps(body).encode())

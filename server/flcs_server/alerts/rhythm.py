@@ -9,9 +9,9 @@ from itertools import pairwise
 from statistics import median, median_low
 from typing import Self
 
-from flcs_server.span import DAY_S
 from flcs_server.store import Store
-from flcs_server.store.tables_crop import LIT
+from flcs_server.store.schema import LIT
+from flcs_shared.terminal.text import DAY_S
 
 HOUR_S = 3600
 GRACE_S = 120

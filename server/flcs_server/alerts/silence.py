@@ -7,10 +7,10 @@ from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
 from flcs_server.alerts.rhythm import GRACE_S, HOUR_S, MISSED, Rhythm, usually_light
 from flcs_server.crop import sites
-from flcs_server.span import DAY_S, duration
 from flcs_server.store import Store
-from flcs_shared.health import Activity, Health
-from flcs_shared.packet import Packet
+from flcs_shared.terminal.text import DAY_S, duration
+from flcs_shared.wire.health import Activity, Health
+from flcs_shared.wire.packet import Packet
 
 DARK_BY_DAY = (
     "The picture is dark at a time when it is usually light. The lens may be covered, or a lamp out."

@@ -3,7 +3,7 @@
 import logging
 from urllib.parse import urlsplit
 
-from flcs_server.alerts import notices
+from flcs_server.alerts import record
 from flcs_server.store import Store
 from flcs_shared.errors import FlcsError, InputError
 
@@ -33,7 +33,7 @@ class Webhook:
         self._store, self._url = store, url
 
     def step(self) -> None:
-        for notice in notices.waiting(self._store, "webhook"):
+        for notice in record.waiting(self._store, "webhook"):
             if self._url:
                 _post(self._url, notice)
 
@@ -41,7 +41,7 @@ class Webhook:
         pass
 
 
-def _post(url: str, notice: notices.Notice) -> None:
+def _post(url: str, notice: record.Notice) -> None:
     import httpx
 
     host, headers = (

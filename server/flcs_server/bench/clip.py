@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from flcs_edge.pack import check_size
 from flcs_server.bench.codec import size_of
-from flcs_shared.console import progress, say
+from flcs_shared.codec.encoder import check_size
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb, Size, default_size, fit_to_clip, list_images, read_image
+from flcs_shared.images.files import list_images, read_image
+from flcs_shared.images.resize import Rgb, Size, default_size, fit_to_clip
+from flcs_shared.terminal.console import progress, say
 
 
 def load_clip(folder: Path, size: Size | None, limit: int | None = None) -> list[Rgb]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from flcs_shared.images import Rgb, Size
+from flcs_shared.images.resize import Rgb, Size
 
 FLCS = "flcs"
 STILLS = ("jpeg", "webp", "avif")

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from flcs_server.bench import crops, plots, run, table
+from flcs_server.bench import contact_sheet, plots, run, table
 from flcs_server.bench.codec import FLCS
 from flcs_server.bench.compare import frontier
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.results import Results
-from flcs_shared.images import Rgb, write_png
-from flcs_shared.outputs import filling
-from flcs_shared.rate import DEFAULT_QUALITY
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
+from flcs_shared.images.files import write_png
+from flcs_shared.images.resize import Rgb
+from flcs_shared.storage.files import filling
 
 
 def benchmark(
@@ -40,9 +41,11 @@ def benchmark(
             plots.save_curves(results, out / "curves.png")
             codecs = [run.PEERS[name] for name in peers]
             if ours:
-                sheet = crops.side_by_side(frames, ours, DEFAULT_QUALITY, codecs)
+                sheet = contact_sheet.side_by_side(frames, ours, DEFAULT_QUALITY, codecs)
             else:
                 curve = frontier(results.curves[peers[-1]])
-                sheet = crops.side_by_side(frames, codecs[-1], curve[len(curve) // 2].setting, codecs[:-1])
+                sheet = contact_sheet.side_by_side(
+                    frames, codecs[-1], curve[len(curve) // 2].setting, codecs[:-1]
+                )
             write_png(out / "crops.png", sheet)
     return results

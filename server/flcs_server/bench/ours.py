@@ -4,13 +4,12 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from flcs_edge.encoder import Encoder
-from flcs_edge.pack import pack_frame
 from flcs_model.model import Model
 from flcs_server.bench.codec import FLCS, Encoded
-from flcs_shared.images import Rgb, Size
-from flcs_shared.packet import Packet
-from flcs_shared.unpack import Measurements, Unpacker
+from flcs_shared.codec.encoder import Encoder, pack_frame
+from flcs_shared.codec.unpack import Measurements, Unpacker
+from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.wire.packet import Packet
 
 
 @dataclass(frozen=True)

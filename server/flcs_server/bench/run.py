@@ -18,7 +18,7 @@ from flcs_server.bench.stills import STILL_CODECS
 from flcs_server.bench.sweep import Sweep
 from flcs_server.bench.video import VIDEO_CODECS
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb
+from flcs_shared.images.resize import Rgb
 
 PEERS: Mapping[str, Codec] = {**STILL_CODECS, **VIDEO_CODECS}
 

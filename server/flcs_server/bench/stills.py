@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from flcs_server.bench.codec import Encoded
-from flcs_shared.images import Rgb, Size
+from flcs_shared.images.resize import Rgb, Size
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from flcs_server.bench.codec import FLCS
 from flcs_server.bench.compare import PLANT_PEER, PSNR_RANGE, Comparison, Ratio, at_psnr, compare
 from flcs_server.bench.results import Point, Results
-from flcs_server.columns import layout
+from flcs_shared.terminal.text import layout
 
 REFERENCE_DB = sum(PSNR_RANGE) / 2
 _RANGE = "{:.0f}-{:.0f} dB".format(*PSNR_RANGE)

@@ -1,4 +1,8 @@
-"""x264, x265 and SVT-AV1 through PyAV: one thread, one key frame, and prediction from past frames only."""
+"""x264, x265 and SVT-AV1 through PyAV: one thread, one key frame, and prediction from past frames only.
+
+Colours are converted to full-range BT.601 in floating point. A coarser conversion would cost these codecs
+quality.
+"""
 
 import os
 import sys
@@ -8,14 +12,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import cast
+from typing import TypeAlias, cast
 
 import av
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from flcs_server.bench import yuv
+from flcs_model.metrics import LUMA
 from flcs_server.bench.codec import Encoded
-from flcs_shared.images import Rgb, Size
+from flcs_shared.images.resize import Rgb, Size
+
+Plane: TypeAlias = NDArray[np.uint8]
+
+_RED, _, _BLUE = np.eye(3)
+_MATRIX = np.stack([LUMA, (_BLUE - LUMA) / (2 - 2 * LUMA[2]), (_RED - LUMA) / (2 - 2 * LUMA[0])])
+_OFFSET = np.array([0.0, 128.0, 128.0])
+_TO_YUV = np.column_stack([_MATRIX, _OFFSET])
+_TO_RGB = np.column_stack([np.linalg.inv(_MATRIX), -np.linalg.inv(_MATRIX) @ _OFFSET])
 
 
 @dataclass(frozen=True)
@@ -49,10 +63,10 @@ class Video:
         context.thread_count = 1
         for packet in (*map(av.Packet, packets), None):
             for picture in context.decode(packet):
-                yield yuv.to_rgb([_pixels(plane) for plane in picture.planes], size)
+                yield to_rgb([_pixels(plane) for plane in picture.planes], size)
 
     def _picture(self, frame: Rgb, index: int) -> av.VideoFrame:
-        planes = yuv.to_planes(frame, subsample=self.pixel_format == "yuv420p")
+        planes = to_planes(frame, subsample=self.pixel_format == "yuv420p")
         picture = av.VideoFrame(planes[0].shape[1], planes[0].shape[0], self.pixel_format)
         for target, plane in zip(picture.planes, planes, strict=True):
             _pixels(target)[:] = plane
@@ -76,7 +90,7 @@ def _same_scheduling() -> Iterator[None]:
                     os.sched_setscheduler(thread, policy, priority)
 
 
-def _pixels(plane: av.video.plane.VideoPlane) -> yuv.Plane:
+def _pixels(plane: av.video.plane.VideoPlane) -> Plane:
     rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)
     return rows[: plane.height, : plane.width]
 
@@ -100,3 +114,23 @@ VIDEO_CODECS = {
         Video("svt-av1", "libsvtav1", "libdav1d", "crf", range(63, 0, -1), _SVT),
     )
 }
+
+
+def to_planes(rgb: Rgb, *, subsample: bool) -> list[Plane]:
+    """Y, Cb and Cr, padded to even sides. Subsampled chroma is the mean of 2x2 pixels."""
+    even = np.pad(rgb, ((0, rgb.shape[0] % 2), (0, rgb.shape[1] % 2), (0, 0)), mode="edge")
+    luma, *chroma = cv2.split(cv2.transform(even.astype(np.float32), _TO_YUV))
+    if subsample:
+        chroma = [cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for plane in chroma]
+    return [_round(plane) for plane in (luma, *chroma)]
+
+
+def to_rgb(planes: Sequence[Plane], size: Size) -> Rgb:
+    """The inverse of `to_planes`, with cubic chroma upsampling."""
+    height, width = planes[0].shape
+    full = [cv2.resize(p.astype(np.float32), (width, height), interpolation=cv2.INTER_CUBIC) for p in planes]
+    return _round(cv2.transform(cv2.merge(full), _TO_RGB)[: size[1], : size[0]])
+
+
+def _round(values: cv2.typing.MatLike) -> NDArray[np.uint8]:
+    return np.asarray(np.rint(values).clip(0, 255), np.uint8)

@@ -11,17 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flcs_server.access import Access, Roster
-from flcs_server.broker import READY
+from flcs_server.access.roster import Access, Roster
+from flcs_server.broker.launch import READY
 from flcs_server.children import end_with_parent
-from flcs_shared import console
-from flcs_shared.connection import BrokerError
 from flcs_shared.errors import FlcsError
+from flcs_shared.mqtt.broker import BrokerError
+from flcs_shared.terminal import console
 
 if TYPE_CHECKING:
     from flcs_server.broker.gate import Gate
 
-log = logging.getLogger("flcs_server.broker")
+log = logging.getLogger("flcs_server.broker.launch")
 
 POLL_SECONDS = 0.25
 

@@ -13,8 +13,8 @@ from amqtt.mqtt.packet import DISCONNECT, PUBLISH, MQTTFixedHeader
 from amqtt.mqtt.publish import PublishPacket
 from amqtt.mqtt.subscribe import SubscribePacket
 
-from flcs_shared import topics
-from flcs_shared.connection import MAX_MESSAGE_BYTES
+from flcs_shared.mqtt import topics
+from flcs_shared.mqtt.broker import MAX_MESSAGE_BYTES
 
 MAX_CONTROL_BYTES = 4096  # any packet but PUBLISH
 MAX_WAITING = 16  # messages read from a client and not yet routed

@@ -15,13 +15,13 @@ from amqtt.mqtt.connack import NOT_AUTHORIZED, UNACCEPTABLE_PROTOCOL_VERSION, Co
 from amqtt.mqtt.connect import ConnectPacket, ConnectPayload, ConnectVariableHeader
 from amqtt.utils import gen_client_id
 
-from flcs_server.access import Access, Roster
+from flcs_server.access.roster import Access, Roster
 from flcs_server.broker.client import BROKEN, Client, RefusedError
 from flcs_server.broker.router import Router
 from flcs_shared.errors import FlcsError
-from flcs_shared.topics import SERVER_LOGIN
+from flcs_shared.mqtt.topics import SERVER_LOGIN
 
-log = logging.getLogger("flcs_server.broker")
+log = logging.getLogger("flcs_server.broker.launch")
 
 LOGIN_SECONDS = 30
 MAX_CLIENTS = 4  # for one login; a fifth replaces the oldest

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flcs_server.classify import labels
-from flcs_server.columns import layout
 from flcs_server.crop import regions
-from flcs_server.span import iso
+from flcs_server.crop.traits import Light
 from flcs_server.store import Store
-from flcs_server.traits import Light
-from flcs_shared.database import transaction
+from flcs_server.times import iso
 from flcs_shared.errors import InputError
+from flcs_shared.storage.sqlite import transaction
+from flcs_shared.terminal.text import layout
 
 
 class Attachment(NamedTuple):

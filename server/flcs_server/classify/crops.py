@@ -7,16 +7,15 @@ from urllib.parse import quote
 
 import numpy as np
 
-from flcs_server.archive import Images
 from flcs_server.crop import regions
-from flcs_server.reconstruct.gallery import image_name
-from flcs_server.span import ALWAYS, Span
+from flcs_server.crop.traits import Light
+from flcs_server.reconstruct.images import Images, image_name
 from flcs_server.store import Store
-from flcs_server.traits import Light
-from flcs_shared.console import progress
+from flcs_server.times import ALWAYS, Span
 from flcs_shared.errors import InputError
-from flcs_shared.images import write_png
-from flcs_shared.outputs import filling
+from flcs_shared.images.files import write_png
+from flcs_shared.storage.files import filling
+from flcs_shared.terminal.console import progress
 
 
 def write_crops(store: Store, node: str, out: Path, count: int, span: Span = ALWAYS) -> int:

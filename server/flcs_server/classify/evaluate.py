@@ -1,4 +1,4 @@
-"""Accuracy on examples that the classifier was not fitted on."""
+"""Accuracy on examples that the classifier was not fitted on, and what `fit` and `evaluate` print."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from flcs_model.classify import splits
+from flcs_model.classify import samples
 from flcs_model.classify.base import UNKNOWN
 from flcs_model.classify.classifier import Classifier
-from flcs_model.classify.copies import fingerprints
-from flcs_model.classify.fit import Options, class_numbers, fit
+from flcs_model.classify.fit import Fitted, Options, class_numbers, fit
+from flcs_model.classify.samples import fingerprints
 from flcs_server.classify.examples import Examples
-from flcs_shared.console import say
 from flcs_shared.errors import InputError
+from flcs_shared.terminal.console import say
+from flcs_shared.terminal.text import layout
 
 
 @dataclass
@@ -72,7 +73,7 @@ def evaluate_splits(
     _, targets = class_numbers(examples.labels)
     evaluation = Evaluation()
     for seed in range(options.seed, options.seed + count):
-        train, test = map(examples.select, splits.split(targets, seed, share, per_class))
+        train, test = map(examples.select, samples.split(targets, seed, share, per_class))
         if not test.labels:
             raise InputError("Each class has only one example, which leaves none to test. Add more.")
         classifier = fit(train.images, train.labels, replace(options, seed=seed)).classifier
@@ -89,3 +90,42 @@ def evaluate_fitted(examples: Examples, classifier: Classifier) -> Evaluation:
     evaluation = Evaluation()
     evaluation.add(classifier, examples)
     return evaluation
+
+
+def fit_summary(fitted: Fitted) -> dict[str, Any]:
+    classifier = fitted.classifier
+    return {
+        "classes": classifier.classes,
+        "features": str(classifier.features),
+        "method": str(classifier.setting),
+        "accuracy": fitted.methods[0].accuracy if fitted.methods else None,
+        "features_tried": {name: trial.accuracy for name, trial in fitted.features.items()},
+        "methods_tried": {str(trial.setting): trial.accuracy for trial in fitted.methods},
+    }
+
+
+def render_fit(summary: dict[str, Any]) -> str:
+    parts = [
+        layout([[heading, "held out"], *([name, f"{accuracy:.1%}"] for name, accuracy in tried.items())])
+        for heading, tried in (("features", summary["features_tried"]), ("method", summary["methods_tried"]))
+        if tried
+    ]
+    chosen = f"Chose {summary['method']} on {summary['features']}, for {len(summary['classes'])} classes."
+    return "\n\n".join([*parts, chosen])
+
+
+def render_evaluation(summary: dict[str, Any]) -> str:
+    rows = [["class", "tested", "right", "most often taken for"]]
+    for truth, answers in summary["confusion"].items():
+        wrong = sorted((answer for answer in answers if answer != truth), key=answers.get)
+        rows.append(
+            [truth, str(sum(answers.values())), f"{summary['recall'][truth]:.1%}", *(wrong[-1:] or "-")]
+        )
+    lines = [
+        f"{split['accuracy']:.1%} of {split['test']} by {split['method']} on {split['features']}"
+        + (f", fitted on {split['train']} others" if split["train"] else "")
+        + ("" if split["converged"] else " (not converged)")
+        for split in summary["splits"]
+    ]
+    spread = "" if summary["deviation"] is None else f" (standard deviation {100 * summary['deviation']:.1f})"
+    return "\n".join([layout(rows), "", *lines, f"Accuracy: {summary['accuracy']:.1%}{spread}"])

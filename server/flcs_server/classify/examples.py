@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flcs_model.classify.selection import Selection
-from flcs_server.classify.sheet import read_sheet, tidy
-from flcs_shared.console import progress, say
+from flcs_model.classify.samples import Selection
+from flcs_server.classify.label_csv import read_sheet, tidy
 from flcs_shared.errors import InputError
-from flcs_shared.images import SUFFIXES, Rgb, list_files, list_images, read_frame, resize
+from flcs_shared.images.files import SUFFIXES, list_files, list_images, read_frame
+from flcs_shared.images.resize import Rgb, resize
+from flcs_shared.terminal.console import progress, say
 
 _HELD_BYTES = 500_000_000  # Past this, images are read again when they are needed.
 _MAX_NPZ_BYTES = 4_000_000_000

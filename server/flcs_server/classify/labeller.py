@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flcs_server.archive import Images
 from flcs_server.classify import labels
 from flcs_server.crop import regions
 from flcs_server.crop.regions import WHOLE, Region
+from flcs_server.crop.traits import Light
+from flcs_server.reconstruct.images import Images
 from flcs_server.store import Store
-from flcs_server.traits import Light
-from flcs_shared.console import progress
-from flcs_shared.database import transaction
 from flcs_shared.errors import FlcsError, ModelError
-from flcs_shared.images import Rgb, resize
+from flcs_shared.images.resize import Rgb, resize
+from flcs_shared.storage.sqlite import transaction
+from flcs_shared.terminal.console import progress
 
 if TYPE_CHECKING:
     from flcs_model.classify.arrays import Matrix

@@ -11,10 +11,10 @@ from flcs_model.classify.features import MeasurementFeatures
 from flcs_model.classify.graphs import time_edges
 from flcs_server.classify.examples import read_unlabelled
 from flcs_server.exports.table import Table
-from flcs_server.offline.measurements import Totals, read_measurements
-from flcs_shared.console import say
+from flcs_server.offline.decode import Totals, read_measurements
 from flcs_shared.errors import InputError
-from flcs_shared.images import capture_time
+from flcs_shared.images.times import capture_time
+from flcs_shared.terminal.console import say
 
 
 class Labelled(NamedTuple):

@@ -9,20 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flcs_model.classify import splits
+from flcs_model.classify import samples
 from flcs_model.classify.arrays import Indices, Matrix
 from flcs_model.classify.base import Verdict
 from flcs_model.classify.coders import BATCH, Coder
 from flcs_model.classify.features import PixelFeatures
 from flcs_model.classify.fit import class_numbers
-from flcs_model.classify.methods import METHODS, Setting
 from flcs_model.classify.projection import Projection
-from flcs_model.classify.search import Search
-from flcs_model.classify.selection import Selection
+from flcs_model.classify.samples import Selection
+from flcs_model.classify.search import METHODS, Search, Setting
 from flcs_server.classify.examples import read_examples
-from flcs_server.columns import layout
-from flcs_shared.console import progress
 from flcs_shared.errors import InputError
+from flcs_shared.terminal.console import progress
+from flcs_shared.terminal.text import layout
 
 SHARES = (0.3, 0.4, 0.5)
 PAPER = "self-supervised"
@@ -66,7 +65,7 @@ class Experiment:
         examples = read_examples(source)
         self.name = name
         classes, self._targets = class_numbers(examples.labels)
-        some = Selection(examples.images, splits.at_most(self._targets, _FOR_TUNING, 0))
+        some = Selection(examples.images, samples.at_most(self._targets, _FOR_TUNING, 0))
         self._rows = PixelFeatures.suited_to(some)(examples.images)
         self._dimensions = 200 if len(classes) >= 30 else 100  # the paper's, for its faces and for the others
 
@@ -74,7 +73,7 @@ class Experiment:
         """Each method is tuned anew for each split, by cross-validation within its training part."""
         for share, seed in progress(list(product(shares, range(count))), self.name):
             train, test, projection = self._split(share, seed)
-            some = train[splits.at_most(self._targets[train], _FOR_TUNING, seed)]
+            some = train[samples.at_most(self._targets[train], _FOR_TUNING, seed)]
             if np.bincount(self._targets[some]).max() < 2 or not len(test):
                 raise InputError(f"{self.name} has too few examples of each class to tune on {share:.0%}.")
             search = Search(self._rows[some], self._targets[some], self._dimensions)
@@ -106,7 +105,7 @@ class Experiment:
         return verdicts
 
     def _split(self, share: float, seed: int) -> tuple[Indices, Indices, Projection]:
-        train, test = splits.split(self._targets, seed, share)
+        train, test = samples.split(self._targets, seed, share)
         return train, test, Projection.fit(self._rows[train], self._dimensions)
 
 

@@ -1,16 +1,16 @@
 """The `flcs-server` command. Each subcommand is a module here that imports heavy libraries only when run."""
 
-from flcs_shared import console
-from flcs_shared.commands import program
+from flcs_shared.terminal import console
+from flcs_shared.terminal.program import program
 
 COMMANDS = [
     "listen:listen",
     "status:status",
-    "enroll:enroll",
-    "enroll:revoke",
-    "password:password",
+    "access:enroll",
+    "access:revoke",
+    "access:password",
     "traits:traits",
-    "region:region",
+    "traits:region",
     "export:export",
     "classify:classify",
     "store:frames",
@@ -18,17 +18,17 @@ COMMANDS = [
     "store:verify",
     "store:add_model",
     "store:rebind",
-    "audits:audits",
+    "rollout:audits",
     "rollout:rollout",
     "rollout:rollback",
-    "reprocess:reprocess",
+    "reconstruct:reprocess",
     "demo:demo",
-    "decode:decode",
+    "reconstruct:decode",
     "benchmark:benchmark",
     "plan:plan",
     "train:train",
-    "evaluate:evaluate",
-    "tables:tables",
+    "train:evaluate",
+    "train:tables",
 ]
 
 app = program(

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from flcs_server.cli.options import JsonOption, ModelOption, RefineOption
-from flcs_shared.console import say
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
+from flcs_shared.terminal.console import say
 
 
 def benchmark(
@@ -43,12 +43,12 @@ def benchmark(
     """Compare flcs with JPEG, WebP, AVIF and video codecs on your own frames."""
     require("bench")
     names, steps = _codec_names(codecs), _qualities(qualities)
-    from flcs_model.model import load_model
+    from flcs_model.load import load_model
     from flcs_server.bench import job, run, table
     from flcs_server.bench.clip import load_clip
     from flcs_server.bench.ours import Flcs
-    from flcs_server.span import file_stamp
-    from flcs_shared.images import parse_size
+    from flcs_server.times import file_stamp
+    from flcs_shared.images.resize import parse_size
 
     clip = load_clip(folder, parse_size(size), frames)
     ours = Flcs(load_model(model), refine) if "flcs" in names else None

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from flcs_server.cli import classify_options as options
 from flcs_server.cli.options import (
     DataOption,
     JsonOption,
@@ -17,34 +17,69 @@ from flcs_server.cli.options import (
     SinceOption,
     UntilOption,
 )
-from flcs_server.places import data_folder
-from flcs_shared.commands import group
+from flcs_server.store.folder import data_folder
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
+from flcs_shared.terminal.program import group
+
+Examples = Annotated[
+    Path, Argument(metavar="EXAMPLES", help="A folder with a folder for each class, a CSV or an .npz.")
+]
+Classifier = Annotated[Path, Argument(metavar="CLASSIFIER", help="The file that `fit` wrote.")]
+Features = Annotated[str, Option(metavar="KIND", help="auto, backbone, measurements or pixels.")]
+Method = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="auto, linear-svm, rbf-svm, crc, llc, src, self-supervised (the paper's), "
+        "self-supervised-neighbours or self-supervised-discriminant.",
+    ),
+]
+Backbone = Annotated[
+    str | None,
+    Option(metavar="NAME|DIR", help="A Hugging Face image model. Default: facebook/dinov2-small."),
+]
+Sampler = Annotated[Path | None, Option(metavar="FILE", help="For measurements. Default: the starter.")]
+Rate = Annotated[float, Option(metavar="R", help="Measurements for each value of an image.")]
+Unknown = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE",
+        help="Answer 'unknown' for what fits no class, and for this share of known images, such as 0.05.",
+    ),
+]
+Images = Annotated[Path | None, Option(metavar="FOLDER", help="Where a CSV's files are. Default: beside it.")]
+Column = Annotated[str | None, Option(metavar="NAME", help="The heading of a CSV's labels.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Of the splits and folds.")]
+Splits = Annotated[int, Option(min=1, max=100, metavar="N", help="How many random splits.")]
+Regions = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Repeatable; '' is the whole frame. Default: all of the node's regions."),
+]
 
 classify = group("Learn species, stages or diseases from a few labelled images, and label the rest.")
 
 
 @classify.command()
 def fit(
-    examples: options.Examples,
+    examples: Examples,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The classifier to write, such as herbs.npz.")],
-    features: options.Features = "auto",
-    method: options.Method = "auto",
-    backbone: options.Backbone = None,
-    sampler: options.Sampler = None,
-    rate: options.Rate = 0.1,
-    unknown: options.Unknown = None,
-    images: options.Images = None,
-    column: options.Column = None,
-    seed: options.Seed = 0,
+    features: Features = "auto",
+    method: Method = "auto",
+    backbone: Backbone = None,
+    sampler: Sampler = None,
+    rate: Rate = 0.1,
+    unknown: Unknown = None,
+    images: Images = None,
+    column: Column = None,
+    seed: Seed = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Fit a classifier. Cross-validation chooses its features, method and parameters."""
     require("server", "sklearn")
     from flcs_model.classify import fit as fitting
     from flcs_model.classify.classifier import check_replaceable
-    from flcs_server.classify import report
+    from flcs_server.classify.evaluate import fit_summary, render_fit
     from flcs_server.classify.examples import read_examples
     from flcs_server.exports import output
 
@@ -54,13 +89,13 @@ def fit(
     found = read_examples(examples, images, column)
     fitted = fitting.fit(found.images, found.labels, chosen)
     output.write(out, [fitted.classifier.to_bytes()])
-    summary = report.fit_summary(fitted)
-    print(json.dumps(summary) if as_json else f"{report.render_fit(summary)} Wrote {out}.")
+    summary = fit_summary(fitted)
+    print(json.dumps(summary) if as_json else f"{render_fit(summary)} Wrote {out}.")
 
 
 @classify.command()
 def predict(
-    classifier: options.Classifier,
+    classifier: Classifier,
     source: Annotated[Path, typer.Argument(metavar="IMAGES", help="An image, a folder or an .npz.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV. Default: standard output.")] = Path("-"),
     sequence: Annotated[
@@ -70,7 +105,7 @@ def predict(
         bool, typer.Option("--packets", help="IMAGES are packets, labelled with no reconstruction.")
     ] = False,
     detail: Annotated[bool, typer.Option("--detail", help="Add each class's chance and residual.")] = False,
-    unknown: options.Unknown = None,
+    unknown: Unknown = None,
 ) -> None:
     """Label images: a row for each, with its file, label and confidence."""
     require("server", "sklearn")
@@ -90,35 +125,34 @@ def predict(
 
 @classify.command()
 def evaluate(
-    examples: options.Examples,
+    examples: Examples,
     train: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Of each class, to fit on. Default: 0.5.")
     ] = None,
     per_class: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Fit on this many of each class instead.")
     ] = None,
-    splits: options.Splits = 1,
+    splits: Splits = 1,
     classifier: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Test this one on all the examples, and fit none.")
     ] = None,
-    features: options.Features = "auto",
-    method: options.Method = "auto",
-    backbone: options.Backbone = None,
-    sampler: options.Sampler = None,
-    rate: options.Rate = 0.1,
-    unknown: options.Unknown = None,
-    images: options.Images = None,
-    column: options.Column = None,
-    seed: options.Seed = 0,
+    features: Features = "auto",
+    method: Method = "auto",
+    backbone: Backbone = None,
+    sampler: Sampler = None,
+    rate: Rate = 0.1,
+    unknown: Unknown = None,
+    images: Images = None,
+    column: Column = None,
+    seed: Seed = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Measure accuracy: fit as `fit` does on part of each class, and test on the rest."""
     require("server", "sklearn")
     from flcs_model.classify.classifier import load_classifier
     from flcs_model.classify.fit import Options
-    from flcs_server.classify.evaluate import evaluate_fitted, evaluate_splits
+    from flcs_server.classify.evaluate import evaluate_fitted, evaluate_splits, render_evaluation
     from flcs_server.classify.examples import read_examples
-    from flcs_server.classify.report import render_evaluation
 
     chosen = Options(features, method, backbone, sampler, rate, unknown or 0, seed)
     if train is not None and per_class:
@@ -146,8 +180,8 @@ def crops(
     """Cut pictures of a node's regions, to sort into a folder for each class."""
     require("server", "cv2")
     from flcs_server.classify.crops import write_crops
-    from flcs_server.span import parse_span
     from flcs_server.store import Store
+    from flcs_server.times import parse_span
 
     with Store(data_folder(data)) as store:
         print(f"Wrote {write_crops(store, node, out, count, parse_span(since, until))} pictures to {out}.")
@@ -155,9 +189,9 @@ def crops(
 
 @classify.command()
 def attach(
-    classifier: options.Classifier,
+    classifier: Classifier,
     node: NodeArgument,
-    region: options.Regions = None,
+    region: Regions = None,
     since: SinceOption = None,
     data: DataOption = None,
 ) -> None:
@@ -169,9 +203,9 @@ def attach(
     from flcs_model.classify.classifier import load_classifier
     from flcs_server.classify import attach as attachments
     from flcs_server.classify import labeller
-    from flcs_server.crop import observer
-    from flcs_server.span import parse_span
     from flcs_server.store import Store
+    from flcs_server.times import parse_span
+    from flcs_server.worker import observer
 
     with Store(data_folder(data)) as store:
         loaded, start = load_classifier(classifier), parse_span(since, None).since
@@ -184,7 +218,7 @@ def attach(
 
 
 @classify.command()
-def detach(node: NodeArgument, region: options.Regions = None, data: DataOption = None) -> None:
+def detach(node: NodeArgument, region: Regions = None, data: DataOption = None) -> None:
     """Stop labelling a node's regions, and delete their labels."""
     require("server", "cv2")
     from flcs_server.classify import attach as attachments
@@ -215,14 +249,14 @@ def protocol(
     train: Annotated[
         list[float] | None, typer.Option(metavar="SHARE", help="Repeatable. Default: 0.3, 0.4 and 0.5.")
     ] = None,
-    splits: options.Splits = 5,
+    splits: Splits = 5,
     method: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")] = None,
 ) -> None:
     """Run the sparse-coding paper's experiment beside its peers, and draw its plots."""
     require("bench", "sklearn", "matplotlib")
     from flcs_server.classify import protocol as paper
     from flcs_server.classify.plots import save_plots
-    from flcs_shared.outputs import filling
+    from flcs_shared.storage.files import filling
 
     shares, methods = sorted(set(train or paper.SHARES)), list(dict.fromkeys(method or paper.COMPARED))
     paper.check(shares, methods)

@@ -10,9 +10,9 @@ import typer
 
 from flcs_edge.cli.options import QualityOption, SizeOption
 from flcs_server.cli.options import ModelOption, WebPortOption
-from flcs_shared.console import say
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
+from flcs_shared.terminal.console import say
 
 
 def demo(
@@ -36,10 +36,11 @@ def demo(
 ) -> None:
     """Run a broker, a server and a node here, compare with JPEG and AVIF, and open the dashboard."""
     require("server")
-    from flcs_edge.pack import check_size
-    from flcs_server.demo import loopback, report, scene, tour
+    from flcs_server.demo import loopback, report, scene
     from flcs_server.web.process import Dashboard, Web
-    from flcs_shared.images import parse_size, write_png
+    from flcs_shared.codec.encoder import check_size
+    from flcs_shared.images.files import write_png
+    from flcs_shared.images.resize import parse_size
 
     if out.suffix.lower() != ".png" or not out.parent.is_dir():
         raise InputError(
@@ -67,6 +68,6 @@ def demo(
             print("A drawn scene is easier than a real one. Try your own with --source FOLDER.")
         print(f"Original beside reconstruction: {out.resolve()}")
         if served:
-            tour.stay(system, served)
+            loopback.stay(system, served)
         else:
             print("Add --dashboard to see these frames in the dashboard.")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flcs_server.cli.options import DataOption, NodeArgument, OutFolderOption, SinceOption, UntilOption
-from flcs_server.cli.site_options import DailyOption
-from flcs_server.places import data_folder
-from flcs_server.span import parse_span
-from flcs_shared.commands import group
-from flcs_shared.console import progress, say
+from flcs_server.cli.traits import DailyOption
+from flcs_server.store.folder import data_folder
+from flcs_server.times import parse_span
 from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
+from flcs_shared.terminal.console import progress, say
+from flcs_shared.terminal.program import group
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -40,11 +40,11 @@ def csv(
 ) -> None:
     """Traits of each frame and region, with the software and model that made them."""
     require("server", "cv2")
-    from flcs_server.crop.observer import catch_up
     from flcs_server.exports import output
     from flcs_server.exports.selection import check_range
     from flcs_server.exports.table import trait_table
     from flcs_server.store import Store
+    from flcs_server.worker.observer import catch_up
 
     span = parse_span(since, until)
     output.check(out)
@@ -71,7 +71,7 @@ def _stills(layout: str) -> Callable[..., None]:
         from flcs_server.exports import stills
         from flcs_server.exports.selection import Selection
         from flcs_server.store import Store
-        from flcs_shared.outputs import filling
+        from flcs_shared.storage.files import filling
 
         with Store(data_folder(data)) as store:
             frames = Selection(store, node, parse_span(since, until), nights=nights)

@@ -1,3 +1,5 @@
+"""flcs-server listen"""
+
 import signal
 import threading
 from pathlib import Path
@@ -6,9 +8,18 @@ from typing import Annotated
 import typer
 
 from flcs_server.cli.options import DataOption, RayOption, RefineOption, WebPortOption
-from flcs_server.cli.outlet_options import HomeAssistantOption, PublishToOption, WebhookOption
-from flcs_server.places import data_folder
+from flcs_server.store.folder import data_folder
 from flcs_shared.errors import InputError
+
+WebhookOption = Annotated[
+    str | None, typer.Option(metavar="URL", envvar="FLCS_WEBHOOK", help="POST each alert here, as JSON.")
+]
+HomeAssistantOption = Annotated[
+    bool, typer.Option("--home-assistant", help="Announce each node to Home Assistant over MQTT.")
+]
+PublishToOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Use this file's broker for alerts and Home Assistant.")
+]
 
 
 def listen(
@@ -51,12 +62,12 @@ def listen(
     publish_to: PublishToOption = None,
 ) -> None:
     """Receive frames, store and reconstruct them, and serve the dashboard."""
-    from flcs_edge.values import byte_count
     from flcs_server import listen as server
     from flcs_server.alerts.notifier import Outlets
-    from flcs_server.oneway.lorawan import read_network
+    from flcs_server.ingest.lorawan import read_network
     from flcs_server.web.process import Web
-    from flcs_shared.connection import PLAIN_PORT
+    from flcs_shared.mqtt.broker import PLAIN_PORT
+    from flcs_shared.settings import byte_count
 
     if broker is not None and port is not None:
         raise InputError("--port is for the embedded broker. With --broker, put the port in its address.")

@@ -46,7 +46,8 @@ def plan(
     """
     from flcs_server.plan.constants import load_constants, to_toml
     from flcs_server.plan.links import NAMES, links_named
-    from flcs_shared.images import list_images, parse_size
+    from flcs_shared.images.files import list_images
+    from flcs_shared.images.resize import parse_size
 
     values = load_constants(constants, psnr=psnr, **{f"{name}_frames_a_day": frames_a_day for name in NAMES})
     if show_constants:
@@ -57,7 +58,7 @@ def plan(
     links, frame_size = links_named(link or (), values), parse_size(size)
     list_images(folder)  # A wrong path is reported before the slow imports.
     require("server")
-    from flcs_model.model import load_model
+    from flcs_model.load import load_model
     from flcs_server.plan import planner, report
 
     plans = planner.plan(folder, load_model(model), links, frames=frames, size=frame_size)

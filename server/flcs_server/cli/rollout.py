@@ -1,7 +1,8 @@
-"""flcs-server rollout and rollback"""
+"""The commands that improve a node's model in place: audits, rollout and rollback."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,18 +11,72 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flcs_server.cli.options import DataOption
-from flcs_server.places import data_folder
-from flcs_shared.console import say
+from flcs_server.store.folder import data_folder
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
-from flcs_shared.units import age, amount
+from flcs_shared.terminal.console import say
+from flcs_shared.terminal.text import age, amount
 
 if TYPE_CHECKING:
+    from flcs_server.rollout.check import Comparison
     from flcs_server.store import Store
-    from flcs_server.upkeep.check import Comparison
+
 
 _Nodes = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")]
 _All = Annotated[bool, typer.Option("--all", help="Every node.")]
+
+
+def audits(
+    node: Annotated[str | None, typer.Argument(metavar="[NODE]", help="Default: every node.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write the node's pictures to train/ and unseen/ here."),
+    ] = None,
+    data: DataOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every audit.")] = False,
+) -> None:
+    """Show the true PSNR of audited frames, or write out the audit pictures."""
+    from flcs_server.admin.status import fleet_upkeep, psnr_series
+    from flcs_server.audits import record as stored
+    from flcs_server.store import Store
+    from flcs_server.times import iso
+
+    if out and not node:
+        raise InputError(
+            "Name the node whose pictures to write, as in `flcs-server audits north --out FOLDER`."
+        )
+    with Store(data_folder(data)) as store:
+        stored.index_all(store)
+        if node and out:
+            print(f"Wrote {stored.export(store, node, out)} pictures to {out}.")
+            return
+        found = {
+            name: stored.listed(store, name) for name in ([node] if node else stored.audited_nodes(store))
+        }
+        if as_json:
+            print(
+                json.dumps(
+                    {"nodes": {name: [audit.facts() for audit in some] for name, some in found.items()}}
+                )
+            )
+            return
+        if not any(found.values()):
+            print(f"There are no audits yet. {stored.HOW_TO_GET_MORE}")
+            return
+        for time, psnr in psnr_series(store, node) if node else ():
+            print(f"{iso(time)}  {psnr:.1f} dB")
+        fleet = fleet_upkeep(store)
+        for name, some in found.items():
+            pictures, size = (
+                sum(audit.width > 0 for audit in some),
+                amount(sum(audit.bytes for audit in some)),
+            )
+            line = f"{name}: {len(some)} audits in {size}, {pictures} with a picture."
+            if (now := fleet.get(name)) and now.psnr is not None:
+                line += (
+                    f" True PSNR is {now.psnr:.1f} dB.{' The scene has left the model behind.' * now.behind}"
+                )
+            print(line)
 
 
 def rollout(
@@ -42,8 +97,8 @@ def rollout(
 
     With no MODEL, show how far rollouts are.
     """
+    from flcs_server.rollout import rollouts
     from flcs_server.store import Store
-    from flcs_server.upkeep import rollouts
 
     if force and (check or frames):
         raise InputError("--force leaves the check out, so it cannot go with --check or --frames.")
@@ -55,9 +110,9 @@ def rollout(
             return
         names = rollouts.choose_nodes(store, node or [], everyone)
         require("server", "torch", "cv2")
-        from flcs_model.model import load_model
+        from flcs_model.load import load_model
         from flcs_server.reconstruct.models import Models
-        from flcs_server.upkeep.check import on_audits, on_folder
+        from flcs_server.rollout.check import on_audits, on_folder
 
         new, models, checked = load_model(file), Models(store), cache(on_folder)
 
@@ -86,8 +141,8 @@ def rollout(
 
 def rollback(node: _Nodes = None, everyone: _All = False, data: DataOption = None) -> None:
     """Undo the last rollout to some nodes. Their frames keep the models that made them."""
+    from flcs_server.rollout import rollouts
     from flcs_server.store import Store
-    from flcs_server.upkeep import rollouts
 
     with Store(data_folder(data)) as store:
 
@@ -120,8 +175,8 @@ def _in_words(found: Comparison) -> str:
 
 
 def _show(store: Store) -> None:
-    from flcs_server.upkeep.rollouts import rolled_out
-    from flcs_server.upkeep.summary import fleet_upkeep
+    from flcs_server.admin.status import fleet_upkeep
+    from flcs_server.rollout.rollouts import rolled_out
 
     fleet, rows = fleet_upkeep(store), rolled_out(store)
     for name, model, time, undone in rows:

@@ -4,18 +4,18 @@ import json
 from typing import TYPE_CHECKING
 
 from flcs_server.cli.options import DataOption, JsonOption
-from flcs_server.places import data_folder
-from flcs_shared.units import age, amount
+from flcs_server.store.folder import data_folder
+from flcs_shared.terminal.text import age, amount
 
 if TYPE_CHECKING:
-    from flcs_server.status import NodeStatus
+    from flcs_server.admin.status import NodeStatus
 
 _HEADINGS = ("NODE", "RECEIVED", "RECONSTRUCTED", "MISSING", "BYTES", "LAST FRAME", "LAST SEEN", "NOTES")
 
 
 def status(data: DataOption = None, as_json: JsonOption = False) -> None:
     """Show each node's frames, gaps, health, alerts and problems."""
-    from flcs_server.status import fleet_status
+    from flcs_server.admin.status import fleet_status
     from flcs_server.store import Store
 
     with Store(data_folder(data)) as store:

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from flcs_server.cli.options import DataOption, NodeArgument, OutFolderOption, SinceOption, UntilOption
-from flcs_server.places import data_folder
-from flcs_shared.console import say
+from flcs_server.store.folder import data_folder
 from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
-from flcs_shared.units import amount
+from flcs_shared.terminal.console import say
+from flcs_shared.terminal.text import amount
 
 _LISTED_FAULTS = 100
 
@@ -23,9 +23,9 @@ def frames(
     data: DataOption = None,
 ) -> None:
     """Write a node's frames as PNG files, making again any that are no longer kept."""
-    from flcs_server.archive import export
-    from flcs_server.span import parse_span
+    from flcs_server.exports.stills import export
     from flcs_server.store import Store
+    from flcs_server.times import parse_span
 
     start, end = parse_span(since, until)
     with Store(data_folder(data)) as store:
@@ -37,7 +37,7 @@ def frames(
 
 def backup(out: OutFolderOption, data: DataOption = None) -> None:
     """Copy the packets, models and logins. To restore, give the copy to --data."""
-    from flcs_server.backup import back_up
+    from flcs_server.admin.backup import back_up
     from flcs_server.store import Store
 
     with Store(data_folder(data)) as store:
@@ -49,8 +49,8 @@ def verify(
     decode: Annotated[bool, typer.Option("--decode", help="Also unpack every frame. Slow.")] = False,
 ) -> None:
     """Check that every stored packet and model is still what was received."""
+    from flcs_server.admin.verify import faults
     from flcs_server.store import Store
-    from flcs_server.verify import faults
 
     count = 0
     with Store(data_folder(data)) as store:
@@ -65,7 +65,7 @@ def verify(
 def add_model(file: Annotated[Path, typer.Argument(metavar="MODEL")], data: DataOption = None) -> None:
     """Copy a model into the store. A running `listen` takes up the frames that waited for it."""
     require("server", "torch")
-    from flcs_model.model import load_model
+    from flcs_model.load import load_model
     from flcs_server.store import Store
 
     with Store(data_folder(data)) as store:

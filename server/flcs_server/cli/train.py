@@ -1,21 +1,26 @@
-"""`flcs-server train`."""
+"""The commands that train and score models: train, evaluate and tables."""
 
+import json
 import time
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption
-from flcs_server.places import data_folder
-from flcs_shared.console import INTERRUPTED, say
+from flcs_server.cli.options import DataOption, JsonOption, ModelOption
+from flcs_server.store.folder import data_folder
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
+from flcs_shared.terminal.console import INTERRUPTED, say
 
 if TYPE_CHECKING:
     from flcs_model.model import Model
     from flcs_model.training.footage import Footage
+
+
+RATES = (0.1, 0.07, 0.05, 0.02, 0.01)
 
 
 class Preset(StrEnum):
@@ -97,7 +102,7 @@ def train(
         raise InputError("--width, --norm, --phi, --freeze and --steps go with --preset paper.")
     require("server", "torch", "cv2")
     from flcs_model.training import run
-    from flcs_shared.images import parse_size
+    from flcs_shared.images.resize import parse_size
 
     gaussian = None if phi is None else phi is Phi.GAUSSIAN
     frozen = frozenset(part.value for part in freeze or ())
@@ -128,8 +133,72 @@ def train(
 
 
 def _audits(data: Path | None, nodes: list[str]) -> "tuple[Footage, Model | None]":
+    from flcs_server.rollout.footage import audit_footage, model_in_use
     from flcs_server.store import Store
-    from flcs_server.upkeep.footage import audit_footage, model_in_use
 
     with Store(data_folder(data)) as store:
         return audit_footage(store, nodes), model_in_use(store, nodes)
+
+
+def evaluate(
+    folder: Annotated[Path, typer.Argument(help="Images, each measured alone.")],
+    rate: Annotated[
+        float | None,
+        typer.Option(help="Measurements for each value of an image. Default: 0.1, or a paper model's own."),
+    ] = None,
+    model: ModelOption = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help="Default: 640 wide.")] = None,
+    refine: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Default: paper, 100; field projects instead.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """PSNR and SSIM from unquantised measurements. For bytes on the wire, use `benchmark`."""
+    require("server", "torch", "cv2")
+    from flcs_model.evaluate import evaluate
+    from flcs_model.load import load_model
+    from flcs_shared.images.files import list_images, read_frames
+    from flcs_shared.images.resize import parse_size
+
+    images = read_frames(list_images(folder), parse_size(size), "Evaluating")
+    loaded = load_model(model)
+    result = evaluate(loaded, images, loaded.rate if rate is None else rate, refine)
+    text = (
+        f"{result.images} images at rate {result.rate:.4f}: PSNR {result.psnr:.2f} dB, SSIM {result.ssim:.4f}"
+    )
+    print(json.dumps(asdict(result)) if as_json else text)
+
+
+class Published(StrEnum):
+    PLANTS = "plants"
+    FACES = "faces"
+
+
+def tables(
+    folder: Annotated[Path, typer.Argument(help="Images to train on. Some are held out to test on.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="For the tables, pictures and models.")],
+    test: Annotated[
+        list[Path] | None, typer.Option(metavar="FOLDER", help="More images to test on. Repeatable.")
+    ] = None,
+    images: Annotated[int, typer.Option(min=1, help="In each test set. The paper has 1000.")] = 32,
+    width: Annotated[int, typer.Option(help="Channels at 4x4. The paper has 512.")] = 64,
+    steps: Annotated[int, typer.Option(min=1, help="Batches that each model trains for.")] = 2000,
+    share: Annotated[
+        bool,
+        typer.Option(help="Lower rates keep the highest rate's Rebuilder, and take a quarter of the steps."),
+    ] = True,
+    rate: Annotated[list[float] | None, typer.Option(help="Repeatable. Default: the paper's five.")] = None,
+    published: Annotated[Published, typer.Option(help="The paper's figures to quote.")] = Published.PLANTS,
+) -> None:
+    """Make the FLCS paper's Tables 1 to 4 from your images. Run it again after Ctrl-C to resume."""
+    require("bench", "torch", "cv2", "skimage", "pywt")
+    from flcs_model.tables.methods import Budget
+    from flcs_model.tables.run import make_tables
+
+    budget = Budget(width, steps, share, tuple(sorted(set(rate or RATES), reverse=True)))
+    try:
+        print(make_tables(folder, test or [], out, budget, images, published), end="")
+    except KeyboardInterrupt:
+        say("Interrupted. Run the same command again to resume.")
+        raise typer.Exit(INTERRUPTED) from None
+    say(f"Wrote tables.md, results.json and the picture grids to {out}.")

@@ -1,28 +1,95 @@
-"""flcs-server traits"""
+"""The commands that measure a folder's traits and describe a site: traits and region."""
 
+from __future__ import annotations
+
+import json
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli import site_options as site
-from flcs_shared.console import say
-from flcs_shared.errors import FlcsError
+from flcs_server.cli.options import DataOption, NodeArgument
+from flcs_server.store.folder import data_folder
+from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
+from flcs_shared.terminal.console import say
+from flcs_shared.terminal.program import group
+
+if TYPE_CHECKING:
+    from flcs_server.crop.shapes import Shape
+    from flcs_server.store import Store
+    from flcs_shared.images.resize import Size
+
+
+WidthOption = Annotated[
+    float | None,
+    typer.Option(metavar="CM", help="What the picture spans from left to right. Gives area in cm²."),
+]
+OffsetOption = Annotated[
+    float | None, typer.Option(metavar="HOURS", help="Of local standard time. Default: this machine's.")
+]
+PolygonOption = Annotated[
+    str | None, typer.Option(metavar="POINTS", help='In fractions of the picture: "0.1,0.1 0.9,0.1 0.5,0.8".')
+]
+GridOption = Annotated[str | None, typer.Option(metavar="ROWSxCOLUMNS", help="A region a cell, such as 3x4.")]
+CornersOption = Annotated[
+    str | None,
+    typer.Option(metavar="POINTS", help="The grid's: two opposite, or four. Default: the picture's."),
+]
+MaskOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A PhenoCam mask: black is inside.")]
+RegionsOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help='Named polygons, as JSON: {"NAME": [[x, y], ...]}.')
+]
+DrawnOnOption = Annotated[
+    str | None,
+    typer.Option(metavar="WxH", help="Points are pixels of, or the mask fits, a picture of this size."),
+]
+DailyOption = Annotated[bool, typer.Option("--daily", help="A row a day, in place of a row a frame.")]
+
+region = group("Name the parts of a node's picture that get their own traits, and set its scale.")
+
+
+def read_shapes(
+    name: str | None,
+    polygon: str | None,
+    grid: str | None,
+    corners: str | None,
+    mask: Path | None,
+    regions: Path | None,
+    drawn_on: Size | None,
+    frame: Size | None = None,
+) -> dict[str, Shape]:
+    from flcs_server.crop import outlines
+
+    if sum(given is not None for given in (polygon, grid, mask, regions)) > 1:
+        raise InputError("Give only one of --polygon, --grid, --mask and --regions.")
+    if corners is not None and grid is None:
+        raise InputError("--corners belongs to a grid. Give --grid too, or use --polygon.")
+    if polygon is not None:
+        return {name or "polygon": outlines.polygon(outlines.parse_points(polygon), drawn_on)}
+    if grid is not None:
+        if not (cells := re.fullmatch(r"\s*(\d{1,6})\s*[xX\u00d7]\s*(\d{1,6})\s*", grid)):
+            raise InputError(f"{grid[:40]!r} is not a grid. Give ROWSxCOLUMNS, such as 3x4.")
+        points = None if corners is None else outlines.parse_points(corners)
+        return outlines.grid(name or "", int(cells[1]), int(cells[2]), points, drawn_on)
+    if mask is not None:
+        return {name or mask.stem: outlines.mask(mask, frame, drawn_on)}
+    return outlines.read_polygons(regions, drawn_on) if regions else {}
 
 
 def traits(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Images, or one image.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV. Default: standard output.")] = Path("-"),
-    daily: site.DailyOption = False,
-    polygon: site.PolygonOption = None,
-    grid: site.GridOption = None,
-    corners: site.CornersOption = None,
-    mask: site.MaskOption = None,
-    regions: site.RegionsOption = None,
-    drawn_on: site.DrawnOnOption = None,
-    width_cm: site.WidthOption = None,
-    utc_offset: site.OffsetOption = None,
+    daily: DailyOption = False,
+    polygon: PolygonOption = None,
+    grid: GridOption = None,
+    corners: CornersOption = None,
+    mask: MaskOption = None,
+    regions: RegionsOption = None,
+    drawn_on: DrawnOnOption = None,
+    width_cm: WidthOption = None,
+    utc_offset: OffsetOption = None,
 ) -> None:
     """Measure greenness, canopy cover, area and growth in a folder of images.
 
@@ -31,12 +98,12 @@ def traits(
     require("server", "cv2")
     from flcs_server.crop.sites import Site
     from flcs_server.exports import output
-    from flcs_server.survey import Survey
-    from flcs_shared.images import parse_size
+    from flcs_server.exports.folder_traits import Survey
+    from flcs_shared.images.resize import parse_size
 
     output.check(out)
     size = parse_size(drawn_on)
-    shapes = site.read_shapes(None, polygon, grid, corners, mask, regions, size)
+    shapes = read_shapes(None, polygon, grid, corners, mask, regions, size)
     place = Site().changed(width_cm, utc_offset)
     survey = Survey(folder, shapes, place, size, None if utc_offset is None else place.zone)
     output.write(out, (survey.by_day() if daily else survey.by_image()).csv())
@@ -44,3 +111,97 @@ def traits(
         say(f"Wrote the traits of {survey.images - survey.skipped} images to {out}.")
     if survey.skipped:
         raise FlcsError(f"{survey.skipped} of {survey.images} images could not be read, and have no row.")
+
+
+@region.command()
+def add(
+    node: NodeArgument,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="For a grid, its cells' prefix.")
+    ] = None,
+    polygon: PolygonOption = None,
+    grid: GridOption = None,
+    corners: CornersOption = None,
+    mask: MaskOption = None,
+    regions: RegionsOption = None,
+    drawn_on: DrawnOnOption = None,
+    data: DataOption = None,
+) -> None:
+    """Add regions, or replace those of the same names, and measure their history.
+
+    After Ctrl-C the regions stay, and `listen` or the next export measures the rest.
+    """
+    with _open(data) as store:
+        from flcs_server.crop import regions as stored
+        from flcs_server.worker.observer import catch_up
+        from flcs_shared.images.resize import parse_size
+
+        if (polygon is not None and not name) or (regions and name):
+            raise InputError("--polygon needs a NAME, and --regions takes its names from the file.")
+        frame = stored.frame_size(store, node)
+        shapes = read_shapes(name, polygon, grid, corners, mask, regions, parse_size(drawn_on), frame)
+        if not shapes:
+            raise InputError("Give the region's shape: --polygon, --grid, --mask or --regions.")
+        stored.save(store, node, shapes, grid=(name or "") if grid else None)
+        catch_up(store, node)
+    print(f"Saved and measured {len(shapes)} region{'s' * (len(shapes) > 1)} of {node}.")
+
+
+@region.command("list")
+def show(
+    node: NodeArgument,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the polygons as --regions reads them.")
+    ] = False,
+    data: DataOption = None,
+) -> None:
+    """Show a node's regions, with their latest canopy cover."""
+    with _open(data) as store:
+        from flcs_server.crop import regions, series
+
+        named = regions.of_node(store, node)
+        if as_json:
+            print(json.dumps({part.name: part.shape.polygon for part in named if part.shape.polygon}))
+            return
+        for part in (regions.WHOLE, *named):
+            point = series.latest(store, node, part.id)
+            print(f"{f'{point.canopy_cover:.1%}' if point else '-':>6}  {part.name or '(the whole frame)'}")
+
+
+@region.command()
+def remove(
+    node: NodeArgument,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    data: DataOption = None,
+) -> None:
+    """Forget regions and their traits. The frames stay."""
+    with _open(data) as store:
+        from flcs_server.crop import regions
+
+        regions.remove(store, node, *names)
+    print(f"Removed {', '.join(names)} from {node}.")
+
+
+@region.command()
+def site(
+    node: NodeArgument,
+    width_cm: WidthOption = None,
+    utc_offset: OffsetOption = None,
+    data: DataOption = None,
+) -> None:
+    """Set or show a node's scale and time zone. Both apply to its whole history."""
+    with _open(data) as store:
+        from flcs_server.crop import sites
+
+        now = sites.get(store, node).changed(width_cm, utc_offset)
+        if (width_cm, utc_offset) != (None, None):
+            sites.put(store, node, now)
+    scale = f"is {now.width_cm:g} cm wide" if now.width_cm else "has no scale"
+    print(f"The view of {node} {scale}, and its days are those of UTC{now.utc_offset:+g}.")
+
+
+def _open(data: Path | None) -> Store:
+    require("server", "cv2")
+    from flcs_server.store import Store
+
+    return Store(data_folder(data))

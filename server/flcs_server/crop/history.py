@@ -9,7 +9,7 @@ from flcs_server.crop import sites
 from flcs_server.crop.days import TALLY, Column, Traits, scaled, tally, three_days
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
-from flcs_shared.database import transaction
+from flcs_shared.storage.sqlite import transaction
 
 Key = tuple[int, int]
 """The ids of a node and a region."""

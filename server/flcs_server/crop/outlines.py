@@ -17,8 +17,9 @@ from PIL import Image, ImageOps
 
 from flcs_server.crop.shapes import Point, Shape
 from flcs_shared.errors import InputError
-from flcs_shared.files import read_text
-from flcs_shared.images import Size, read_image
+from flcs_shared.images.files import read_image
+from flcs_shared.images.resize import Size
+from flcs_shared.storage.files import read_text
 
 MAX_REGIONS = 1000
 MAX_NAME = 64

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from flcs_server.crop.outlines import MAX_REGIONS, check_name, is_cell
 from flcs_server.crop.shapes import Shape
 from flcs_server.store import Store
-from flcs_shared.database import transaction
 from flcs_shared.errors import InputError
+from flcs_shared.storage.sqlite import transaction
 
 
 @dataclass(frozen=True)

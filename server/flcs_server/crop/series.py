@@ -10,9 +10,10 @@ import numpy as np
 from flcs_server.crop import history, regions, sites
 from flcs_server.crop.days import GROWTH_DAYS, Column, Day, Traits, as_days, summarise, values
 from flcs_server.crop.history import FIELDS, FROM
-from flcs_server.span import ALWAYS, DAY_S, Span, iso
+from flcs_server.crop.traits import Light
 from flcs_server.store import Store, StoredFrame
-from flcs_server.traits import Light
+from flcs_server.times import ALWAYS, Span, iso
+from flcs_shared.terminal.text import DAY_S
 
 _READINGS = f"SELECT {FIELDS} {FROM} AND light = 0"
 _IN_DAYLIGHT = f"{_READINGS} AND time >= ?3 AND time < ?4 ORDER BY time, frame"

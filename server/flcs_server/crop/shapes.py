@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flcs_shared.images import Rgb
+from flcs_shared.images.resize import Rgb
 
 Point = tuple[float, float]
 """From the top left, in fractions of the frame's width and height."""

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass, field
 from datetime import timedelta, timezone
 
-from flcs_server.span import DAY_S
 from flcs_server.store import Store
 from flcs_shared.errors import InputError
+from flcs_shared.terminal.text import DAY_S
 
 _WIDEST_CM = 10**7
 

@@ -3,23 +3,27 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
+import webbrowser
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flcs_server import archive
+from flcs_server.admin.status import fleet_status
 from flcs_server.bench.codec import size_of
-from flcs_server.broker import EmbeddedBroker
+from flcs_server.broker.launch import EmbeddedBroker
 from flcs_server.children import python_command
 from flcs_server.listen import listen
-from flcs_server.status import fleet_status
+from flcs_server.reconstruct import images
 from flcs_server.store import Store
+from flcs_server.web.process import Dashboard
 from flcs_shared.errors import FlcsError
-from flcs_shared.images import Rgb, write_png
+from flcs_shared.images.files import write_png
+from flcs_shared.images.resize import Rgb
 
 NODE = "demo"
 
@@ -62,7 +66,7 @@ def loopback(model: Path | None) -> Iterator[Loopback]:
         work, stop = Path(folder), threading.Event()
         data, sampler = work / "server", None
         if model:
-            from flcs_model.model import load_model
+            from flcs_model.load import load_model
 
             sampler = work / "sampler.npz"
             sampler.write_bytes(load_model(model).sampler.to_bytes())
@@ -102,8 +106,19 @@ def deliver(
     system.wait_until(lambda: not fleet_status(system.store).nodes[NODE].pending)
     stored = sorted(system.store.frames(NODE), key=lambda frame: frame.sequence)
     delivered = []
-    for row, rgb in archive.images(system.store, stored):
+    for row, rgb in images.frame_images(system.store, stored):
         if rgb is None:
             raise FlcsError(f"The server could not reconstruct frame {row.sequence}: {row.problem}")
         delivered.append(Delivered(row.bytes, rgb))
     return delivered
+
+
+def stay(system: Loopback, dashboard: Dashboard) -> None:
+    """Until Ctrl-C."""
+    url = f"{dashboard.url}nodes/{NODE}"
+    print(f"The dashboard: {url}\nCtrl-C ends the demo and deletes its frames.", flush=True)
+    # With no desktop, Python would start a text browser in this terminal.
+    if sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        system.wait_until(lambda: False)

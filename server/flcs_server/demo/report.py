@@ -6,13 +6,12 @@ from statistics import fmean
 from flcs_model.metrics import psnr
 from flcs_server.bench.codec import size_of
 from flcs_server.bench.compare import at_psnr
-from flcs_server.bench.crops import nearest_in_bytes
-from flcs_server.bench.sheet import contact_sheet
+from flcs_server.bench.contact_sheet import contact_sheet, nearest_in_bytes
 from flcs_server.bench.stills import AVIF, JPEG
 from flcs_server.bench.sweep import Sweep
-from flcs_server.columns import layout
 from flcs_server.demo.loopback import Delivered
-from flcs_shared.images import Rgb
+from flcs_shared.images.resize import Rgb
+from flcs_shared.terminal.text import layout
 
 
 def table(frames: Sequence[Rgb], delivered: Sequence[Delivered]) -> str:

@@ -4,11 +4,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from flcs_server import synthetic
 from flcs_server.bench.clip import read_clip
 from flcs_server.crop import outlines, regions, sites
+from flcs_server.demo import tray
 from flcs_server.store import Store
-from flcs_shared.images import Rgb, Size, capture_time
+from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.images.times import capture_time
 
 _INTERVAL_S = 6 * 3600
 _TRAY_CM = 32
@@ -24,7 +25,7 @@ def drawn(count: int, size: Size | None) -> Scene:
     """Dated over the last days, so that the charts have days to sum up."""
     now = time.time()
     times = [now - back * _INTERVAL_S for back in reversed(range(count))]
-    return Scene("synthetic seedling tray", list(synthetic.frames(count, size or (640, 480))), times)
+    return Scene("synthetic seedling tray", list(tray.frames(count, size or (640, 480))), times)
 
 
 def from_folder(folder: Path, count: int, size: Size | None) -> Scene:

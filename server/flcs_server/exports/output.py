@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flcs_shared.errors import InputError
-from flcs_shared.files import replacing
+from flcs_shared.storage.files import replacing
 
 _ORIGINALS = {".db", ".db-wal", ".flcs", ".jpg", ".jpeg", ".png", ".tif", ".tiff"}
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from flcs_server import traits
-from flcs_server.archive import Images
-from flcs_server.span import ALWAYS, Span, iso
+from flcs_server.crop import traits
+from flcs_server.reconstruct.images import Images
 from flcs_server.store import Store, StoredFrame
-from flcs_server.store.tables_crop import LIT
+from flcs_server.store.schema import LIT
+from flcs_server.times import ALWAYS, Span, iso
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb
+from flcs_shared.images.resize import Rgb
 
 _NIGHT = f"SELECT {{}} FROM traits WHERE node = ? AND region = 0 AND NOT {LIT} AND {{}}"
 

@@ -3,20 +3,26 @@
 import io
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from datetime import datetime, timezone
 from enum import StrEnum
 from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from flcs_server import traits
-from flcs_server.crop import jpeg, sites
+from flcs_server import SOFTWARE
+from flcs_server.crop import previews, sites, traits
 from flcs_server.exports.output import Pipe, whole
 from flcs_server.exports.selection import Selection
-from flcs_server.software import SOFTWARE
-from flcs_server.span import ALWAYS, Span, file_stamp
+from flcs_server.reconstruct.images import Images, _kept_file, image_name
 from flcs_server.store import Store, StoredFrame
-from flcs_shared.images import Rgb
+from flcs_server.times import ALWAYS, Span, file_stamp
+from flcs_shared.errors import InputError
+from flcs_shared.images.files import write_png
+from flcs_shared.images.resize import Rgb
+from flcs_shared.storage.files import filling
+from flcs_shared.terminal.console import progress
+from flcs_shared.wire.packet import MAX_TIME
 
 File = tuple[str, bytes]
 """A relative path and its contents."""
@@ -35,7 +41,7 @@ def files(frames: Iterable[tuple[StoredFrame, Rgb]], site: sites.Site, layout: L
         if layout is Layout.PHENOCAM:
             local = datetime.fromtimestamp(second, zone)
             name = f"{frame.node}/{local:%Y/%m}/{frame.node}_{local:%Y_%m_%d_%H%M%S}.jpg"
-            yield name, jpeg.encode(rgb, 95, subsampling=0, exif=exif)
+            yield name, previews.to_jpeg(rgb, 95, subsampling=0, exif=exif)
         else:
             file = io.BytesIO()
             Image.fromarray(rgb).save(file, "PNG", compress_level=1, exif=exif)
@@ -75,3 +81,24 @@ def _exif(frame: StoredFrame, rgb: Rgb, zone: timezone) -> bytes:
         ExifTags.Base.OffsetTimeOriginal: local.isoformat()[-6:],
     }
     return exif.tobytes()
+
+
+def export(
+    store: Store, node: str, out: Path, *, since: float = 0, until: float = MAX_TIME + 1
+) -> tuple[int, int]:
+    """Write a node's frames to `out` as PNG files. Returns the numbers written and not written."""
+    ids = [frame.id for frame in store.frames(node, since=since, until=until)]
+    if not ids:
+        raise InputError(f"{node} has no frames in that span of time. Check --since and --until.")
+    written = 0
+    with filling(out), closing(Images(store)) as source:
+        for row in progress(ids, "Writing"):
+            (frame,) = store.select("f.id = ?", row)
+            if data := _kept_file(store, frame):
+                (out / image_name(frame)).write_bytes(data)
+            elif (rgb := source.get(frame)) is not None:
+                write_png(out / image_name(frame), rgb)
+            else:
+                continue
+            written += 1
+    return written, len(ids) - written

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flcs_server import SOFTWARE
 from flcs_server.crop import regions, series, sites
 from flcs_server.crop.days import FRAME_COLUMNS, Day, frame_rows
 from flcs_server.crop.regions import WHOLE, Region
 from flcs_server.exports.selection import check_range
-from flcs_server.software import SOFTWARE
-from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store
-from flcs_shared.console import progress
-from flcs_shared.packet import Flag
+from flcs_server.times import ALWAYS, Span
+from flcs_shared.terminal.console import progress
+from flcs_shared.wire.packet import Flag
 
 Row = tuple[Any, ...]
 

@@ -9,10 +9,10 @@ from PIL import Image, ImageOps
 
 from flcs_server.exports.output import Pipe, is_stream, whole, write
 from flcs_server.exports.selection import Selection
-from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store, StoredFrame
+from flcs_server.times import ALWAYS, Span
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb, Size
+from flcs_shared.images.resize import Rgb, Size
 
 MAX_FPS = 120
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from flcs_server.oneway.mend import Mender
 from flcs_shared.errors import PacketError
-from flcs_shared.fragments import Fragment, Reassembler, is_fragment
-from flcs_shared.packet import MAX_PACKET_BYTES, Packet
-from flcs_shared.symbols import FRAME_NUMBERS, KEY_INTERVAL, Message, is_one_way
+from flcs_shared.wire.fec import Mender
+from flcs_shared.wire.fragments import Fragment, Reassembler, is_fragment
+from flcs_shared.wire.one_way import FRAME_NUMBERS, KEY_INTERVAL, Message, is_one_way
+from flcs_shared.wire.packet import MAX_PACKET_BYTES, Packet
 
 
 class Spooled(NamedTuple):

@@ -7,12 +7,14 @@ from itertools import pairwise
 from pathlib import Path
 
 from flcs_edge.config import Config
-from flcs_edge.pack import check_size
 from flcs_edge.schedule import is_dark
 from flcs_server.bench.codec import size_of
-from flcs_shared.console import say
+from flcs_shared.codec.encoder import check_size
 from flcs_shared.errors import InputError
-from flcs_shared.images import Rgb, Size, capture_time, fit_to_clip, list_images, read_image, resize
+from flcs_shared.images.files import list_images, read_image
+from flcs_shared.images.resize import Rgb, Size, fit_to_clip, resize
+from flcs_shared.images.times import capture_time
+from flcs_shared.terminal.console import say
 
 _FEWEST = 4  # A folder that gives fewer is searched again with a shorter interval.
 _EARLY = 0.9  # A frame serves from this share of the interval on.

@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from flcs_edge.values import byte_count, number, whole
-from flcs_shared.airtime import FAIR_USE_S, SPREADING_FACTORS
-from flcs_shared.body import MAX_SIDE, MIN_SIDE
+from flcs_shared.codec.body import MAX_SIDE, MIN_SIDE
 from flcs_shared.errors import InputError
-from flcs_shared.fragments import MIN_MESSAGE_BYTES
-from flcs_shared.settings import read_settings
-from flcs_shared.symbols import DEFAULT_PARITY, MAX_MESSAGE_BYTES, MAX_PARITY
+from flcs_shared.settings import byte_count, number, read_settings, whole
+from flcs_shared.wire.airtime import FAIR_USE_S, SPREADING_FACTORS
+from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
+from flcs_shared.wire.one_way import DEFAULT_PARITY, MAX_MESSAGE_BYTES, MAX_PARITY
 
 Constants: TypeAlias = Mapping[str, float]
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from flcs_edge.config import Config
 from flcs_server.plan.constants import Constants
-from flcs_server.span import DAY_S
-from flcs_shared.airtime import MAX_PAYLOAD, airtime
+from flcs_shared.codec.encoder import DEFAULT_KEY_INTERVAL
 from flcs_shared.errors import InputError
-from flcs_shared.rate import DEFAULT_KEY_INTERVAL
-from flcs_shared.symbols import KEY_INTERVAL, Cut
+from flcs_shared.terminal.text import DAY_S
+from flcs_shared.wire.airtime import MAX_PAYLOAD, airtime
+from flcs_shared.wire.one_way import KEY_INTERVAL, Cut
 
 _KEY_FRAME = 3  # the most that one takes, in mean frames
 

@@ -1,25 +1,31 @@
 """Chooses each codec's setting for each link, and works out what follows from it."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from flcs_edge.camera import Frame
+from flcs_edge.capture.recorder import Recorder
+from flcs_edge.config import load_config
+from flcs_edge.outbox.queue import Outbox
 from flcs_model.model import Model
-from flcs_server.bench.codec import FLCS, Codec
+from flcs_server.bench.codec import FLCS, Codec, Encoded
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS, one_thread
 from flcs_server.bench.stills import AVIF_444
-from flcs_server.plan import board
+from flcs_server.plan import report
 from flcs_server.plan.clips import Clip, Clips
-from flcs_server.plan.curve import Curve, Reading
+from flcs_server.plan.curve import Curve, Reading, fill_gap, find_setting, rank_for
 from flcs_server.plan.links import Link, Load
-from flcs_server.plan.paced import paced
-from flcs_server.plan.setting import fill_gap, find_setting, rank_for
 from flcs_shared.errors import FrameTooLargeError
-from flcs_shared.images import Size
+from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.wire.protocol import extend_chain
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +117,7 @@ def _choice(link: Link, reading: Reading, load: Load, frames: float, full: bool)
         encode_ms=1000 * reading.encode_seconds,
         daily_bytes=frames * load.bytes,
         monthly_cost=link["monthly_fee"] + DAYS_A_MONTH * frames * load.price,
-        estimated_battery_days=board.battery_days(link.constants, frames, reading.encode_seconds, load),
+        estimated_battery_days=report.battery_days(link.constants, frames, reading.encode_seconds, load),
         link_full=full,
     )
 
@@ -121,3 +127,27 @@ def _options(settings: Mapping[str, Any]) -> str:
         f"--{key.replace('_', '-')}{'' if value is True else f' {value}'}" for key, value in settings.items()
     )
     return " ".join(words)
+
+
+@dataclass(frozen=True)
+class Paced(Flcs):
+    """One stream, which each `encode` carries on. The quality is the node's, whatever `setting` says."""
+
+    recorder: Recorder = field(kw_only=True)
+    outbox: Outbox = field(kw_only=True)
+
+    def encode(self, frames: Iterable[Rgb], setting: int) -> Encoded:
+        packets, start = [], time.process_time()
+        for rgb in frames:
+            packets.append(self.recorder.store(Frame(rgb, time.time())).packet.to_bytes())
+            if sent := self.outbox.backlog(max_bytes=1, max_packets=1):  # A backlog would slow the pace.
+                self.outbox.confirm(sent.stream, sent.oldest + 1, extend_chain(sent.base, packets[-1]))
+        return Encoded(packets, time.process_time() - start)
+
+
+@contextmanager
+def paced(model: Model, settings: Mapping[str, Any]) -> Iterator[Paced]:
+    """The recorder of a node with these settings, on an outbox that is thrown away."""
+    with TemporaryDirectory() as state, closing(Outbox(Path(state), "plan")) as outbox:
+        config = load_config(None, **settings, state=Path(state), node="plan")
+        yield Paced(model, recorder=Recorder(config, outbox, model.sampler), outbox=outbox)

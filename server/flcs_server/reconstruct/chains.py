@@ -7,13 +7,13 @@ from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from flcs_edge.snapshot import Snapshot
-from flcs_server.reconstruct.shelf import FOLDER, Shelf, Shelved
+from flcs_server.reconstruct.state_cache import FOLDER, Shelf, Shelved
 from flcs_server.store import Store, StoredFrame
-from flcs_shared.body import MAX_KEY_INTERVAL, read_format
+from flcs_shared.codec.body import MAX_KEY_INTERVAL, read_format
+from flcs_shared.codec.sampler import Sampler
+from flcs_shared.codec.state import Snapshot
+from flcs_shared.codec.unpack import Measurements, Unpacker
 from flcs_shared.errors import ChainError, ModelError, PacketError
-from flcs_shared.sampler import Sampler
-from flcs_shared.unpack import Measurements, Unpacker
 
 _WARM_PIXELS = 32 * 640 * 480
 _WARM_STREAMS = 256

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from flcs_server.reconstruct.models import Models
+from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
-from flcs_shared.images import Rgb
-from flcs_shared.unpack import Measurements
+from flcs_shared.images.resize import Rgb
 
 BATCH_PIXELS = 8 * 640 * 480
 
@@ -94,12 +93,3 @@ class RayAddress:
             f"--ray {text} is not the address of a Ray cluster. Give `local` to use this machine's cores. Or "
             "join it to a cluster with `ray start`, and give `auto` or the head as HOST:PORT."
         )
-
-
-def open_engine(models: Models, ray: str | None, data: Path) -> Engine:
-    if ray is None:
-        return LocalEngine(models)
-    address = RayAddress.parse(ray)
-    from flcs_server.reconstruct.cluster import RayEngine
-
-    return RayEngine(models, address, data / "ray")

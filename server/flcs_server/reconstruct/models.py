@@ -24,6 +24,6 @@ class Models:
         return bytes(row[0])
 
     def _load(self, model_id: str | None) -> Model:
-        from flcs_model.model import Model
+        from flcs_model.load import model_from_bytes
 
-        return Model.from_bytes(self.file(model_id))
+        return model_from_bytes(self.file(model_id))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from flcs_server.reconstruct.chains import Unpacked
 from flcs_server.reconstruct.engine import Engine, Task
 from flcs_server.store import Store, StoredFrame
-from flcs_shared.database import transaction
-from flcs_shared.images import Rgb
+from flcs_shared.images.resize import Rgb
+from flcs_shared.storage.sqlite import transaction
 
 BATCH_FRAMES = 32
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from flcs_server.store.schema import MIGRATIONS, State
-from flcs_shared.database import StorageError, is_damage, migrate, transaction, version
 from flcs_shared.errors import InputError
-from flcs_shared.packet import MAX_TIME, Kind, Packet
-from flcs_shared.protocol import CHAIN_START
+from flcs_shared.storage.sqlite import StorageError, is_damage, migrate, transaction, version
+from flcs_shared.wire.packet import MAX_TIME, Kind, Packet
+from flcs_shared.wire.protocol import CHAIN_START
 
 if TYPE_CHECKING:
     from flcs_model.model import Model

@@ -2,7 +2,146 @@
 
 from enum import IntEnum
 
-from flcs_server.store import tables_classify, tables_crop, tables_links, tables_upkeep
+LIT = "light IN (0, 4)"
+"""Of `traits`: the frame shows the crop, in daylight or under magenta lamps."""
+
+_CROP_1 = [
+    # A region has a polygon (JSON, in fractions of the frame) or a mask (PNG, white inside). Its shape never
+    # changes, and its id is never used again. `after_*` is how far its history is measured, NULL once all is.
+    """CREATE TABLE regions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, node INTEGER NOT NULL REFERENCES nodes, name TEXT NOT NULL,
+        polygon TEXT, after_time INTEGER DEFAULT -1, after_frame INTEGER DEFAULT 0, mask BLOB,
+        UNIQUE (node, name))""",
+    "CREATE INDEX regions_behind ON regions (node) WHERE after_time IS NOT NULL",
+    # Region 0 is the whole frame. The colours are means, `plant` and `pixels` are counts, and `width` is the
+    # frame's. A region's series lies in one piece.
+    """CREATE TABLE traits (
+        node INTEGER NOT NULL, region INTEGER NOT NULL, time INTEGER NOT NULL, frame INTEGER NOT NULL,
+        light INTEGER NOT NULL, red REAL NOT NULL, green REAL NOT NULL, blue REAL NOT NULL,
+        plant INTEGER NOT NULL, pixels INTEGER NOT NULL, width INTEGER NOT NULL,
+        PRIMARY KEY (node, region, time, frame)) WITHOUT ROWID""",
+    # Each local day's counts and percentiles, with areas as if the view were 1 cm wide.
+    """CREATE TABLE tallies (
+        node INTEGER NOT NULL, region INTEGER NOT NULL, day INTEGER NOT NULL,
+        frames INTEGER NOT NULL, left_out INTEGER NOT NULL, first INTEGER, last INTEGER,
+        gcc_90 REAL, rcc_90 REAL, canopy_cover_90 REAL, area_cm2_90 REAL,
+        gcc_90_3day REAL, rcc_90_3day REAL, canopy_cover_90_3day REAL, area_cm2_90_3day REAL,
+        PRIMARY KEY (node, region, day)) WITHOUT ROWID""",
+    # Tallies hold for the three-day periods that end by `until`, in the zone `utc_offset`.
+    """CREATE TABLE tallied (
+        node INTEGER NOT NULL, region INTEGER NOT NULL, until REAL NOT NULL DEFAULT 0, utc_offset REAL,
+        due INTEGER NOT NULL DEFAULT 1, PRIMARY KEY (node, region)) WITHOUT ROWID""",
+    "CREATE INDEX tallied_due ON tallied (node) WHERE due",
+    """CREATE TRIGGER tally_due AFTER INSERT ON traits BEGIN
+        INSERT INTO tallied (node, region) VALUES (new.node, new.region)
+        ON CONFLICT (node, region) DO UPDATE SET until = min(until, new.time), due = 1
+        WHERE new.time < until OR (NOT due AND new.time >= until + 3 * 86400); END""",
+    # Its rows are deleted later, a page at a time, so that nobody waits for them.
+    """CREATE TRIGGER region_removed AFTER DELETE ON regions BEGIN
+        UPDATE tallied SET due = 1 WHERE node = old.node AND region = old.id; END""",
+    # Frames whose traits are missing or stale, so that neither a crash nor a rebuild leaves one behind.
+    "CREATE TABLE unmeasured (frame INTEGER PRIMARY KEY, node INTEGER NOT NULL)",
+    """CREATE TRIGGER frame_rebuilt AFTER UPDATE OF state, model, refine ON frames WHEN new.state = 1 BEGIN
+        INSERT OR IGNORE INTO unmeasured VALUES (new.id, new.node); END""",
+    # `own_bytes` and `jpeg_bytes` are sums over the same frames.
+    """CREATE TABLE sites (
+        node INTEGER PRIMARY KEY REFERENCES nodes, width_cm REAL, utc_offset REAL,
+        own_bytes INTEGER NOT NULL DEFAULT 0, jpeg_bytes INTEGER NOT NULL DEFAULT 0)""",
+    """CREATE TRIGGER zone_changed AFTER UPDATE OF utc_offset ON sites BEGIN
+        UPDATE tallied SET due = 1 WHERE node = new.node AND utc_offset IS NOT new.utc_offset; END""",
+    # A JPEG of each local day's frame nearest noon, and under day -1 of the latest frame that is lit.
+    """CREATE TABLE previews (
+        node INTEGER NOT NULL, day INTEGER NOT NULL, frame INTEGER NOT NULL, time INTEGER NOT NULL,
+        jpeg BLOB NOT NULL, UNIQUE (node, day))""",
+    "CREATE INDEX previews_by_frame ON previews (frame)",
+    # What the camera usually sees, as of the frame at (time, frame). One that cannot be read is learned anew.
+    """CREATE TABLE views (
+        node INTEGER PRIMARY KEY, time INTEGER NOT NULL, frame INTEGER NOT NULL, state BLOB NOT NULL)""",
+    """CREATE TABLE alerts (
+        id INTEGER PRIMARY KEY, node INTEGER NOT NULL REFERENCES nodes, kind TEXT NOT NULL,
+        started REAL NOT NULL, message TEXT NOT NULL, ended REAL, ending TEXT)""",
+    "CREATE UNIQUE INDEX alerts_open ON alerts (node, kind) WHERE ended IS NULL",
+    "CREATE INDEX alerts_by_node ON alerts (node)",
+    # What is still to be told, a row for each channel.
+    """CREATE TABLE notices (
+        id INTEGER PRIMARY KEY, channel TEXT NOT NULL, alert INTEGER NOT NULL REFERENCES alerts,
+        state TEXT NOT NULL, made REAL NOT NULL)""",
+]
+
+_LABELS_1 = [
+    "CREATE TABLE classifiers (id TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    # `region` is a name, so that a region keeps its classifier when it is redrawn. '' is the whole frame.
+    # NULL is every named region that has no row of its own, or the whole frame of a node without regions.
+    """CREATE TABLE attachments (
+        node INTEGER NOT NULL REFERENCES nodes, region TEXT, classifier TEXT NOT NULL REFERENCES classifiers,
+        file TEXT NOT NULL, since REAL NOT NULL, UNIQUE (node, region))""",
+    """CREATE VIEW attached (node, region, name, classifier, file, since) AS
+        SELECT a.node, r.id, r.name, classifier, file, since
+        FROM attachments a JOIN regions r ON r.node = a.node AND r.name = a.region
+        UNION ALL
+        SELECT a.node, r.id, r.name, classifier, file, since
+        FROM attachments a JOIN regions r ON r.node = a.node WHERE a.region IS NULL
+        AND NOT EXISTS (SELECT 1 FROM attachments WHERE node = a.node AND region = r.name)
+        UNION ALL
+        SELECT node, 0, '', classifier, file, since FROM attachments a WHERE region = '' OR region IS NULL
+        AND NOT EXISTS (SELECT 1 FROM regions WHERE node = a.node)
+        AND NOT EXISTS (SELECT 1 FROM attachments WHERE node = a.node AND region = '')""",
+    # Keyed as `traits` is.
+    """CREATE TABLE labels (
+        node INTEGER NOT NULL, region INTEGER NOT NULL, time INTEGER NOT NULL, frame INTEGER NOT NULL,
+        label TEXT NOT NULL, confidence REAL NOT NULL,
+        PRIMARY KEY (node, region, time, frame)) WITHOUT ROWID""",
+    # What is measured in daylight, for the first time or again, waits here for its label.
+    """CREATE TABLE unlabelled (
+        node INTEGER NOT NULL, time INTEGER NOT NULL, frame INTEGER NOT NULL, region INTEGER NOT NULL,
+        PRIMARY KEY (node, time, frame, region)) WITHOUT ROWID""",
+    """CREATE TRIGGER traits_added AFTER INSERT ON traits
+        WHEN new.light = 0 AND EXISTS (SELECT 1 FROM attachments WHERE node = new.node) BEGIN
+        INSERT OR IGNORE INTO unlabelled SELECT new.node, new.time, new.frame, new.region FROM attached
+        WHERE node = new.node AND region = new.region AND since <= new.time; END""",
+    """CREATE TRIGGER labelled_region_removed AFTER DELETE ON regions BEGIN
+        DELETE FROM labels WHERE node = old.node AND region = old.id;
+        DELETE FROM unlabelled WHERE node = old.node AND region = old.id; END""",
+]
+
+_ONE_WAY_1 = [
+    "CREATE TABLE one_way_nodes (node INTEGER PRIMARY KEY REFERENCES nodes)",
+    # The latest messages as they came, so that a restart loses no half-received frame. They go by name,
+    # since a sender becomes a node only with its first whole packet.
+    """CREATE TABLE one_way_messages (
+        name TEXT NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (name, number))""",
+]
+
+_AUDITS_1 = [
+    "CREATE INDEX frames_audits ON frames (id) WHERE kind = 3",
+    # `id` is the audit's own row of `frames`, and `frame` that of the frame which it audits, if that is
+    # stored. `run` is the id of its run's first audit, and NULL if it cannot be read. `width` and `height`
+    # are its picture's, or 0. `due` says that the frame has been rebuilt since `psnr` was measured.
+    """CREATE TABLE audits (
+        id INTEGER PRIMARY KEY REFERENCES frames, node INTEGER NOT NULL REFERENCES nodes,
+        frame INTEGER REFERENCES frames, run INTEGER, quality INTEGER,
+        width INTEGER NOT NULL DEFAULT 0, height INTEGER NOT NULL DEFAULT 0, due INTEGER NOT NULL DEFAULT 0,
+        psnr REAL, gain REAL)""",
+    "CREATE INDEX audits_by_node ON audits (node)",
+    "CREATE INDEX audits_by_frame ON audits (frame)",
+    "CREATE INDEX audits_due ON audits (id) WHERE due",
+    """CREATE TRIGGER audited_frame_rebuilt AFTER UPDATE OF model, refine ON frames WHEN new.state = 1 BEGIN
+        UPDATE audits SET due = due + 1 WHERE frame = new.id; END""",
+    # What each node's latest audits say, so that a fleet's status reads no audit.
+    """CREATE TABLE verdicts (
+        node INTEGER PRIMARY KEY REFERENCES nodes, psnr REAL NOT NULL, time INTEGER NOT NULL,
+        behind INTEGER NOT NULL)""",
+    # Each node's rollouts are a stack. `before` is the sampler to which a rollback returns.
+    """CREATE TABLE rollouts (
+        id INTEGER PRIMARY KEY, node INTEGER NOT NULL REFERENCES nodes,
+        model TEXT NOT NULL REFERENCES models, sampler TEXT NOT NULL, before TEXT NOT NULL,
+        time REAL NOT NULL, undone REAL)""",
+    "CREATE INDEX rollouts_by_node ON rollouts (node)",
+    # The sampler that a node is to change to, until it says that it has, or that it cannot.
+    """CREATE TABLE offers (
+        node INTEGER PRIMARY KEY REFERENCES nodes, serial INTEGER NOT NULL, sampler TEXT NOT NULL,
+        model TEXT NOT NULL REFERENCES models, size INTEGER NOT NULL, sha256 BLOB NOT NULL, held INTEGER)""",
+]
 
 
 class State(IntEnum):
@@ -75,9 +214,9 @@ MIGRATIONS = [
                 undecodable = undecodable + (new.state = 3) - (old.state = 3),
                 image_bytes = image_bytes + new.image_bytes - old.image_bytes
             WHERE id = new.node; END""",
-        *tables_crop.VERSION_1,
-        *tables_classify.VERSION_1,
-        *tables_upkeep.VERSION_1,
-        *tables_links.VERSION_1,
+        *_CROP_1,
+        *_LABELS_1,
+        *_AUDITS_1,
+        *_ONE_WAY_1,
     ],
 ]

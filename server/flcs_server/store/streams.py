@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from flcs_server.store import State, Store
-from flcs_shared.packet import Flag, Packet, wire_time
-from flcs_shared.protocol import CHAIN_START, Ack, Hello, extend_chain
+from flcs_shared.wire.packet import Flag, Packet, wire_time
+from flcs_shared.wire.protocol import CHAIN_START, Ack, Hello, extend_chain
 
 _FUTURE_S = 86_400
 _NO_LONGER_HELD = (

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.staticfiles import StaticFiles
 
-from flcs_server.web import failures, metrics, pages
+from flcs_server.web import metrics, pages, render
 from flcs_server.web.api import downloads, frames, nodes, regions, traits
 from flcs_server.web.guard import Guard
 from flcs_server.web.login import Logins
@@ -29,8 +29,8 @@ def create_app(data: Path, *, local: bool) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
-        responses={"4XX": {"model": failures.Failure}},
-        exception_handlers=dict.fromkeys(failures.EXPLAINED, failures.explain),
+        responses={"4XX": {"model": render.Failure}},
+        exception_handlers=dict.fromkeys(render.EXPLAINED, render.explain),
     )
     app.state.data, app.state.logins, app.state.pictures = data, Logins(data), Pictures(data)
     for part in (nodes, frames, traits, regions, downloads):

@@ -1,13 +1,21 @@
 """All that the fleet page says of each node. It costs a few look-ups a node, however many its frames."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, get_type_hints
 
+from pydantic import PlainSerializer, create_model
+
+from flcs_server.admin.status import NodeStatus, fleet_status
 from flcs_server.crop import previews, series, sites
 from flcs_server.crop.sites import Site
-from flcs_server.status import NodeStatus, fleet_status
 from flcs_server.store import Store
-from flcs_server.web.rows import as_object
+
+
+def as_object(row: type) -> PlainSerializer:
+    """An annotation for a NamedTuple, which would otherwise be written and documented as an array."""
+    fields: dict[str, Any] = {name: (kind, ...) for name, kind in get_type_hints(row).items()}
+    model = create_model(row.__name__, __doc__=row.__doc__, **fields)
+    return PlainSerializer(lambda value: model(**value._asdict()), return_type=model)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flcs_server.crop.outlines import MAX_MASK_BYTES
-from flcs_server.web import failures
+from flcs_server.web import render
 from flcs_server.web.login import Logins
 from flcs_shared.errors import FlcsError
 
@@ -52,7 +52,7 @@ class Guard:
             _check_size(request)
             answer = await self._admit(request)
         except (HTTPException, FlcsError) as error:
-            answer = await failures.explain(request, error)
+            answer = await render.explain(request, error)
         await answer(scope, receive, send_with_headers)
 
     async def _admit(self, request: Request) -> ASGIApp:
@@ -66,7 +66,7 @@ class Guard:
             raise HTTPException(403, _LOCKED)
         if path == "/login" or await self._logins.signed_in(request, record):
             return self._app
-        if failures.wants_page(request):
+        if render.wants_page(request):
             return RedirectResponse(f"/login?{urlencode({'next': path})}", 303)
         challenge = {"WWW-Authenticate": 'Bearer realm="flcs"'}  # Basic would make a browser ask by itself.
         raise HTTPException(401, "Sign in, or send the dashboard's password by HTTP Basic.", challenge)
@@ -87,7 +87,7 @@ def _check_site(request: Request) -> None:
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
-        allowed = site in ("same-origin", "none") or (link and failures.wants_page(request))
+        allowed = site in ("same-origin", "none") or (link and render.wants_page(request))
     else:
         allowed = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")
     if not allowed:

@@ -6,9 +6,9 @@ import ssl
 from contextlib import suppress
 from pathlib import Path
 
-from flcs_server.access import Access
+from flcs_server.access.roster import Access
 from flcs_shared.errors import InputError
-from flcs_shared.files import make_private_folder, write_private
+from flcs_shared.storage.files import make_private_folder, write_private
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def check_certificate(path: Path) -> Path:
 
 def own_certificate(data: Path, host: str) -> Path:
     """A file with the certificate and its key. It is kept while it serves, as browsers remember it."""
-    from flcs_server import certificates
+    from flcs_server.access import certificates
 
     access, machine = Access(data), socket.gethostname()
     private, public = access.folder / "dashboard.key", access.folder / "dashboard.pem"

@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi import Path as PathPart
 
-from flcs_server.span import Span, parse_span
 from flcs_server.store import Store
+from flcs_server.times import Span, parse_span
 from flcs_shared.errors import InputError
 
 _TIME = "Such as 2027-05-01 or 2027-05-01T06:00Z. UTC unless it names a zone. In a URL, + is %2B."

@@ -8,9 +8,9 @@ import unicodedata
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from flcs_server.access import Access
+from flcs_server.access.roster import Access
 from flcs_shared.errors import InputError
-from flcs_shared.files import make_private_folder, read_text, write_private
+from flcs_shared.storage.files import make_private_folder, read_text, write_private
 
 VERSION = 1
 SHORTEST, LONGEST = 8, 256

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from flcs_server import archive
-from flcs_server.crop import jpeg, previews
-from flcs_server.reconstruct.gallery import image_path
+from flcs_server.crop import previews
+from flcs_server.reconstruct import images
+from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store, StoredFrame
-from flcs_server.web import errands
+from flcs_server.web import jobs
 from flcs_shared.errors import FlcsError
 
 _REMEMBERED = 16
@@ -42,14 +42,14 @@ class Pictures:
 
     def jpeg(self, store: Store, frame: StoredFrame, width: int) -> bytes | None:
         preview = previews.of_frame(store, frame.id)
-        if preview and width == jpeg.PREVIEW_WIDTH:
+        if preview and width == previews.PREVIEW_WIDTH:
             return preview
-        rgb = archive.kept(store, frame)
+        rgb = images.kept(store, frame)
         if rgb is None:
             if not (other := preview or self._rebuilt(frame)):
                 return None
             rgb = np.asarray(Image.open(io.BytesIO(other)))
-        return jpeg.encode(rgb, 88, width=width)
+        return previews.to_jpeg(rgb, 88, width=width)
 
     def _rebuilt(self, frame: StoredFrame) -> bytes | None:
         with self._changed:
@@ -75,7 +75,7 @@ class Pictures:
 
     def _work(self) -> None:
         """The rebuilder is started when needed, and ended when idle or failing."""
-        command = errands.command("rebuild", self._data)
+        command = jobs.command("rebuild", self._data)
         while frame := self._next(None):
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
                 while frame and self._rebuild(child, frame):

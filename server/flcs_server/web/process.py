@@ -14,9 +14,9 @@ from typing import Self
 from flcs_server.children import end_with_parent, start_child
 from flcs_server.web import https
 from flcs_server.web.password import Password
-from flcs_shared import console
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
+from flcs_shared.terminal import console
 
 log = logging.getLogger("flcs_server.web")
 

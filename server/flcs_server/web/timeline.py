@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store
-from flcs_server.store.tables_crop import LIT
+from flcs_server.store.schema import LIT
+from flcs_server.times import ALWAYS, Span
 
 # Of `frames f`, for the node ?1. A frame that is not yet measured passes for daylight.
 _SHOWN = f"""f.node = ?1 AND f.state = 1 AND NOT (?2 AND EXISTS (

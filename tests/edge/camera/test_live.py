@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from flcs_edge.camera import CameraError, open_camera
+from flcs_edge.camera import CameraError
 from flcs_edge.camera.live import BALANCE_FILE
+from flcs_edge.capture.loop import open_camera
 from flcs_edge.config import load_config
 from support.brokers import is_running, wait_until
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flcs_edge.camera import open_camera
+from flcs_edge.capture.loop import open_camera
 from flcs_edge.config import Config
 from flcs_shared.errors import InputError
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flcs_edge.camera import CameraError, open_camera
+from flcs_edge.camera import CameraError
+from flcs_edge.capture.loop import open_camera
 from flcs_edge.config import load_config
 from support.rtsp import rtsp_camera
 

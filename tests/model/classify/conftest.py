@@ -3,4 +3,4 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def own_feature_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("flcs_model.classify.cache.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("flcs_model.classify.backbone.user_cache_path", lambda name: tmp_path / "cache")

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from flcs_model.classify import cache, resnet
+from flcs_model.classify import resnet
 from flcs_model.classify.backbone import DEFAULT_BACKBONE, Backbone, BackboneError
 from flcs_model.classify.classifier import Classifier
 from flcs_model.classify.fit import Options, fit
@@ -38,14 +38,14 @@ def test_a_backbone_in_a_folder_classifies_until_it_changes(tmp_path):
 def test_the_cache_saves_work_and_survives_damage(tmp_path, monkeypatch):
     backbone, (images, _) = Backbone(save_tiny(tmp_path / "tiny")), leaves()
     expected = backbone.features(images, 28)
-    backbone.features(images, 28, cache.FeatureCache(tmp_path / "kept"))
+    backbone.features(images, 28, backbone.FeatureCache(tmp_path / "kept"))
     damaged = next((tmp_path / "kept").iterdir())
     damaged.write_bytes(damaged.read_bytes()[:-2])
     ran, run = [], backbone._run
     monkeypatch.setattr(backbone, "_run", lambda batch, side: ran.extend(batch) or run(batch, side))
-    monkeypatch.setattr(cache, "MAX_FILES", 5)
+    monkeypatch.setattr(backbone, "MAX_FILES", 5)
     np.testing.assert_allclose(
-        backbone.features(images, 28, cache.FeatureCache(tmp_path / "kept")), expected, atol=2e-3
+        backbone.features(images, 28, backbone.FeatureCache(tmp_path / "kept")), expected, atol=2e-3
     )
     assert len(ran) == 1
     assert len(list((tmp_path / "kept").iterdir())) <= 6

@@ -4,17 +4,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flcs_edge.encoder import Encoder
 from flcs_model.classify import measurements
 from flcs_model.classify.classifier import Classifier
 from flcs_model.classify.features import MeasurementFeatures
 from flcs_model.classify.fit import Options, fit
-from flcs_model.classify.methods import METHODS
 from flcs_model.classify.projection import Projection
-from flcs_shared import archive
+from flcs_model.classify.search import METHODS
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.sampler import load_sampler
-from flcs_shared.unpack import Unpacker
+from flcs_shared.storage import npz
 from support.examples import leaf, leaves
 from support.scenes import texture
 
@@ -109,9 +109,9 @@ def test_examples_that_teach_nothing_are_refused(labels, same, cause):
     ],
 )
 def test_a_file_that_is_wrong_inside_is_refused(change, cause):
-    arrays = archive.unpack(fit(*leaves(2), PLAIN).classifier.to_bytes(), limit=10**7, what="classifier")
+    arrays = npz.unpack(fit(*leaves(2), PLAIN).classifier.to_bytes(), limit=10**7, what="classifier")
     header = json.loads(arrays["classifier"].tobytes()) | change
-    data = archive.pack(arrays | {"classifier": np.frombuffer(json.dumps(header).encode(), "u1")})
+    data = npz.pack(arrays | {"classifier": np.frombuffer(json.dumps(header).encode(), "u1")})
     with pytest.raises(ModelError, match=cause):
         Classifier.from_bytes(data).predict(leaves(1)[0])
 

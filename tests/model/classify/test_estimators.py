@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
-from flcs_model.classify import graphs, splits
+from flcs_model.classify import graphs, samples
 from flcs_model.classify.coders import CRC, GRAPHS, LLC, SRC, SelfSupervisedSparseCoding
-from flcs_model.classify.machines import LinearSVM, RbfSVM
+from flcs_model.classify.svm import LinearSVM, RbfSVM
 from support.examples import subspaces
 
 ALONE = [SRC, CRC, LLC, LinearSVM, RbfSVM]
@@ -140,6 +140,6 @@ def test_time_edges_join_neighbours_of_one_view_and_fade():
 @given(st.lists(st.integers(1, 9), min_size=2, max_size=6), st.floats(0.01, 0.99), st.integers(0, 9))
 def test_splits_and_folds_train_on_every_class_and_never_overlap(sizes, share, seed):
     targets = np.random.default_rng(seed).permutation(np.repeat(range(len(sizes)), sizes))
-    for train, test in [splits.split(targets, seed, share), *splits.folds(targets, 3, seed)]:
+    for train, test in [samples.split(targets, seed, share), *samples.folds(targets, 3, seed)]:
         assert sorted([*train, *test]) == list(range(len(targets)))
         assert len(set(targets[train])) == len(sizes)

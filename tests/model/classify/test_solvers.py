@@ -5,8 +5,7 @@ import pytest
 from sklearn.linear_model import Lasso
 
 from flcs_model.classify import graphs
-from flcs_model.classify.coding import Dictionary, sparse_codes
-from flcs_model.classify.low_rank import self_representation
+from flcs_model.classify.solvers import Dictionary, self_representation, sparse_codes
 from support.examples import subspaces
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from flcs_model.paper.losses import losses
 from flcs_model.paper.networks import Config, Networks
+from flcs_model.training.paper import losses
 
 
 def test_every_layer_has_the_papers_shape():

@@ -8,19 +8,20 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flcs_edge.encoder import Encoder
 from flcs_export.export import export
 from flcs_model.evaluate import evaluate
+from flcs_model.load import model_from_bytes
 from flcs_model.metrics import psnr
-from flcs_model.model import Model
 from flcs_model.paper.model import to_signal
-from flcs_shared import archive
-from flcs_shared.body import Body
+from flcs_shared.codec.body import Body
+from flcs_shared.codec.encoder import Encoder
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.sampler import PaperSampler, Sampler
+from flcs_shared.codec.tiles import TILE_VALUES, from_tiles, pack_tiles, to_tiles, unpack_tiles
+from flcs_shared.codec.transform import Picture
+from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import InputError, ModelError, PacketError
-from flcs_shared.sampler import PaperSampler, Sampler, load_sampler
-from flcs_shared.tiles import TILE_VALUES, from_tiles, pack_tiles, to_tiles, unpack_tiles
-from flcs_shared.transform import Picture
-from flcs_shared.unpack import Unpacker
+from flcs_shared.storage import npz
 from support.paper import photos
 from support.services import Server, run
 
@@ -50,11 +51,11 @@ def test_a_batch_gives_what_the_pseudocode_gives_for_each_image(paper_model):
 
 def test_a_saved_model_keeps_its_id_and_a_damaged_one_is_refused(paper_model):
     data = paper_model.to_bytes()
-    loaded = Model.from_bytes(data)
+    loaded = model_from_bytes(data)
     assert (loaded.id, loaded.preset, loaded.config) == (paper_model.id, "paper", paper_model.config)
-    arrays = archive.unpack(data, limit=1 << 30, what="model")
+    arrays = npz.unpack(data, limit=1 << 30, what="model")
     with pytest.raises(ModelError, match="damaged"):
-        Model.from_bytes(archive.pack(arrays | {"model.shape": np.array([33, 1, 0], np.int16)}))
+        model_from_bytes(npz.pack(arrays | {"model.shape": np.array([33, 1, 0], np.int16)}))
     good = paper_model.sampler.arrays
     for name, bad in (
         ("matrix", good["matrix"][:, :-1]),
@@ -119,7 +120,7 @@ def test_npz_and_onnx_measure_alike(paper_model, tmp_path):
 
 
 def test_capture_and_listen_carry_paper_frames(paper_model, tmp_path):
-    from flcs_shared.images import read_image, write_png
+    from flcs_shared.images.files import read_image, write_png
 
     (tmp_path / "m.flcs").write_bytes(paper_model.to_bytes())
     export(tmp_path / "m.flcs", tmp_path / "node.npz")

@@ -6,16 +6,15 @@ import torch
 from typer.testing import CliRunner
 
 from flcs_model.evaluate import evaluate
-from flcs_model.model import load_model
-from flcs_model.paper import baselines
+from flcs_model.load import load_model
 from flcs_model.paper.model import to_signal
-from flcs_model.paper.tables import methods, run
-from flcs_model.paper.training import PaperTrainer
+from flcs_model.tables import baselines, methods, run
 from flcs_model.training.footage import Footage
+from flcs_model.training.paper import PaperTrainer
 from flcs_model.training.run import Options, Paper, train
 from flcs_server.cli import app
+from flcs_shared.codec.tiles import to_tiles
 from flcs_shared.errors import InputError
-from flcs_shared.tiles import to_tiles
 from support.paper import photos, small_model, write_photos
 
 FOOTAGE = Footage([photos(20)], [photos(2, seed=1)], photos=True)

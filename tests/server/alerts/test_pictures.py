@@ -9,10 +9,11 @@ import pytest
 
 from flcs_server.alerts import record
 from flcs_server.crop import outlines, previews, regions, series
-from flcs_server.crop.observer import Observer
+from flcs_server.demo.tray import Tray
 from flcs_server.exports.selection import Selection
-from flcs_server.synthetic import Tray
-from flcs_shared.images import capture_time, read_frame
+from flcs_server.worker.observer import Observer
+from flcs_shared.images.files import read_frame
+from flcs_shared.images.times import capture_time
 from support import mishaps, weather
 from support.farm import DAY, HOUR, MIDNIGHT, Farm
 from support.scenes import texture

@@ -9,16 +9,16 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import jinja2
 import pytest
 
-from flcs_server.access import Access
+from flcs_server.access.roster import Access
 from flcs_server.alerts import home_assistant, record
 from flcs_server.alerts.notifier import Notifier, Outlets
 from flcs_server.alerts.record import Kind
 from flcs_server.crop import outlines, regions
-from flcs_server.crop.observer import catch_up
-from flcs_server.synthetic import START, Tray
-from flcs_shared.connection import Broker
+from flcs_server.demo.tray import START, Tray
+from flcs_server.worker.observer import catch_up
 from flcs_shared.errors import InputError
-from flcs_shared.images import write_png
+from flcs_shared.images.files import write_png
+from flcs_shared.mqtt.broker import Broker
 from support import mishaps
 from support.brokers import Mosquitto, free_port, wait_until
 from support.clients import Client

@@ -5,9 +5,9 @@ from typer.testing import CliRunner
 
 import flcs_edge.cli
 import flcs_server.cli
-from flcs_server import synthetic
+from flcs_server.demo import tray
 from flcs_shared.errors import InputError
-from flcs_shared.images import read_image
+from flcs_shared.images.files import read_image
 
 
 def benchmark(*args):
@@ -17,7 +17,7 @@ def benchmark(*args):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tray")
-    synthetic.write_frames(folder, 5, (96, 64))
+    tray.write_frames(folder, 5, (96, 64))
     return folder
 
 

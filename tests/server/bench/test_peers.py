@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 
 from flcs_model.metrics import psnr
-from flcs_server import synthetic
-from flcs_server.bench import run, yuv
+from flcs_server.bench import run, video
 from flcs_server.bench.codec import NAMES
 from flcs_server.bench.compare import psnr_span
-from flcs_server.bench.measure import measure
-from flcs_server.bench.sweep import Sweep
+from flcs_server.bench.sweep import Sweep, measure
+from flcs_server.demo import tray
 
-FRAMES = list(synthetic.frames(5, (81, 67)))
+FRAMES = list(tray.frames(5, (81, 67)))
 
 
 def test_every_name_has_a_codec():
@@ -30,14 +29,14 @@ def test_peers_round_trip_odd_sizes_and_are_ordered_coarse_to_fine(name):
 
 def test_colour_conversion_loses_only_rounding():
     colours = np.random.default_rng(0).integers(0, 256, (33, 31, 3), np.uint8)
-    assert psnr(colours, yuv.to_rgb(yuv.to_planes(colours, subsample=False), (31, 33))) > 52
+    assert psnr(colours, video.to_rgb(video.to_planes(colours, subsample=False), (31, 33))) > 52
     red = np.full((2, 2, 3), (255, 0, 0), np.uint8)
-    assert [plane[0, 0] for plane in yuv.to_planes(red, subsample=True)] == [76, 85, 255]
+    assert [plane[0, 0] for plane in video.to_planes(red, subsample=True)] == [76, 85, 255]
 
 
 @pytest.mark.parametrize("name", ["jpeg", "x264"])
 def test_sweep_spans_the_range_with_few_points(name):
-    sweep = Sweep(run.PEERS[name], list(synthetic.frames(8, (160, 120))))
+    sweep = Sweep(run.PEERS[name], list(tray.frames(8, (160, 120))))
     sweep.cover()
     low, high = psnr_span(sweep.points)
     assert low <= 29 and high >= 33

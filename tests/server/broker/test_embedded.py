@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from flcs_server.access import Access
-from flcs_server.broker import EmbeddedBroker, open_broker
-from flcs_shared.connection import MAX_MESSAGE_BYTES, BrokerError, connect, new_client
-from flcs_shared.enrolment import Enrolment
+from flcs_server.access.roster import Access
+from flcs_server.broker.launch import EmbeddedBroker, open_broker
+from flcs_shared.mqtt.broker import MAX_MESSAGE_BYTES, BrokerError, connect, new_client
+from flcs_shared.mqtt.enrolment import Enrolment
 from support.brokers import accepts, free_port, is_running, wait_until
 from support.clients import PATIENCE, Client
 
@@ -63,7 +63,7 @@ def test_a_tls_port_in_use_stops_the_start_and_frees_the_other(tmp_path, shared)
 
 def test_it_dies_with_a_parent_that_is_killed(tmp_path):
     script = (
-        "import pathlib; from flcs_server.broker import EmbeddedBroker;"
+        "import pathlib; from flcs_server.broker.launch import EmbeddedBroker;"
         "broker = EmbeddedBroker(pathlib.Path(), port=0); broker.start(); print(broker.pid); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from flcs_server.access import Access
-from flcs_server.broker import open_broker
-from flcs_shared import topics
-from flcs_shared.connection import BrokerError, LoginError, connect, new_client
+from flcs_server.access.roster import Access
+from flcs_server.broker.launch import open_broker
+from flcs_shared.mqtt import topics
+from flcs_shared.mqtt.broker import BrokerError, LoginError, connect, new_client
 from support.brokers import BROKERS, free_port, wait_until
 from support.clients import PATIENCE, Client
 

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from flcs_edge.encoder import Encoder
 from flcs_model.classify.classifier import Classifier
 from flcs_model.classify.features import BackboneFeatures
 from flcs_model.classify.fit import Options, fit
-from flcs_model.model import load_model
+from flcs_model.load import load_model
 from flcs_server.classify import labels
 from flcs_server.classify.attach import attach, detach, of_node
 from flcs_server.classify.labeller import Labeller
@@ -20,10 +19,11 @@ from flcs_server.cli import app
 from flcs_server.crop import regions
 from flcs_server.crop.shapes import Shape
 from flcs_server.exports.table import trait_csv
-from flcs_server.reconstruct import followers
-from flcs_server.reconstruct.worker import Worker
+from flcs_server.worker import followers
+from flcs_server.worker.loop import Worker
+from flcs_shared.codec.encoder import Encoder
 from flcs_shared.errors import InputError
-from flcs_shared.packet import Packet, frame_kind
+from flcs_shared.wire.packet import Packet, frame_kind
 from support.examples import LEAVES, leaf, leaves
 from support.wire import NOON, Depot
 

@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from flcs_server import synthetic
+from flcs_server import SOFTWARE
 from flcs_server.crop import outlines, regions, sites
+from flcs_server.demo import tray
 from flcs_server.exports import output, stills, video
 from flcs_server.exports.table import trait_csv
-from flcs_server.software import SOFTWARE
-from flcs_server.span import parse_span
+from flcs_server.times import parse_span
 from flcs_shared.errors import InputError
-from flcs_shared.images import capture_time
+from flcs_shared.images.times import capture_time
 from support.farm import HOUR, MIDNIGHT, Farm
 from support.services import run
 
 NODE = "bed_1"
-FRAMES = list(synthetic.frames(5, (97, 73)))
+FRAMES = list(tray.frames(5, (97, 73)))
 HOURS = 1, 8, 9, 9, 10
 
 

@@ -6,8 +6,8 @@ from matplotlib.path import Path as Outline
 from PIL import Image, ImageFilter, ImageOps
 
 from flcs_server.crop import outlines, regions, series
-from flcs_server.crop.observer import catch_up, frames_behind
 from flcs_server.crop.shapes import Shape
+from flcs_server.worker.observer import catch_up, frames_behind
 from flcs_shared.errors import InputError
 from support.farm import HOUR, MIDNIGHT, Farm
 from support.services import run

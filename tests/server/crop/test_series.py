@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flcs_server import traits
 from flcs_server.api import Archive
-from flcs_server.crop import history, outlines, regions, series, sites
-from flcs_server.span import ALWAYS, Span, parse_span
-from flcs_server.synthetic import Tray
-from flcs_server.traits import Light
+from flcs_server.crop import history, outlines, regions, series, sites, traits
+from flcs_server.crop.traits import Light
+from flcs_server.demo.tray import Tray
+from flcs_server.times import ALWAYS, Span, parse_span
 from flcs_shared.errors import InputError
 from support import mishaps
 from support.farm import HOUR, Farm

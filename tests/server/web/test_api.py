@@ -14,13 +14,13 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from flcs_server.alerts import record
-from flcs_server.crop.observer import catch_up
-from flcs_server.ingest import Ingest
-from flcs_server.reconstruct.gallery import image_path
-from flcs_server.span import iso
+from flcs_server.ingest.ingest import Ingest
+from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store
-from flcs_shared.health import Activity, Health
-from flcs_shared.packet import Kind, Packet
+from flcs_server.times import iso
+from flcs_server.worker.observer import catch_up
+from flcs_shared.wire.health import Activity, Health
+from flcs_shared.wire.packet import Kind, Packet
 from support.brokers import is_running, wait_until
 from support.wire import NOON
 

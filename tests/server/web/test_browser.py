@@ -15,9 +15,9 @@ from PIL import Image
 from playwright.sync_api import Locator, expect, sync_playwright
 
 from flcs_server.alerts import record
-from flcs_server.reconstruct.gallery import image_path
-from flcs_server.span import iso
+from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store
+from flcs_server.times import iso
 from flcs_server.web.password import Password
 from support.brokers import wait_until
 from support.services import Server, run

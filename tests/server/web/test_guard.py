@@ -9,14 +9,14 @@ from datetime import timedelta
 import httpx
 import pytest
 
-from flcs_server import certificates
-from flcs_server.access import Access
+from flcs_server.access import certificates
+from flcs_server.access.roster import Access
 from flcs_server.store import Store
-from flcs_server.web import https, process, sessions
+from flcs_server.web import https, login, process
 from flcs_server.web.password import Password
 from flcs_server.web.process import Dashboard, Web
+from flcs_shared.codec.load import load_sampler
 from flcs_shared.errors import InputError
-from flcs_shared.sampler import load_sampler
 from support.services import command
 
 SECRET = "grüne tomaten"
@@ -110,11 +110,11 @@ def test_a_session_lasts_until_sign_out_or_a_new_password(locked, data):
 def test_a_token_that_is_altered_or_old_is_void(tmp_path, monkeypatch):
     Password(tmp_path).set(SECRET)
     known = Password(tmp_path).read()
-    token, kept = sessions.Sessions(tmp_path).begin(known), sessions.Sessions(tmp_path)
+    token, kept = login.Sessions(tmp_path).begin(known), login.Sessions(tmp_path)
     kept.end(known, kept.begin(known))
     assert kept.honours(known, token)
     assert not any(kept.honours(known, other) for other in ["", "..", "é", "9" + token, token[:-1]])
-    monkeypatch.setattr(sessions, "SESSION_S", -1)
+    monkeypatch.setattr(login, "SESSION_S", -1)
     assert not kept.honours(known, token)
     kept.begin(known)
     assert len(list((tmp_path / "sessions").iterdir())) == 1

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from flcs_server.span import ALWAYS, Span
 from flcs_server.store import Store
+from flcs_server.times import ALWAYS, Span
 from flcs_server.web.timeline import nearest, timeline
 
 

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from flcs_server.exports import table
 from flcs_server.exports.stills import Layout
 from flcs_server.store import Store
-from flcs_server.web import errands
+from flcs_server.web import jobs
 from flcs_server.web.inputs import Data, Range, store_with
 from flcs_shared.errors import FlcsError
 
@@ -77,7 +77,7 @@ def frames(
     data: Data, node: str, span: Range, layout: Layout = Layout.PHENOCAM, nights: Nights = True
 ) -> Response:
     """Named for PhenoCam or PlantCV, with the capture time in EXIF."""
-    chunks = _errand(data, node, errands.frames, span, nights, layout.value)
+    chunks = _errand(data, node, jobs.frames, span, nights, layout.value)
     return _Download(chunks, f"{node}-{layout.value}.zip", "application/zip")
 
 
@@ -86,7 +86,7 @@ def timelapse(
     data: Data, node: str, span: Range, fps: Annotated[int, Query(ge=1, le=60)] = 24, nights: Nights = False
 ) -> Response:
     """H.264 in MP4."""
-    return _Download(_errand(data, node, errands.timelapse, span, nights, fps), f"{node}.mp4", "video/mp4")
+    return _Download(_errand(data, node, jobs.timelapse, span, nights, fps), f"{node}.mp4", "video/mp4")
 
 
 def _check(data: Path, node: str, export: Export, *arguments: Any) -> None:
@@ -114,7 +114,7 @@ async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) ->
 
 def _errand(data: Path, node: str, export: Export, *arguments: Any) -> AsyncGenerator[bytes, None]:
     _check(data, node, export, node, *arguments)
-    return _output(errands.command(export.__name__, data, node, *arguments))
+    return _output(jobs.command(export.__name__, data, node, *arguments))
 
 
 async def _output(command: list[str]) -> AsyncGenerator[bytes, None]:

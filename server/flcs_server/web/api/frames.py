@@ -10,9 +10,9 @@ from fastapi.responses import JSONResponse
 
 from flcs_server.classify import labels
 from flcs_server.crop import series
-from flcs_server.reconstruct.gallery import image_name
-from flcs_server.span import parse_time
+from flcs_server.reconstruct.images import image_name
 from flcs_server.store import State, Store, StoredFrame
+from flcs_server.times import parse_time
 from flcs_server.web import timeline
 from flcs_server.web.inputs import Data, Id, Range, Time, store_with
 from flcs_server.web.timeline import Stop, Timeline

@@ -13,7 +13,7 @@ from flcs_server.crop.sites import Site
 from flcs_server.store import Store
 from flcs_server.web.fleet import Fleet, Node, read_fleet
 from flcs_server.web.inputs import Data, Id, store_with
-from flcs_shared.database import transaction
+from flcs_shared.storage.sqlite import transaction
 
 router = APIRouter()
 

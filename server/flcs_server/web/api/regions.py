@@ -13,7 +13,7 @@ from flcs_server.crop import outlines, regions
 from flcs_server.crop.shapes import Point, Shape
 from flcs_server.store import Store
 from flcs_server.web.inputs import Data, Id, store_with
-from flcs_shared.images import parse_size
+from flcs_shared.images.resize import parse_size
 
 router = APIRouter()
 

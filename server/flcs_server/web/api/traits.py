@@ -5,12 +5,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from flcs_server.admin.status import psnr_series
 from flcs_server.classify import labels
 from flcs_server.crop import series
 from flcs_server.crop.days import Day
-from flcs_server.upkeep.summary import psnr_series
+from flcs_server.web.fleet import as_object
 from flcs_server.web.inputs import Data, Range, store_with
-from flcs_server.web.rows import as_object
 
 router = APIRouter(prefix="/nodes/{node}")
 

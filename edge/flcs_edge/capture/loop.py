@@ -1,0 +1,303 @@
+"""The node at work: camera to outbox in this thread, outbox to server in another."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from flcs_edge import schedule
+from flcs_edge.audits import Audits
+from flcs_edge.camera import Camera, CameraError, Frame
+from flcs_edge.capture.recorder import Recorder, Stored
+from flcs_edge.config import Config
+from flcs_edge.errors import UndeliveredError
+from flcs_edge.identity import hardware_id
+from flcs_edge.outbox.budget import Budget, Share
+from flcs_edge.outbox.clock import Clock
+from flcs_edge.outbox.queue import Outbox
+from flcs_edge.rollout.download import Download
+from flcs_edge.rollout.samplers import Samplers, node_sampler
+from flcs_edge.uplink.health import Reporter
+from flcs_edge.uplink.loop import Errand, Uplink
+from flcs_edge.uplink.one_way import OneWaySender
+from flcs_edge.uplink.transport import Channel, CommandModem, MqttChannel, SpoolModem
+from flcs_edge.uplink.two_way import Sender
+from flcs_shared.codec.encoder import check_size
+from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
+from flcs_shared.storage.sqlite import StorageError, sole_use
+from flcs_shared.wire.health import Activity
+
+log = logging.getLogger(__name__)
+
+_ONCE_ATTEMPTS = 3
+_RETRY_S = 1
+
+_SKIPPED = {
+    Activity.DARK: "Skipping dark frames until there is light. To keep them, set --dark-below 0.",
+    Activity.OUTSIDE_DAYLIGHT: "Skipping frames until the daylight window opens.",
+    Activity.OVER_BUDGET: "Skipping frames: even the coarsest come faster than the daily budget allows. "
+    "Use a longer --interval or a smaller --size.",
+}
+
+
+def capture(config: Config) -> None:
+    """Run until a replay has been acknowledged in full, for one frame with `once`, or else for ever."""
+    check_size(config.size)
+    if config.once:
+        config = replace(config, camera_timeout=min(config.camera_timeout, config.deadline * 2 / 3))
+    cap = config.outbox_bytes - config.audit_outbox_bytes
+    with (
+        sole_use(config.state, "flcs-edge capture", "--state"),
+        closing(Outbox(config.state, hardware_id(), cap=cap)) as outbox,
+        closing(Node(config, outbox)) as node,
+        node.uplink,
+    ):
+        if config.once:
+            node.run_once()
+        elif node.camera.live:
+            node.run_live()
+        else:
+            node.run_replay()
+
+
+def _open_channel(config: Config) -> Channel:
+    if config.modem_command:
+        return CommandModem(config.modem_command)
+    return SpoolModem(config.spool) if config.spool else MqttChannel(config.broker, config.node)
+
+
+class Node:
+    def __init__(self, config: Config, outbox: Outbox) -> None:
+        self._config = config
+        self._outbox = outbox
+        self._samplers = Samplers(config.state, outbox, node_sampler(config))
+        self._clock = clock = Clock(outbox)
+        budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
+        self._recorder = Recorder(config, outbox, self._samplers.current, budget)
+        self.camera = open_camera(config, self._recorder.position())
+        self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
+        share = Share(budget) if budget else None
+        self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
+        errands: list[Errand] = [self._audits] if self._audits else []
+        sender: Sender | OneWaySender
+        if config.cut:
+            sender = OneWaySender(outbox, clock, config.cut, budget, config.spreading_factor)
+        else:
+            sender = Sender(
+                outbox,
+                clock,
+                node=config.node,
+                hardware=hardware_id(),
+                budget=budget,
+                max_packet=config.max_packet,
+            )
+            errands.insert(0, Download(outbox, sender, self._samplers, share, config.max_packet))
+        connect = partial(_open_channel, config)
+        attempts = _ONCE_ATTEMPTS if config.once else None
+        self.uplink = Uplink(outbox, sender, self._reporter, connect, attempts=attempts, errands=errands)
+        self._stored = self._stored_bytes = self._skipped = 0
+        self._logged_at = -float("inf")
+        self._last_failure = ""
+        if foreign := outbox.totals().foreign_frames:
+            log.warning(
+                "%d frames in this outbox were taken by another device, so they are not sent as %s. If this "
+                "card has moved to a board that replaces it, run `flcs-edge adopt`.",
+                foreign,
+                config.node,
+            )
+
+    def close(self) -> None:
+        if self._audits:
+            self._audits.close()
+
+    def run_once(self) -> None:
+        """Take one frame and, on every `send_every`th run, deliver. A failed frame does not stop delivery."""
+        failure: FlcsError | None = None
+        taken = False
+        try:
+            with schedule.deadline(self._config.deadline):
+                failure = self._turn()
+                taken = True
+                if self._time_to_send():
+                    self.uplink.flush()
+                    self._sent()
+        except schedule.DeadlinePassed:
+            late = f"The deadline of {self._config.deadline:g} s passed"
+            if not taken:
+                raise CameraError(f"{late} before a frame was stored. Raise --deadline.") from None
+            cause = self.uplink.problem or "Check the link and the server, or raise --deadline."
+            if held := self._outbox.totals().frames:
+                failure = failure or UndeliveredError(f"{late} with {held} frames in the outbox. {cause}")
+            else:
+                log.info("%s with every frame delivered. Whatever else waits goes on at the next run.", late)
+                self._sent()
+        except FlcsError as error:
+            if failure is None:
+                raise
+            log.error("%s", error)
+        if failure is not None:
+            raise failure
+
+    def run_live(self) -> None:
+        log.info(
+            "Sending as %s to %s every %g s.",
+            self._config.node,
+            self._config.destination,
+            self._config.interval,
+        )
+        ticker = schedule.Ticker(self._config.interval)
+        while True:
+            ticker.wait()
+            if failure := self._turn():
+                self._complain(failure)
+            self.uplink.check()
+            self.uplink.nudge()
+            if self._reporter.activity is not Activity.STORED:
+                time.sleep(max(_RETRY_S - self._config.interval, 0))
+
+    def run_replay(self) -> None:
+        """A source can wait, so nothing of it is dropped: a full outbox or disk only holds it up."""
+        log.info(
+            "Replaying %s as %s to %s.", self._config.source, self._config.node, self._config.destination
+        )
+        ticker = schedule.Ticker(self._config.interval)
+        if self._outbox.totals().frames:
+            self.uplink.nudge()
+        while (frame := self._take()) is not None:
+            ticker.wait()
+            self.uplink.wait_until(lambda: self._outbox.totals().bytes <= self._outbox.cap / 2)
+            while True:
+                try:
+                    self._keep(frame)
+                    break
+                except StorageError as error:
+                    self._complain(error)
+                    time.sleep(_RETRY_S)
+            del frame  # or it is held while the next is read
+            self.uplink.nudge()
+        self.uplink.flush()
+        log.info(
+            "Done: %d frames in %s bytes%s. %s",
+            self._stored,
+            f"{self._stored_bytes:,}",
+            f", {self._skipped} skipped" if self._skipped else "",
+            "All have been sent." if self._config.one_way else "The server has acknowledged everything.",
+        )
+
+    def _turn(self) -> FlcsError | None:
+        """Take and store a frame if one is wanted. Returns a failure that may pass by the next turn."""
+        try:
+            if self.camera.live and not self._in_daylight(time.time()):
+                self._note(Activity.OUTSIDE_DAYLIGHT)
+            elif self.camera.live and self._recorder.skip_for_budget():
+                self._note(Activity.OVER_BUDGET)
+            elif (frame := self._take()) is not None:
+                self._keep(frame)
+        except CameraError as error:
+            self._reporter.activity = Activity.CAMERA_FAILED
+            return error
+        except (StorageError, FrameTooLargeError) as error:
+            self._reporter.activity = Activity.CANNOT_STORE
+            return error
+        return None
+
+    def _take(self) -> Frame | None:
+        """The next frame. An image in a folder that is of a size the codec lacks is named and left out."""
+        source, unusable = self._config.source, None
+        while (frame := self.camera.take()) is not None:
+            try:
+                check_size((frame.rgb.shape[1], frame.rgb.shape[0]))
+                return frame
+            except InputError as error:
+                if not (source and source.is_dir() and frame.position):
+                    raise
+                log.warning("Skipped %s. %s", json.loads(frame.position)[-1], error)
+                unusable = error
+        if unusable and self._recorder.position() is None:
+            raise unusable
+        if not self._stored and not self._skipped:
+            log.warning(
+                "No frame was taken: an earlier run reached the end of %s, and nothing has been added after "
+                "it. To send it all again, such as with other settings, give another --state folder.",
+                source,
+            )
+        return None
+
+    def _keep(self, frame: Frame) -> None:
+        dark = schedule.is_dark(frame.rgb, self._config.dark_below)
+        if dark or not self._in_daylight(frame.time):
+            self._recorder.pass_over(frame)
+            self._note(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)
+            return
+        stored = self._store(frame)
+        if self._audits:
+            self._audits.take(stored.packet, frame.rgb)
+        self._reporter.activity, self._last_failure = Activity.STORED, ""
+        self._stored += 1
+        self._stored_bytes += stored.bytes
+        if time.monotonic() - self._logged_at >= 5:
+            self._logged_at = time.monotonic()
+            kind = "key frame" if stored.packet.key else "frame"
+            log.info("Stored %s %d in %s bytes.", kind, stored.packet.sequence, f"{stored.bytes:,}")
+
+    def _store(self, frame: Frame) -> Stored:
+        """A node that sends no frame hears of no rollback, so it gives up a sampler that is too costly."""
+        store = partial(self._recorder.store, frame, doubtful=self._doubts(frame.time))
+        self._recorder.sampler = tried = self._samplers.current
+        try:
+            return store()
+        except FrameTooLargeError:
+            if (earlier := self._samplers.earlier()) is None:
+                raise
+        self._recorder.sampler = earlier
+        stored = store()
+        self._samplers.use(earlier)
+        log.error("Frames of sampler %s do not fit the limits, so %s is used again.", tried.id, earlier.id)
+        return stored
+
+    def _doubts(self, timestamp: float) -> bool:
+        """A replayed frame's time comes from its file, so this machine's clock has no bearing on it."""
+        return self.camera.live and self._clock.doubts(timestamp, self._outbox.note("frame_time", 0))
+
+    def _in_daylight(self, timestamp: float) -> bool:
+        """A clock that cannot be trusted must not cost a day's frames. Dark ones are still skipped."""
+        return schedule.in_window(self._config.daylight, timestamp) or self._doubts(timestamp)
+
+    def _note(self, skipped: Activity) -> None:
+        if self._reporter.activity is not skipped:
+            log.info("%s", _SKIPPED[skipped])
+        self._reporter.activity = skipped
+        self._skipped += 1
+
+    def _complain(self, failure: FlcsError) -> None:
+        if str(failure) != self._last_failure:
+            log.error("%s", failure)
+        self._last_failure = str(failure)
+
+    def _time_to_send(self) -> bool:
+        if self._config.send_every == 1 or self._reporter.activity is Activity.CANNOT_STORE:
+            return True
+        runs = self._outbox.note("unsent_runs", 0) + 1
+        self._outbox.save_notes({"unsent_runs": runs})
+        return bool(runs >= self._config.send_every)
+
+    def _sent(self) -> None:
+        if self._outbox.note("unsent_runs"):
+            self._outbox.save_notes({"unsent_runs": 0})
+
+
+def open_camera(config: Config, position: str | None = None) -> Camera:
+    """The configured camera or source. A position that belongs to another source is ignored."""
+    if config.source is not None:
+        from flcs_edge.camera.replay import open_replay
+
+        return open_replay(config.source, config.size, position)
+    if config.camera is None:
+        raise InputError("There is nothing to capture from. Give --camera 0, or --source FOLDER.")
+    from flcs_edge.camera.live import LiveCamera
+
+    return LiveCamera(config)

@@ -1,0 +1,1 @@
+"""All that a node keeps on its card: the packets that await acknowledgement, and its state."""

@@ -1,0 +1,89 @@
+"""What the node knows about time, given that its wall clock may be wrong or jump.
+
+Within one boot the kernel's uptime is trusted. Across a power-off only the server's clock is.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from flcs_edge.outbox.queue import Outbox
+
+EARLIEST = 1_735_689_600
+"""The start of 2025. A wall clock before this has not been set."""
+TOLERANCE_S = 300
+_JUST_BOOTED_S = 600
+
+
+def boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return f"process {os.getpid()} {time.time()}"
+
+
+def uptime() -> float:
+    """Seconds since boot, with any time spent suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    """Three clocks, read together when the server last answered."""
+
+    boot: str
+    uptime: float
+    steady: float
+    server: float
+    woke_behind: bool = False
+    """The wall clock was behind early in that boot, as it is on a board that keeps no time while off."""
+
+
+class Clock:
+    def __init__(
+        self, outbox: Outbox, *, boot: str | None = None, uptime: Callable[[], float] = uptime
+    ) -> None:
+        self._outbox = outbox
+        self._boot = boot or boot_id()
+        self._uptime = uptime
+        self._booted_at = time.time() - uptime()
+        saved = outbox.note("clock")
+        self._anchor = _Anchor(**saved) if saved else None
+
+    @property
+    def synced(self) -> bool:
+        """Whether the server has answered since this machine started."""
+        return self._anchor is not None and self._anchor.boot == self._boot
+
+    def steady(self) -> float:
+        """Seconds that never run faster than real time. After a power-off they stand still until `sync`."""
+        return self._anchor.steady + self._since_anchor() if self._anchor else 0.0
+
+    def sync(self, server_time: float) -> None:
+        behind = server_time - self._uptime() - self._booted_at > TOLERANCE_S
+        if self._anchor is None:
+            steady = server_time
+        elif self.synced:
+            steady, behind = self.steady(), self._anchor.woke_behind
+            if abs(self._anchor.server + self._since_anchor() - server_time) < 5:
+                return  # Nothing new, so spare the SD card.
+        else:
+            steady = self._anchor.steady + max(server_time - self._anchor.server - 1, 0)
+        self._anchor = _Anchor(self._boot, self._uptime(), steady, server_time, behind)
+        self._outbox.save_notes({"clock": asdict(self._anchor)})
+
+    def doubts(self, wall: float, previous: float = 0) -> bool:
+        """Whether a reading of the wall clock cannot be right. `previous` is the last frame's reading."""
+        if wall < EARLIEST:
+            return True
+        if self._anchor is None or self._anchor.server < EARLIEST:
+            return wall < previous - TOLERANCE_S
+        if self._anchor.woke_behind and not self.synced and self._uptime() < _JUST_BOOTED_S:
+            return True
+        ahead = wall - self._anchor.server - self._since_anchor()
+        return ahead < -TOLERANCE_S or (self.synced and ahead > TOLERANCE_S)
+
+    def _since_anchor(self) -> float:
+        return max(self._uptime() - self._anchor.uptime, 0) if self._anchor and self.synced else 0

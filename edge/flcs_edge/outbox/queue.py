@@ -1,0 +1,309 @@
+"""The node's only memory: packets that the server has not acknowledged, and the state that follows them.
+
+A packet and the encoder's new state are committed together, so a power cut leaves both or neither.
+"""
+
+import functools
+import json
+import logging
+import sqlite3
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from flcs_edge.outbox import schema
+from flcs_shared.storage.sqlite import StorageError, is_damage, transaction
+from flcs_shared.wire.packet import Packet, new_stream
+from flcs_shared.wire.protocol import CHAIN_START, extend_chain
+
+log = logging.getLogger(__name__)
+
+FILE = "outbox.db"
+
+_NOT_LEFT_OUT = "stream NOT IN (SELECT value FROM json_each(?))"
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Held:
+    sequence: int
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What is left to tell the server of one stream. `base` is the chain before `oldest`."""
+
+    stream: int
+    oldest: int
+    end: int
+    base: bytes
+    packets: list[Held]
+    """The first of them, with no hole. Empty if all that is left to tell is a loss."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where the next frame goes."""
+
+    stream: int
+    sequence: int
+    encoder_state: bytes | None = field(repr=False)
+    """None when the frame must be a key frame."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    frames: int
+    bytes: int
+    foreign_frames: int
+    """Taken by other hardware, and so not sent from here."""
+
+
+def _guarded(method: Callable[Concatenate["Outbox", P], R]) -> Callable[Concatenate["Outbox", P], R]:
+    """One thread at a time, and another try after damage has been mended."""
+
+    @functools.wraps(method)
+    def call(self: "Outbox", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with self._lock:
+            if self._db.in_transaction:
+                return method(self, *args, **kwargs)
+            with schema.explained(self.path):
+                try:
+                    return method(self, *args, **kwargs)
+                except sqlite3.Error as error:
+                    if not is_damage(error) or not self._mend:
+                        raise
+                    mended = schema.rebuild(self.path, self._hardware)
+                    self._db.close()
+                    self._db = mended
+                    return method(self, *args, **kwargs)
+
+    return call
+
+
+class Outbox:
+    """Open it under `sole_use`, or with `mend=False` to look on while another process has it."""
+
+    def __init__(self, state: Path, hardware: str, *, cap: int = 500_000_000, mend: bool = True) -> None:
+        self.path = state / FILE
+        self.cap = cap
+        self.left_out: list[int] = []
+        """Streams that this run's link cannot carry. `backlog` and `totals` pass over them."""
+        self._hardware = hardware
+        self._mend = mend
+        self._lock = threading.RLock()
+        with schema.explained(self.path):
+            self._db = schema.open_or_rebuild(self.path, hardware) if mend else schema.connect(self.path)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    # Capture's side
+
+    @_guarded
+    def next_slot(self, context: str) -> Slot:
+        """Continue the open stream if it is of this hardware and `context`, such as name and sampler."""
+        row = self._db.execute(
+            "SELECT stream, next, wants_key, last_key FROM streams WHERE context = ? AND hardware = ?",
+            (context, self._hardware),
+        ).fetchone()
+        if row is None:
+            return Slot(new_stream(), 0, None)
+        stream, sequence, wants_key, last_key = row
+        (run_bytes,) = self._db.execute(
+            "SELECT total(length(data)) FROM packets WHERE stream = ? AND sequence >= ?", (stream, last_key)
+        ).fetchone()
+        # The open run can never be dropped, so it must stay a small part of the cap.
+        key = wants_key or run_bytes > self.cap / 4
+        return Slot(stream, sequence, None if key else self._value("encoder"))
+
+    @_guarded
+    def append(self, packet: Packet, context: str, encoder_state: bytes, notes: Mapping[str, Any]) -> None:
+        """Commit a frame made for `next_slot`, with all that must stay in step with it."""
+        data = packet.to_bytes()
+        with transaction(self._db):
+            if packet.sequence == 0:
+                self._db.execute("UPDATE streams SET context = NULL")
+                self._db.execute(
+                    "INSERT INTO streams (stream, hardware, context, chain) VALUES (?, ?, ?, ?)",
+                    (packet.stream, self._hardware, context, CHAIN_START),
+                )
+            row = self._db.execute(
+                "SELECT chain FROM streams WHERE stream = ? AND next = ?", (packet.stream, packet.sequence)
+            ).fetchone()
+            if row is None:
+                raise StorageError("The outbox was rebuilt while a frame was coded. The next starts afresh.")
+            chain = extend_chain(row[0], data)
+            if packet.key:
+                self._db.execute(
+                    "UPDATE streams SET last_key = ?, wants_key = 0 WHERE stream = ?",
+                    (packet.sequence, packet.stream),
+                )
+            dropped = self._make_room(len(data))
+            self._db.execute(
+                "INSERT INTO packets (stream, sequence, key, base, chain, data) VALUES (?, ?, ?, ?, ?, ?)",
+                (packet.stream, packet.sequence, packet.key, row[0], chain, data),
+            )
+            self._db.execute(
+                "UPDATE streams SET next = next + 1, chain = ? WHERE stream = ?", (chain, packet.stream)
+            )
+            schema.put(self._db, "encoder", encoder_state)
+            self.save_notes(notes)
+            schema.reserve_room(self._db, self.path)
+        if dropped:
+            log.warning(
+                "The outbox is full, so its %d oldest frames were dropped. The server will show the gap. "
+                "Restore the link, or allow a larger outbox.",
+                dropped,
+            )
+
+    # The uplink's side
+
+    @_guarded
+    def backlog(self, *, max_bytes: int, max_packets: int) -> Backlog | None:
+        """The oldest stream of this hardware that the server does not know in full, or None."""
+        while row := self._db.execute(
+            "SELECT stream, next, chain FROM streams WHERE hardware = ? AND confirmed < next "
+            f"AND {_NOT_LEFT_OUT} ORDER BY id",
+            (self._hardware, json.dumps(self.left_out)),
+        ).fetchone():
+            stream, end, base = row
+            packets: list[Held] = []
+            with closing(self._db.cursor()) as rows:
+                rows.execute(
+                    "SELECT sequence, base, chain, data FROM packets WHERE stream = ? ORDER BY sequence",
+                    (stream,),
+                )
+                for sequence, before, after, data in rows:
+                    sound = schema.is_sound(before, after, data)
+                    if not sound or (packets and sequence != packets[-1].sequence + 1):
+                        break
+                    base = base if packets else before
+                    packets.append(Held(sequence, data))
+                    max_bytes -= len(data)
+                    if max_bytes <= 0 or len(packets) == max_packets:
+                        break
+                else:
+                    sound = True
+            if packets or sound:
+                return Backlog(stream, packets[0].sequence if packets else end, end, base, packets)
+            log.error("Frame %d was damaged in the outbox and is lost. Check the SD card.", sequence)
+            with transaction(self._db):
+                self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence = ?", (stream, sequence))
+                self._count_dropped(1)
+                self.want_key(stream, sequence)
+        return None
+
+    @_guarded
+    def confirm(self, stream: int, upto: int, chain: bytes) -> bool:
+        """Delete all before `upto` if `chain` is this node's history up to there. Returns whether it is."""
+        known = self._db.execute(
+            "SELECT 1 FROM packets WHERE stream = ?1 AND (sequence = ?2 - 1 AND chain = ?3) "
+            "UNION ALL SELECT 1 FROM packets WHERE stream = ?1 AND (sequence = ?2 AND base = ?3) "
+            "UNION ALL SELECT 1 FROM streams WHERE stream = ?1 AND next = ?2 AND chain = ?3",
+            (stream, upto, chain),
+        ).fetchall()
+        if not known:
+            return False
+        with transaction(self._db):
+            self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence < ?", (stream, upto))
+            self._db.execute(
+                "UPDATE streams SET confirmed = ?2 WHERE stream = ?1 AND confirmed < ?2", (stream, upto)
+            )
+            # The newest stream stays, as capture may be coding a frame for it.
+            self._db.execute(
+                "DELETE FROM streams WHERE confirmed = next AND id < (SELECT max(id) FROM streams)"
+            )
+        return True
+
+    @_guarded
+    def want_key(self, stream: int, sequence: int) -> None:
+        """Make the stream's next frame a key frame, unless one has been made since `sequence`."""
+        self._db.execute(
+            "UPDATE streams SET wants_key = 1 WHERE stream = ? AND last_key <= ? AND NOT wants_key",
+            (stream, sequence),
+        )
+
+    @_guarded
+    def end_stream(self, stream: int) -> None:
+        self._db.execute("UPDATE streams SET context = NULL WHERE stream = ?", (stream,))
+
+    # Either side
+
+    @_guarded
+    def totals(self) -> Totals:
+        row = self._db.execute(
+            "SELECT total(frames * own), total(bytes * own), total(frames * NOT own) "
+            f"FROM (SELECT frames, bytes, hardware = ? AS own FROM streams WHERE {_NOT_LEFT_OUT})",
+            (self._hardware, json.dumps(self.left_out)),
+        ).fetchone()
+        return Totals(*map(int, row))
+
+    @_guarded
+    def adopt(self) -> int:
+        """Take over the frames that other hardware left here. Returns how many."""
+        count = self.totals().foreign_frames
+        self._db.execute(
+            "UPDATE streams SET hardware = ?1, context = NULL WHERE hardware != ?1", (self._hardware,)
+        )
+        return count
+
+    @_guarded
+    def note(self, name: str, default: Any = None) -> Any:
+        """A small JSON value that lasts across restarts."""
+        value = self._value(name)
+        return default if value is None else json.loads(value)
+
+    @_guarded
+    def save_notes(self, notes: Mapping[str, Any]) -> None:
+        with transaction(self._db):
+            for name, value in notes.items():
+                schema.put(self._db, name, json.dumps(value).encode())
+
+    def _value(self, name: str) -> bytes | None:
+        row = self._db.execute("SELECT value, crc FROM notes WHERE name = ?", (name,)).fetchone()
+        if row and not (isinstance(row[0], bytes) and zlib.crc32(row[0]) == row[1]):
+            raise schema.DamageError
+        return bytes(row[0]) if row else None
+
+    def _make_room(self, needed: int) -> int:
+        dropped = 0
+        while self._db.execute("SELECT total(bytes) FROM streams").fetchone()[0] + needed > self.cap:
+            run = next(self._closed_runs(), None)
+            if run is None:
+                break
+            dropped += self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence < ?", run).rowcount
+        if dropped:
+            self._count_dropped(dropped)
+        return dropped
+
+    def _closed_runs(self) -> Iterator[tuple[int, int]]:
+        """Each stream's first run that no later frame is predicted from, as (stream, sequence after it)."""
+        for stream, end, last_key, is_open in self._db.execute(
+            "SELECT stream, next, last_key, context NOT NULL FROM streams WHERE frames "
+            "ORDER BY hardware = ?, id",
+            (self._hardware,),
+        ).fetchall():
+            (first,) = self._db.execute(
+                "SELECT min(sequence) FROM packets WHERE stream = ?", (stream,)
+            ).fetchone()
+            if first is None:
+                raise schema.DamageError
+            (following,) = self._db.execute(
+                "SELECT min(sequence) FROM packets WHERE stream = ? AND key AND sequence > ?", (stream, first)
+            ).fetchone()
+            if following is not None:
+                yield stream, following
+            elif not is_open or last_key == end:
+                yield stream, end
+
+    def _count_dropped(self, count: int) -> None:
+        self.save_notes({"dropped": self.note("dropped", 0) + count})

@@ -1,0 +1,170 @@
+"""The node's half of a rollout: fetch the sampler on offer, check it, change to it, and say how it went."""
+
+import hashlib
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from flcs_edge.errors import OverBudgetError, UndeliveredError
+from flcs_edge.identity import hardware_id
+from flcs_edge.outbox.budget import Share
+from flcs_edge.outbox.queue import Outbox
+from flcs_edge.rollout.samplers import Samplers
+from flcs_edge.uplink.transport import Channel
+from flcs_edge.uplink.two_way import Sender
+from flcs_shared.codec.sampler import MAX_SAMPLER_BYTES
+from flcs_shared.errors import ModelError
+from flcs_shared.storage.files import make_private_folder
+from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.wire.protocol import MAX_PIECE_BYTES, MAX_PIECES, Ask, Offer, Outcome, Piece
+
+log = logging.getLogger(__name__)
+
+_EXCHANGE_BYTES = 72  # an Ask and an Offer
+_PIECE_HEADER = 12
+_FIRST_WINDOW = 8
+_PATIENCE_S = 8
+_TRIES = 2  # whole downloads with the wrong hash. One may be a power cut's doing, and two are the server's.
+_STALLS = 8
+
+
+class Download:
+    """An Errand. The server repeats its news until it has heard the outcome, so any message may be lost."""
+
+    def __init__(
+        self, outbox: Outbox, sender: Sender, samplers: Samplers, share: Share | None, max_packet: int | None
+    ) -> None:
+        self._outbox = outbox
+        self._sender = sender
+        self._samplers = samplers
+        self._share = share
+        self._hardware = bytes.fromhex(hardware_id())
+        self._piece_bytes = min(MAX_PIECE_BYTES, (max_packet or 1 << 20) - _PIECE_HEADER)
+        self._window = _FIRST_WINDOW
+        self._stalls = 0
+        self._offer: Offer | None = None
+
+    def due(self) -> bool:
+        if self._sender.acknowledged and not self._sender.news and self._outbox.note("download"):
+            self._outbox.save_notes({"download": None})  # Frames get their whole budget back.
+        return self._sender.news and (not self._share or self._share.left() >= _EXCHANGE_BYTES)
+
+    def run(self, channel: Channel) -> None:
+        offer = self._offer = self._offer or self._exchange(channel, Ask(0, self._hardware))[0]
+        if not offer.serial:
+            self._rest()
+            return
+        with self._explained():
+            ask = self._next_ask(offer)
+            answer, data = self._exchange(channel, ask)
+            if data:
+                with self._part(offer).open("ab") as file:
+                    file.write(data)
+        self._offer = answer
+        if ask.pieces:
+            self._judge(ask, offer.size, len(data))
+        elif answer.serial in (0, offer.serial):
+            self._rest()
+
+    def _next_ask(self, offer: Offer) -> Ask:
+        """Take the rollout as far as it can go without the server."""
+        done = Ask(0, self._hardware, offer.serial, held=offer.size)
+        if self._samplers.current.id == offer.sampler:
+            # In this order, since a frame may be stored in between.
+            if self._outbox.note("sampler") != offer.sampler or self._outbox.totals().frames:
+                return done
+            self._samplers.tidy()
+            return replace(done, outcome=Outcome.IN_USE)
+        sampler = self._samplers.find(offer.sampler)
+        if sampler and self._samplers.last_offer() == offer.serial:  # It was tried, and given up.
+            return replace(done, outcome=Outcome.TOO_LARGE)
+        if sampler is None:
+            if not 0 < offer.size <= MAX_SAMPLER_BYTES:
+                return replace(done, outcome=Outcome.UNUSABLE)
+            serial, failures = self._outbox.note("download") or (None, 0)
+            if serial != offer.serial:
+                failures = 0
+                self._outbox.save_notes({"download": (offer.serial, failures)})
+                log.info("Downloading sampler %s, of %s bytes.", offer.sampler, f"{offer.size:,}")
+            if failures >= _TRIES:
+                return replace(done, outcome=Outcome.WRONG_HASH)
+            part = self._part(offer)
+            if (held := part.stat().st_size if part.exists() else 0) < offer.size:
+                make_private_folder(part.parent)
+                return replace(
+                    done, held=held, pieces=self._pieces(offer.size - held), piece_bytes=self._piece_bytes
+                )
+            data = part.read_bytes()
+            if hashlib.sha256(data).digest() != offer.sha256:
+                log.warning("The downloaded sampler has the wrong hash, and is not used.")
+                self._outbox.save_notes({"download": (offer.serial, failures + 1)})
+                part.unlink()
+                return self._next_ask(offer)
+            try:
+                sampler = self._samplers.add(offer.sampler, data)
+            except ModelError as error:
+                log.error("Sampler %s cannot be used here: %s.", offer.sampler, error)
+                return replace(done, outcome=Outcome.UNUSABLE)
+            part.unlink()
+        self._samplers.use(sampler, offer.serial)
+        log.info("Changing to sampler %s at the next frame.", sampler.id)
+        return done
+
+    def _pieces(self, missing: int) -> int:
+        pieces = min(self._window, -(-missing // self._piece_bytes))
+        if self._share:
+            pieces = min(
+                pieces, (self._share.left() - _EXCHANGE_BYTES) // (self._piece_bytes + _PIECE_HEADER)
+            )
+        if pieces < 1:
+            raise OverBudgetError("The download waits for the daily budget.")
+        return pieces
+
+    def _exchange(self, channel: Channel, ask: Ask) -> tuple[Offer, bytes]:
+        """The server's offer, which ends its answer, and the bytes that came in order before it."""
+        cost = _EXCHANGE_BYTES + ask.pieces * (ask.piece_bytes + _PIECE_HEADER)
+        if self._share and not self._share.spend(cost):
+            raise OverBudgetError("The download waits for the daily budget.")
+        ask = replace(ask, nonce=random.randrange(256))
+        channel.send(ask.to_bytes())
+        data = b""
+        while message := channel.receive(_PATIENCE_S):
+            if isinstance(message, Offer) and message.nonce == ask.nonce:
+                return message, data
+            wanted = ask.serial, ask.held + len(data)
+            if ask.pieces and isinstance(message, Piece) and (message.serial, message.offset) == wanted:
+                data += message.data
+        if data and self._offer:
+            return self._offer, data
+        self._window = 1
+        raise UndeliveredError("The server did not answer about its new sampler. Check the link.")
+
+    def _judge(self, ask: Ask, size: int, arrived: int) -> None:
+        whole = arrived >= min(ask.pieces * ask.piece_bytes, size - ask.held)
+        self._window = min(2 * self._window, MAX_PIECES) if whole else max(ask.pieces // 2, 1)
+        self._stalls = 0 if arrived else self._stalls + 1
+        if self._stalls >= _STALLS:
+            log.warning(
+                "No piece of the new sampler arrives. If the broker limits messages, set --max-packet."
+            )
+            self._stalls = 0
+            self._rest()
+
+    def _rest(self) -> None:
+        """Until the next frame's acknowledgement brings news."""
+        self._sender.news, self._offer = False, None
+
+    def _part(self, offer: Offer) -> Path:
+        return self._samplers.folder / f"{offer.sha256[:8].hex()}.part"
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(
+                f"Cannot keep the new sampler in {self._samplers.folder} ({error.strerror}). Free some space."
+            ) from error

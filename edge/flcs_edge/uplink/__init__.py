@@ -1,0 +1,1 @@
+"""Empties the outbox towards the server."""

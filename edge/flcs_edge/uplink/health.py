@@ -1,0 +1,91 @@
+"""Decides when the server should hear how the node is doing, and gathers the figures from it and sysfs."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from flcs_edge.outbox.budget import DAY_S, Budget
+from flcs_edge.outbox.clock import Clock
+from flcs_edge.outbox.queue import Outbox
+from flcs_shared.wire.health import Activity, Health
+from flcs_shared.wire.packet import Flag, Kind, Packet, wire_time
+
+_BUSY_PERIOD_S, _RESTING_PERIOD_S = 60, 3600
+_TYPICAL_BYTES = 45
+_BUDGET_SHARE = 0.02
+
+SYSFS = Path("/sys/class")
+
+
+class Reporter:
+    """Health goes with frames at most once a minute, hourly without them, and at once when things change."""
+
+    def __init__(
+        self, outbox: Outbox, clock: Clock, *, interval: float, budget: Budget | None = None
+    ) -> None:
+        self._outbox = outbox
+        self._clock = clock
+        self._interval = interval
+        self._budget = budget
+        self._last = outbox.note("reported")
+        self.activity = Activity.STORED
+
+    def due(self) -> bool:
+        if self._last is None:
+            return True
+        elapsed = abs(time.time() - self._last["time"])
+        if self._budget and elapsed < DAY_S * _TYPICAL_BYTES / (_BUDGET_SHARE * self._budget.limit):
+            return False
+        if self.activity != self._last["activity"]:
+            return True
+        if self._last["backlog"] and not self._outbox.totals().frames:
+            return True
+        return bool(elapsed >= (_BUSY_PERIOD_S if self.activity is Activity.STORED else _RESTING_PERIOD_S))
+
+    def report(self, send: Callable[[bytes], object]) -> None:
+        now, totals = time.time(), self._outbox.totals()
+        percent, millivolts = battery()
+        health = Health(
+            self.activity,
+            totals.frames,
+            totals.bytes,
+            round(self._interval),
+            temperature_c(),
+            percent,
+            millivolts,
+            self._outbox.note("dropped", 0),
+            self._outbox.note("recoveries", 0),
+            self._budget.left() if self._budget else None,
+        )
+        flags = Flag.DOUBTFUL_CLOCK if self._clock.doubts(now) else Flag.NONE
+        send(Packet(Kind.HEALTH, 0, 0, wire_time(now), health.to_bytes(), flags).to_bytes())
+        self._last = {"time": now, "activity": health.activity, "backlog": totals.frames}
+        self._outbox.save_notes({"reported": self._last})
+
+
+def temperature_c(sysfs: Path = SYSFS) -> float | None:
+    millidegrees = _number(sysfs / "thermal" / "thermal_zone0" / "temp")
+    return None if millidegrees is None else millidegrees / 1000
+
+
+def battery(sysfs: Path = SYSFS) -> tuple[int | None, int | None]:
+    """The charge in percent and the voltage in millivolts of the first battery that powers the machine."""
+    for supply in sorted(sysfs.glob("power_supply/*")):
+        if _text(supply / "type") in ("Battery", "UPS") and _text(supply / "scope") != "Device":
+            microvolts = _number(supply / "voltage_now")
+            return _number(supply / "capacity"), None if microvolts is None else microvolts // 1000
+    return None, None
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _number(path: Path) -> int | None:
+    try:
+        return int(_text(path))
+    except ValueError:
+        return None

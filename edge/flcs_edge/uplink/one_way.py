@@ -1,0 +1,128 @@
+"""Empties the outbox into a link that acknowledges nothing. A frame is deleted once it is handed over."""
+
+import base64
+import logging
+import math
+import time
+
+from flcs_edge.errors import OverBudgetError
+from flcs_edge.outbox.budget import Budget
+from flcs_edge.outbox.clock import Clock
+from flcs_edge.outbox.queue import Backlog, Outbox
+from flcs_edge.uplink.transport import Channel
+from flcs_shared.wire.airtime import airtime
+from flcs_shared.wire.fec import Shield
+from flcs_shared.wire.one_way import Cut
+from flcs_shared.wire.protocol import extend_chain
+
+log = logging.getLogger(__name__)
+
+
+class OneWaySender:
+    """Stands in for `Sender`. Messages are written down before the first goes, so a restart carries on."""
+
+    acknowledged = False
+
+    def __init__(
+        self, outbox: Outbox, clock: Clock, cut: Cut, budget: Budget | None, spreading_factor: int | None
+    ) -> None:
+        self._outbox = outbox
+        self._clock = clock
+        self._cut = cut
+        self._budget = budget
+        self._spreading_factor = spreading_factor
+        self.advances = 0
+        self._trust_clock()
+        if budget:
+            budget.settle()
+        self._leave_out_two_way_frames()
+
+    def start(self, channel: Channel) -> None:
+        """There is nobody to greet."""
+
+    def stop(self) -> None:
+        """Progress is saved as it is made."""
+
+    def backlog(self) -> Backlog | None:
+        self._trust_clock()
+        return self._outbox.backlog(max_bytes=1, max_packets=1)
+
+    def check_budget(self, backlog: Backlog) -> None:
+        """Each message is paid for as it goes."""
+
+    def advance(self, channel: Channel, backlog: Backlog) -> None:
+        """Hand over what is left of the oldest frame."""
+        upto, chain = backlog.oldest, backlog.base
+        for held in backlog.packets:
+            upto, chain = upto + 1, extend_chain(chain, held.data)
+            name, messages = self._queued()
+            if name != chain.hex() or max(map(len, messages)) > self._cut.max_packet:
+                self._enqueue(chain.hex(), *self._shielded(held.data))
+            self._hand_over(channel)
+        self._outbox.confirm(backlog.stream, upto, chain)
+        self.advances += 1
+
+    def send_aside(self, channel: Channel, packet: bytes) -> bool:
+        """Send a health packet, unless the budget has no room for it."""
+        shield, messages = self._shielded(packet)
+        if self._budget and sum(map(self._charge, messages)) > self._budget.left():
+            return False
+        self._enqueue("health", shield, messages)
+        self._hand_over(channel)
+        return True
+
+    def _trust_clock(self) -> None:
+        """No server will ever give the time, so the node's own clock has to do, also once it is corrected."""
+        self._clock.sync(time.time())
+
+    def _leave_out_two_way_frames(self) -> None:
+        """They could fill this link for months, and under a LoRaWAN name would lack their key frame."""
+        outbox, before = self._outbox, self._outbox.totals().frames
+        if outbox.note("one_way") is False:  # as the last frame was stored
+            while backlog := self.backlog():
+                outbox.left_out.append(backlog.stream)
+            outbox.save_notes({"two_way_streams": outbox.left_out})
+        outbox.left_out = outbox.note("two_way_streams", [])
+        if waiting := before - outbox.totals().frames:
+            log.warning(
+                "%d frames were taken for a link with acknowledgements. They wait in the outbox until "
+                "`capture` runs on one again.",
+                waiting,
+            )
+
+    def _queued(self) -> tuple[str | None, list[bytes]]:
+        name, saved = self._outbox.note("queue", (None, []))
+        return name, list(map(base64.b64decode, saved))
+
+    def _shielded(self, data: bytes) -> tuple[Shield, list[bytes]]:
+        """The packet's messages, and the shield after them. Nothing is saved."""
+        saved = self._outbox.note("shield")
+        shield = Shield.from_json(saved) if saved else Shield()
+        if self._outbox.note("handed", 0) < len(self._queued()[1]):
+            shield.forget()  # Each symbol that was never sent would use up a parity message.
+        return shield, shield.messages(data, self._cut)
+
+    def _enqueue(self, name: str, shield: Shield, messages: list[bytes]) -> None:
+        queue = name, [base64.b64encode(message).decode() for message in messages]
+        self._outbox.save_notes({"shield": shield.to_json(), "queue": queue, "handed": 0})
+
+    def _hand_over(self, channel: Channel) -> None:
+        _, messages = self._queued()
+        for index in range(self._outbox.note("handed", 0), len(messages)):
+            self._send(channel, messages[index])
+            self._outbox.save_notes({"handed": index + 1})
+
+    def _send(self, channel: Channel, message: bytes) -> None:
+        """A message that the modem refuses was not on the air, so the budget gets it back."""
+        if self._budget is None:
+            channel.send(message)
+        elif not self._budget.spend_on(self._charge(message), lambda: channel.send(message)):
+            raise OverBudgetError("The daily budget is spent. Frames wait in the outbox until it has room.")
+        self.advances += 1
+
+    def _charge(self, message: bytes) -> int:
+        """On LoRa, a message costs the share of a full one's bytes that it takes of its airtime."""
+        if self._spreading_factor is None:
+            return len(message)
+        full, factor = self._cut.max_packet, self._spreading_factor
+        return math.ceil(full * (airtime(len(message), factor) / airtime(full, factor)))

@@ -1,0 +1,283 @@
+"""The node's half of the protocol: bring the server up to date with the outbox, one burst at a time."""
+
+import logging
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from flcs_edge.errors import NoAnswerError, OverBudgetError, UndeliveredError
+from flcs_edge.outbox.budget import Budget
+from flcs_edge.outbox.clock import Clock
+from flcs_edge.outbox.queue import Backlog, Outbox
+from flcs_edge.uplink.burst import MAX_MESSAGES, BurstSizer
+from flcs_edge.uplink.probe import greet, refusal
+from flcs_edge.uplink.transport import Channel
+from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.wire.fragments import Fragment, is_fragment
+from flcs_shared.wire.protocol import Ack, Hello, Reason, Refusal
+
+log = logging.getLogger(__name__)
+
+HELLO_BYTES = 32
+"""Enough for any Hello of a stream that is under two million frames long."""
+
+_POLLS = 4
+_LARGE_MESSAGE = 1024
+_MIN_PATIENCE_S = 1.0
+_MAX_PATIENCE_S = 30
+
+
+@dataclass(frozen=True)
+class _Burst:
+    stream: int
+    start: tuple[int, int]
+    """A sequence and a fragment index: the first that is sent."""
+    stop: tuple[int, int]
+    """The first that is not."""
+    sizes: list[int]
+    sent_at: float
+
+
+class Sender:
+    def __init__(
+        self,
+        outbox: Outbox,
+        clock: Clock,
+        *,
+        node: str,
+        hardware: str,
+        budget: Budget | None = None,
+        max_packet: int | None = None,
+        audits: bool = False,
+    ) -> None:
+        self._outbox = outbox
+        self._clock = clock
+        self._node = node
+        self._hardware = bytes.fromhex(hardware)
+        self._budget = budget
+        self._audits = audits
+        self._sizer = BurstSizer(outbox, max_packet)
+        self._patience = _MIN_PATIENCE_S
+        self._burst = self._unanswered_burst()
+        self._known: Ack | None = None
+        self._name_is_ours = True
+        self.acknowledged = False
+        self.news = False
+        """The server's last answer said that it has a sampler on offer."""
+        self.advances = 0
+        """Goes up whenever delivery gets anywhere, which tells a poor link from a dead one."""
+
+    def start(self, channel: Channel) -> None:
+        """Begin afresh, on a new connection or after a failure."""
+        self.forget()
+        pong = greet(channel, self._node, 8 * _MIN_PATIENCE_S)
+        self._clock.sync(pong.time)
+        self._name_is_ours = pong.hardware in (None, self._hardware)
+        if self._budget:
+            self._budget.settle()
+        if pong.reason:
+            raise refusal(pong.reason, self._node)
+
+    def forget(self) -> None:
+        """Ask where the server is before sending more."""
+        self._known = None
+
+    def stop(self) -> None:
+        """Leave a burst that got no answer for the next run to judge.
+
+        Otherwise a node that powers off sooner than a message can cross would never learn to cut it.
+        """
+        burst = self._burst
+        if burst and burst.sizes[0] > _LARGE_MESSAGE:
+            self._outbox.save_notes({"unanswered": [burst.stream, *burst.start, burst.sizes[0]]})
+
+    def _unanswered_burst(self) -> _Burst | None:
+        if not (saved := self._outbox.note("unanswered")):
+            return None
+        with suppress(StorageError):
+            self._outbox.save_notes({"unanswered": None})
+        stream, sequence, index, size = saved
+        self._sizer.last_chance()
+        return _Burst(stream, (sequence, index), (sequence, index + 1), [size], time.monotonic())
+
+    def backlog(self) -> Backlog | None:
+        return self._outbox.backlog(max_bytes=self._sizer.window_bytes, max_packets=MAX_MESSAGES)
+
+    def cost(self, backlog: Backlog) -> int:
+        """The bytes that it takes to deliver the next packet."""
+        return HELLO_BYTES + (sum(map(len, self._rest_of(backlog, 0)[1])) if backlog.packets else 0)
+
+    def check_budget(self, backlog: Backlog) -> None:
+        """Raise if the budget surely cannot pay for the next packet, to save a wasted connection."""
+        if not self._budget or not self._clock.synced:
+            return
+        cost = self.cost(backlog)
+        if cost > self._budget.limit:
+            raise OverBudgetError(
+                f"The next frame needs {cost:,} bytes, more than the whole daily budget. It was stored "
+                "under a larger one. Raise --daily-budget until it has gone."
+            )
+        if cost > self._budget.left():
+            raise self._over_budget()
+
+    def advance(self, channel: Channel, backlog: Backlog) -> None:
+        """One exchange: find out where the server is in this stream, or send a burst from there."""
+        known = self._known
+        if not known or not backlog.packets or (known.stream, known.next) != (backlog.stream, backlog.oldest):
+            self._learn(channel, backlog, self._await(channel, backlog, None))
+        else:
+            stop = self._send_burst(channel, backlog)
+            poll_now = stop[1] > 0 or self._sizer.stalls > 0
+            self._learn(channel, backlog, self._await(channel, backlog, None if poll_now else stop[0]))
+
+    def send_aside(self, channel: Channel, packet: bytes) -> bool:
+        """Send a packet that is not acknowledged. Returns False if the budget has no room for it."""
+        if not self._name_is_ours:
+            raise refusal(Reason.OTHER_HARDWARE, self._node)
+        try:
+            self._send(channel, self._sizer.split(packet))
+        except OverBudgetError:
+            return False
+        return True
+
+    def _rest_of(self, backlog: Backlog, place: int) -> tuple[int, list[bytes]]:
+        """The messages of a packet that the server lacks, and the index of the first."""
+        packet = backlog.packets[place]
+        messages = self._sizer.split(packet.data)
+        known = self._known
+        if known and known.partial and known.next == packet.sequence and is_fragment(messages[0]):
+            tag, index = known.partial
+            if tag == Fragment.from_bytes(messages[0]).tag and index < len(messages):
+                return index, messages[index:]
+        return 0, messages
+
+    def _send_burst(self, channel: Channel, backlog: Backlog) -> tuple[int, int]:
+        affordable = self._budget.left() if self._budget else float("inf")
+        burst: list[bytes] = []
+        size = 0
+        start = stop = backlog.oldest, 0
+        for place, packet in enumerate(backlog.packets):
+            index, messages = self._rest_of(backlog, place)
+            if not place:
+                start = packet.sequence, index
+            if size + sum(map(len, messages)) > affordable:
+                break
+            for message in messages:
+                if size >= self._sizer.window_bytes or len(burst) == MAX_MESSAGES:
+                    break
+                burst.append(message)
+                size += len(message)
+                index += 1
+                stop = packet.sequence, index
+            else:
+                stop = packet.sequence + 1, 0
+                continue
+            break
+        if not burst:
+            raise self._over_budget()
+        self._send(channel, burst)
+        self._burst = _Burst(
+            backlog.stream, start, stop, [len(message) for message in burst], time.monotonic()
+        )
+        return stop
+
+    def _await(self, channel: Channel, backlog: Backlog, upto: int | None, *, rewind: bool = False) -> Ack:
+        """Wait for an Ack that reaches `upto`. Failing that, or with None, ask with a Hello.
+
+        The answer to a Hello comes after everything sent before it has arrived or been lost. So a slow link
+        causes no resend, and a loss needs no long timeout.
+        """
+        nonce = random.randrange(1, 1 << 16)
+        hello = Hello(
+            nonce,
+            self._hardware,
+            backlog.stream,
+            backlog.oldest,
+            backlog.end,
+            backlog.base,
+            rewind,
+            self._audits,
+        )
+        for poll in range(_POLLS):
+            if poll or upto is None:
+                self._send(channel, [hello.to_bytes()])
+            until = time.monotonic() + self._patience * 2**poll
+            while message := channel.receive(until - time.monotonic()):
+                if isinstance(message, Refusal) and message.nonce in (0, nonce):
+                    self._burst = None
+                    raise refusal(message.reason, self._node)
+                if isinstance(message, Ack) and message.stream == backlog.stream:
+                    self._name_is_ours |= message.nonce == nonce
+                    if message.nonce == nonce or (not message.nonce and message.next == upto):
+                        return message
+        raise NoAnswerError(self._node)
+
+    def _learn(self, channel: Channel, backlog: Backlog, ack: Ack) -> None:
+        if not self._confirm(backlog, ack):
+            self._known = self._burst = None
+            now = self.backlog()
+            if not ack.nonce or not now or (now.stream, now.oldest) != (backlog.stream, backlog.oldest):
+                return  # Not an answer to a Hello, or a full outbox has dropped what it speaks of.
+            log.warning(
+                "The server has another history of this node's frames, as after a restored or copied card. "
+                "It keeps both, and a new stream starts."
+            )
+            self._outbox.end_stream(backlog.stream)
+            ack = self._await(channel, backlog, None, rewind=True)
+            if not self._confirm(backlog, ack):
+                raise UndeliveredError(
+                    f"Another running node has a copy of the state of {self._node}. Stop one of the two."
+                )
+        self._known, self.news = ack, ack.news
+        if ack.wants_key:
+            self._outbox.want_key(ack.stream, ack.next - 1)
+        self._judge_burst(ack)
+
+    def _confirm(self, backlog: Backlog, ack: Ack) -> bool:
+        if (ack.next, ack.chain) == (backlog.oldest, backlog.base) and backlog.packets:
+            return True
+        if not self._outbox.confirm(ack.stream, ack.next, ack.chain):
+            return False
+        self.acknowledged = True
+        self.advances += 1
+        return True
+
+    def _judge_burst(self, ack: Ack) -> None:
+        burst, self._burst = self._burst, None
+        if burst is None or burst.stream != ack.stream:
+            return
+        reached = ack.next, 0
+        if ack.next == burst.start[0] or ack.next == burst.stop[0]:
+            following = self.backlog()
+            if following and following.packets and following.stream == ack.stream:
+                reached = ack.next, self._rest_of(following, 0)[0]
+        if reached >= burst.stop:
+            seconds = time.monotonic() - burst.sent_at
+            self._sizer.arrived(sum(burst.sizes), seconds)
+            usual = self._patience / 2 if ack.nonce else 2 * seconds
+            self._patience = min(max(usual, _MIN_PATIENCE_S), _MAX_PATIENCE_S)
+            if not reached[1]:
+                self._sizer.recover()
+        elif reached > burst.start:
+            self._sizer.lost_some(sum(burst.sizes))
+        elif not self._sizer.stalled(burst.sizes[0]):
+            if self._sizer.stalls >= 8:
+                raise UndeliveredError(
+                    "The server answers, but even the smallest messages with frames do not reach it. "
+                    "Check the broker's size limit and the server's log."
+                )
+            return
+        self.advances += 1
+
+    def _send(self, channel: Channel, messages: list[bytes]) -> None:
+        if self._budget and not self._budget.spend(sum(map(len, messages))):
+            raise self._over_budget()
+        for message in messages:
+            channel.send(message)
+
+    def _over_budget(self) -> OverBudgetError:
+        return OverBudgetError(
+            "The daily budget is spent, so frames wait in the outbox. They go as the last 24 hours free up. "
+            "To send more, raise --daily-budget."
+        )

@@ -1,0 +1,1 @@
+"""The `field` preset, which is the product: a lapped Sampler, and a convolutional Solver and Rebuilder."""

@@ -1,0 +1,1 @@
+"""Who may connect to the broker, and which topics they may use."""

@@ -1,0 +1,1 @@
+"""Looking after the store: its status, backups and verification."""

@@ -1,0 +1,259 @@
+"""Follows one camera's frames, and says when it has been moved or covered, or a plant has gone."""
+
+import io
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import cv2
+import numpy as np
+
+from flcs_server.alerts.record import Kind
+from flcs_server.alerts.view import HEIGHT, WIDTH, Map, Match, View, match, plant_change
+from flcs_server.crop.regions import Region
+from flcs_server.crop.traits import Light
+from flcs_shared.images.resize import Rgb
+from flcs_shared.terminal.text import DAY_S
+
+# A sign must last this many frames, and this long unless frames come fast: a passer-by is no alert.
+_SURE_FRAMES, _SURE_S, _SURE_FAST_FRAMES = 3, 900, 10
+_MEMORY = 0.25  # The newest frame's share of the usual view.
+_STALE_S = 2 * DAY_S  # After a longer gap, growth explains anything but a shift.
+_ACCEPT_S = 3 * DAY_S
+_VISIT_S = 2 * 3600  # White light for longer than this is the day, and no worker's lamp.
+
+_FAINT, _BLANK = 0.3, 0.1  # Of the usual contrast.
+_ALIKE = 0.4  # The least correlation of edges in two frames of one view.
+_CALM = 0.65  # Of the usual agreement. Below it, wind can empty a small patch.
+_SHIFT = 0.02  # Of the frame's width.
+_FALL_IN_FRAME, _FALL_IN_REGION = 0.18, 0.7  # Of the usual plant there.
+_FALL_IN_PATCH = {20: 0.96, 32: 0.88}  # By the patch's side. A large leaf that swings can empty a small one.
+_REACH = 12  # How far a plant may have leaned out of its region.
+_LEAST_LOSS, _LEAST_IN_REGION = 0.005 * WIDTH * HEIGHT, 0.002 * WIDTH * HEIGHT
+_LISTED_REGIONS = 5
+
+
+class Change(NamedTuple):
+    kind: Kind
+    message: str
+    started: float | None = None
+    """None for a recovery."""
+
+
+@dataclass
+class Watch:
+    usual: View | None = None
+    magenta: bool = False
+    """Whether the usual view is under grow lamps, as it is only where there is no daylight."""
+    learned: int = 0
+    """Frames in the usual view."""
+    learned_at: float = 0
+    agreement: float = 0
+    """How well a frame's edges usually match. It is low in wind."""
+    sign: str = ""
+    sign_frames: int = 0
+    sign_since: float = 0
+    strange: Map | None = None
+    """The last frame's edges, if they were unlike the usual ones."""
+    home: Map | None = None
+    """The edges from before a move."""
+    moved_at: float = 0
+    lost: Map | None = None
+    """Where plants were before a fall."""
+    fell_at: float = 0
+
+    def see(
+        self, rgb: Rgb, light: Light, time: float, regions: Sequence[Region], alerts: Collection[str]
+    ) -> Iterator[Change]:
+        """Take in a frame that is not dark. `alerts` are the kinds that are open."""
+        self.home = self.home if Kind.MOVED in alerts else None
+        self.lost = self.lost if Kind.FALL in alerts else None
+        view = View.of(rgb)
+        magenta = light is Light.MAGENTA
+        usual_light = light.lit and magenta == self.magenta
+        if self.usual is None:
+            if light.lit:
+                self.magenta = magenta
+                self._restart(view, time)
+            return
+        faint = view.contrast < _FAINT * self.usual.contrast
+        # An infrared lamp may light little of the view.
+        if view.contrast < _BLANK * self.usual.contrast or (
+            faint and usual_light and not self._hazy(view, time)
+        ):
+            yield from self.blind(time, "The picture is blank. The lens may be covered, misted or dirty.")
+            return
+        if faint and usual_light:
+            self.sign = ""
+            return
+        if not light.lit:
+            return
+        if Kind.COVERED in alerts:
+            yield Change(Kind.COVERED, "The camera sees the crop again.")
+        if usual_light:
+            yield from self._compare(view, self.usual, time, regions)
+        elif time - self.learned_at > (DAY_S if magenta else _VISIT_S):
+            self.magenta = magenta
+            self._restart(view, time)
+
+    def blind(self, time: float, message: str) -> Iterator[Change]:
+        """Take in a frame that shows nothing and should."""
+        if self._sure(Kind.COVERED, time):
+            yield Change(Kind.COVERED, message, self.sign_since)
+
+    def _hazy(self, view: View, time: float) -> bool:
+        """Haze dims the edges and leaves them in place. If it lasts a day, it is on the lens."""
+        assert self.usual
+        return time - self.learned_at < DAY_S and match(view.edges, self.usual.edges).in_place > _ALIKE
+
+    def _compare(self, raw: View, usual: View, time: float, regions: Sequence[Region]) -> Iterator[Change]:
+        view, fit = raw.in_light_of(usual), match(raw.edges, usual.edges)
+        stale = time - self.learned_at > _STALE_S
+        gone, come = plant_change(view, usual)
+        calm = fit.in_place > _CALM * self.agreement
+        fall = None if self.magenta else _fall(gone, come, usual.plant > 0.5, regions, calm=calm)
+        # A camera that has moved sees its new view again. In a rising wind, no two frames are alike.
+        again = Match(1, 1, 0) if self.strange is None else match(raw.edges, self.strange)
+        windy, swaying = again.best < _ALIKE and not fall, again.shift > _SHIFT / 2 and fit.shift < 2 * _SHIFT
+        message = self._movement(fit, swaying=swaying, explained=stale or windy or _cleared(raw, usual))
+        self.strange = raw.edges if message or (windy and fit.in_place < _ALIKE) else None
+        if message:
+            if self._sure(Kind.MOVED, time):
+                yield self._moved(raw, usual, time, message)
+            return
+        if stale:
+            self._restart(raw, time)
+            return
+        if fall and self.learned >= _SURE_FRAMES:
+            if self._sure(Kind.FALL, time):
+                yield from self._fell(gone, time, fall)
+                self._restart(view, time)
+            return
+        yield from self._recoveries(view, time)
+        self.learned += 1
+        weight = max(_MEMORY, 1 / self.learned)
+        self.agreement += max(_MEMORY, 1 / (self.learned - 1)) * (fit.in_place - self.agreement)
+        # The colours are learned as they came, or the first frame's light would be the standard for ever.
+        self.usual = usual.blend(View(raw.colour, raw.edges, view.plant, raw.contrast), weight)
+        self.learned_at, self.sign = time, ""
+
+    def _movement(self, fit: Match, *, swaying: bool, explained: bool) -> str | None:
+        remedy = "Regions may no longer fit."
+        if fit.shift >= _SHIFT and fit.best - fit.in_place > 0.25 and not swaying:
+            return f"The view has shifted by {fit.shift:.0%} of its width. {remedy}"
+        if not explained and self.agreement > _ALIKE and fit.in_place < 0.25 * self.agreement:
+            return f"The view has changed: the camera has turned, or something is in the way. {remedy}"
+        return None
+
+    def _moved(self, view: View, usual: View, time: float, message: str) -> Change:
+        started, self.lost = self.sign_since, None
+        self._restart(view, time)
+        if self.home is not None:
+            fit = match(view.edges, self.home)
+            if fit.shift < _SHIFT and fit.in_place > 0.25:
+                self.home = None
+                return Change(Kind.MOVED, "The view is back where it was.")
+        else:
+            self.home = usual.edges
+        self.moved_at = time
+        return Change(Kind.MOVED, message, started)
+
+    def _fell(self, gone: Map, time: float, message: str) -> Iterator[Change]:
+        """A harvest that takes hours is one alert, and another the next day is a new one."""
+        if self.lost is not None and time - self.fell_at < DAY_S / 2:
+            self.lost = (self.lost > 0) | gone
+            return
+        self.lost, self.fell_at = gone, time
+        yield Change(Kind.FALL, message, self.sign_since)
+
+    def _recoveries(self, view: View, time: float) -> Iterator[Change]:
+        if time - self.moved_at > _ACCEPT_S:
+            yield Change(Kind.MOVED, "The new view has held for three days, and is now taken as normal.")
+        if self.lost is not None and view.plant[self.lost > 0].mean() > 0.6:
+            yield Change(Kind.FALL, "The cover is back.")
+        elif time - self.fell_at > _ACCEPT_S:
+            yield Change(Kind.FALL, "The lower cover has held for three days, and is now taken as normal.")
+
+    def _sure(self, sign: Kind, time: float) -> bool:
+        if sign != self.sign:
+            self.sign, self.sign_frames, self.sign_since = sign, 0, time
+        self.sign_frames += 1
+        needed = _SURE_FRAMES if time - self.sign_since >= _SURE_S else _SURE_FAST_FRAMES
+        return self.sign_frames >= needed
+
+    def _restart(self, view: View, time: float) -> None:
+        self.usual, self.learned, self.learned_at, self.sign, self.strange = view, 1, time, "", None
+
+    def to_bytes(self) -> bytes:
+        """A line of JSON, then the maps that it lists, as .npy."""
+        values = vars(self) | (vars(self.usual) if self.usual else {})
+        del values["usual"]
+        maps = {name: values.pop(name) for name in list(values) if isinstance(values[name], np.ndarray)}
+        file = io.BytesIO()
+        file.write(json.dumps([values, list(maps)]).encode() + b"\n")
+        for array in maps.values():
+            np.save(file, array.astype(np.float16))
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """What another release wrote, and this one cannot read, is learned again."""
+        file = io.BytesIO(data)
+        try:
+            values, maps = json.loads(file.readline())
+            values |= {name: np.load(file).astype(np.float32) for name in maps}
+            parts = [values.pop(name) for name in View.__annotations__ if name in values]
+            return cls(View(*parts) if parts else None, **values)
+        except (ValueError, TypeError, EOFError):
+            return cls()
+
+
+def _cleared(view: View, usual: View) -> bool:
+    """Whether a closed canopy has gone. That changes the whole view too, and is still a fall."""
+    return bool(usual.plant.mean() > 0.6 and view.plant.mean() < 0.25 * usual.plant.mean())
+
+
+def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region], *, calm: bool) -> str | None:
+    """A leaf that swings leaves one place for another, so what has come counts against what has gone."""
+    net = gone.astype(np.float32) - come
+    emptied = []
+    for region in regions:
+        rows, columns, inside = region.shape.stencil(WIDTH, HEIGHT)
+        loss = net[rows, columns][inside].sum()
+        around = tuple(slice(max(side.start - _REACH, 0), side.stop + _REACH) for side in (rows, columns))
+        least = max(_LEAST_IN_REGION, _FALL_IN_REGION * usual[rows, columns][inside].sum())
+        if loss >= least and net[around].sum() >= loss / 2:
+            emptied.append(region.name)
+    if emptied:
+        more = len(emptied) - _LISTED_REGIONS
+        names = ", ".join(emptied[:_LISTED_REGIONS]) + (f" and {more} more" if more > 0 else "")
+        return f"Most of the plant cover has suddenly gone from {names}."
+    if net.sum() < _LEAST_LOSS:
+        return None
+    share = net.sum() / usual.sum()
+    if share < _FALL_IN_FRAME and not (calm and share > 0.04 and _bare_patch(net, usual)):
+        return None
+    down, across = divmod(int(cv2.GaussianBlur(net, (0, 0), 8).argmax()), WIDTH)
+    row, column = (
+        ("top", "middle", "bottom")[3 * down // HEIGHT],
+        ("left", "centre", "right")[3 * across // WIDTH],
+    )
+    return f"About {share:.0%} of the plant cover has suddenly gone, most of it at the {row} {column}."
+
+
+def _bare_patch(net: Map, usual: Map) -> bool:
+    """Whether some patch has lost nearly all its plant, which has not turned up beside it."""
+    for side, fall in _FALL_IN_PATCH.items():
+        loss = _near(net, side)
+        bare = loss >= np.maximum(_LEAST_LOSS, fall * _near(usual, side))
+        if np.any(bare & (_near(net, side + 4 * _REACH) >= 0.7 * loss)):
+            return True
+    return False
+
+
+def _near(values: Map, side: int) -> Map:
+    box = cv2.boxFilter(
+        values.astype(np.float32), -1, (side, side), normalize=False, borderType=cv2.BORDER_CONSTANT
+    )
+    return np.asarray(box)

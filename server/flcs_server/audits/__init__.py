@@ -1,0 +1,1 @@
+"""Audits, which show how good reconstructed frames truly are."""

@@ -1,0 +1,141 @@
+"""The audits in the store: each is read once, and tied to its frame and its run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from flcs_server.reconstruct.images import image_name
+from flcs_server.store import Store, StoredFrame
+from flcs_server.times import iso
+from flcs_shared.audit import Audit
+from flcs_shared.errors import InputError, PacketError
+from flcs_shared.storage.files import filling
+from flcs_shared.storage.sqlite import transaction
+from flcs_shared.terminal.console import progress
+
+LEAST_KEPT_BACK, MOST_KEPT_BACK = 4, 12
+HOW_TO_GET_MORE = "A node sends audits when `flcs-edge capture` has --audit-every."
+
+_BATCH = 16
+_NEW = (
+    "FROM frames INDEXED BY frames_audits WHERE kind = 3 AND id > (SELECT coalesce(max(id), 0) FROM audits)"
+)
+
+
+@dataclass(frozen=True)
+class StoredAudit:
+    """A row of `audits`. The time is that of the frame."""
+
+    id: int
+    frame: int | None
+    run: int
+    quality: int
+    width: int
+    height: int
+    psnr: float | None
+    time: int
+    bytes: int
+    whole: bool
+    """Its picture is known to show all of the frame."""
+
+    def facts(self) -> dict[str, object]:
+        psnr = None if self.psnr is None else round(self.psnr, 2)
+        picture = [self.width, self.height] if self.width else None
+        return {"time": iso(self.time), "psnr": psnr, "bytes": self.bytes, "picture": picture}
+
+
+def listed(store: Store, node: str) -> list[StoredAudit]:
+    """A node's readable audits, in the order of their arrival."""
+    rows = store.db.execute(
+        "SELECT a.id, frame, run, quality, a.width, a.height, psnr, p.time, p.bytes, "
+        "(a.width, a.height) IS (f.width, f.height) FROM audits a CROSS JOIN frames p ON p.id = a.id "
+        "LEFT JOIN frames f ON f.id = a.frame WHERE a.node = ? AND run NOT NULL ORDER BY a.id",
+        (store.node_id(node),),
+    )
+    return [StoredAudit(*row) for row in rows]
+
+
+def split(audits: Sequence[StoredAudit]) -> tuple[list[StoredAudit], list[StoredAudit]]:
+    """A node's audits that training may have, and the later ones that are kept back to check its result.
+
+    The line lies before the run in which the last quarter of the pictures begins. New audits only move it on,
+    so whatever lies past it now was never given to any training.
+    """
+    pictures = [audit for audit in audits if audit.width]
+    count = min(max(math.ceil(len(pictures) / 4), LEAST_KEPT_BACK), MOST_KEPT_BACK)
+    line = pictures[-count].run if len(pictures) > count else 0
+    return [audit for audit in audits if audit.id < line], [audit for audit in audits if audit.id >= line]
+
+
+def clips(pictures: Sequence[StoredAudit]) -> list[list[StoredAudit]]:
+    """Stretches with one view. Whole frames follow on across runs, and a crop lasts for its run."""
+    return [list(clip) for _, clip in groupby(pictures, lambda a: (a.width, a.height, a.whole or -a.run))]
+
+
+def export(store: Store, node: str, out: Path) -> int:
+    """Write the node's pictures as they came. Returns how many."""
+    training, unseen = split([audit for audit in listed(store, node) if audit.width])
+    if not unseen:
+        raise InputError(f"{node} has no audit pictures. {HOW_TO_GET_MORE}")
+    with filling(out):
+        for folder, pictures in ((out / "train", training), (out / "unseen", unseen)):
+            folder.mkdir()
+            for audit in progress(pictures, "Writing"):
+                name = image_name(store.select("f.id = ?", audit.frame or audit.id)[0])
+                (folder / name).with_suffix(".jpg").write_bytes(read(store, audit.id).jpeg)
+    return len(training) + len(unseen)
+
+
+def audited_nodes(store: Store) -> list[str]:
+    query = "SELECT name FROM nodes n WHERE EXISTS (SELECT 1 FROM audits WHERE node = n.id) ORDER BY name"
+    return [name for (name,) in store.db.execute(query)]
+
+
+def read(store: Store, audit: int) -> Audit:
+    """Raises PacketError."""
+    return Audit.from_bytes(store.packet(store.select("f.id = ?", audit)[0]).body)
+
+
+def index_all(store: Store) -> None:
+    """For commands, which must not depend on `listen` having kept up."""
+    (count,) = store.db.execute(f"SELECT count(*) {_NEW}").fetchone()
+    for _ in progress(range(0, count, _BATCH), "Reading new audits"):
+        index(store)
+
+
+def index(store: Store) -> int:
+    """Take up a few new audits. Returns how many."""
+    new = store.select(f"f.id IN (SELECT id {_NEW} ORDER BY id LIMIT ?) ORDER BY f.id", _BATCH)
+    for stored in new:
+        node = store.node_id(stored.node)
+        try:
+            row = _describe(store, stored, node)
+        except PacketError as error:
+            row = None, None, None, 0, 0
+            store.report(stored.node, "audit", f"An audit is kept and not used. {error}")
+        with transaction(store.db):
+            store.db.execute(
+                "INSERT OR IGNORE INTO audits (id, node, frame, run, quality, width, height, due) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?, EXISTS (SELECT 1 FROM frames WHERE id = ?3 AND state = 1))",
+                (stored.id, node, *row),
+            )
+    return len(new)
+
+
+def _describe(store: Store, stored: StoredFrame, node: int) -> tuple[int | None, ...]:
+    audit = read(store, stored.id)
+    height, width = audit.picture().shape[:2] if audit.jpeg else (0, 0)
+    candidates = store.select(
+        "f.stream = (SELECT id FROM streams WHERE node = ? AND label = ?) AND sequence = ? AND state != 4",
+        *(node, audit.stream, audit.sequence),
+    )
+    frame = next((frame.id for frame in candidates if store.packet_bytes(frame)[-4:] == audit.check), None)
+    run = stored.id
+    last = "SELECT id, run FROM audits WHERE node = ? AND run NOT NULL AND id < ? ORDER BY id DESC"
+    if row := store.db.execute(last, (node, stored.id)).fetchone():
+        before = read(store, row[0])
+        if (before.stream, before.sequence - before.place) == (audit.stream, audit.sequence - audit.place):
+            run = row[1]
+    return frame, run, audit.quality, width, height

@@ -1,0 +1,126 @@
+"""What plant scientists measure in a frame."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from flcs_server.crop.shapes import Shape
+from flcs_shared.images.resize import Rgb
+
+DARKEST, BRIGHTEST = 100, 665
+"""PhenoCam's limits on the sum of the three channels' means."""
+
+_BELOW_GREEN = ((19 * np.arange(256) + 19) // 20).astype(np.uint8)  # v / G < 0.95 exactly when v < this[G]
+_LIGHT_SAMPLES = 80
+_ONE_BAND = 0.19  # Detail in colour over detail in brightness: near 0.12 in infrared, over 0.26 under lamps.
+
+
+class Light(IntEnum):
+    """Only frames in DAY light count in summaries."""
+
+    DAY = 0
+    DARK = 1
+    INFRARED = 2
+    OVEREXPOSED = 3
+    MAGENTA = 4
+    """Red and blue grow lamps. They show the crop, but leave no green to measure."""
+
+    @property
+    def lit(self) -> bool:
+        return self in (Light.DAY, Light.MAGENTA)
+
+
+class Chromatic(NamedTuple):
+    """PhenoCam's chromatic coordinates: a channel's mean over the sum of the three channels' means."""
+
+    gcc: float
+    rcc: float
+
+
+class Reading(NamedTuple):
+    """One region of one frame. Every trait follows from it."""
+
+    light: int
+    red: float
+    green: float
+    blue: float
+    plant: int
+    pixels: int
+    width: int
+    """The frame's, in pixels."""
+
+
+def chromatic(rgb: Rgb) -> Chromatic:
+    """GCC and RCC of the frame. Pure black has no colour and counts as grey, a third each."""
+    red, green, blue = _means(rgb)
+    total = red + green + blue
+    return Chromatic(green / total, red / total) if total else Chromatic(1 / 3, 1 / 3)
+
+
+def canopy_mask(rgb: Rgb) -> NDArray[np.bool_]:
+    """Canopeo's plant pixels, (H, W): R/G < 0.95, B/G < 0.95 and 2G - R - B > 20."""
+    red, green, blue = cv2.split(rgb)
+    excess = cv2.add(cv2.subtract(green, red), cv2.subtract(green, blue))  # saturates where it cannot matter
+    mask: NDArray[np.bool_] = (np.maximum(red, blue) < cv2.LUT(green, _BELOW_GREEN)) & (excess > 20)
+    return mask
+
+
+def canopy_cover(rgb: Rgb) -> float:
+    """The share of the frame that is plant, 0..1."""
+    mask = canopy_mask(rgb)
+    return int(np.count_nonzero(mask)) / mask.size
+
+
+def light(rgb: Rgb) -> Light:
+    """Infrared comes out grey from a security camera, and in one shade of magenta from a Pi's NoIR camera."""
+    brightness = sum(_means(rgb))
+    if not DARKEST <= brightness <= BRIGHTEST:
+        return Light.DARK if brightness < DARKEST else Light.OVEREXPOSED
+    stride = max(1, min(rgb.shape[:2]) // _LIGHT_SAMPLES)
+    sample = rgb[::stride, ::stride].reshape(-1, 3).T.astype(np.int16, order="C")
+    red, green, blue = sample
+    grey = np.mean(sample.max(0) - sample.min(0) <= 6) > 0.995
+    magenta = np.mean(np.minimum(red, blue) > green + 2) > 0.8 and np.mean(green > red + 5) < 0.002
+    if grey or (magenta and _one_band(rgb)):
+        return Light.INFRARED
+    return Light.MAGENTA if magenta else Light.DAY
+
+
+def measure(rgb: Rgb, shapes: Iterable[Shape]) -> list[Reading | None]:
+    """A reading for each shape, or None for one that holds no pixel of a frame this small."""
+    (height, width), plants, lit = rgb.shape[:2], canopy_mask(rgb), light(rgb)
+    readings: list[Reading | None] = []
+    for shape in shapes:
+        if shape == Shape():
+            readings.append(Reading(lit, *_means(rgb), int(np.count_nonzero(plants)), plants.size, width))
+            continue
+        rows, columns, inside = shape.stencil(width, height)
+        if pixels := int(np.count_nonzero(inside)):
+            plant = int(np.count_nonzero(plants[rows, columns] & inside))
+            readings.append(Reading(lit, *_means(rgb[rows, columns], inside), plant, pixels, width))
+        else:
+            readings.append(None)
+    return readings
+
+
+def _one_band(rgb: Rgb) -> bool:
+    """In light of one band a pixel's colour follows from its brightness. In red and blue, things differ."""
+    small = cv2.resize(rgb, (128, 96), interpolation=cv2.INTER_AREA).reshape(-1, 3) / 255
+    brightness = small.mean(1)
+    powers = np.vander(brightness, 4)
+    unexplained = small - powers @ np.linalg.lstsq(powers, small, rcond=None)[0]
+    maps = np.column_stack([unexplained, brightness]).reshape(96, 128, 4)
+    detail = maps - cv2.GaussianBlur(maps, (0, 0), 4)  # A lens tints its corners.
+    return bool(
+        np.linalg.norm(detail[..., :3], axis=2).mean() <= _ONE_BAND * abs(detail[..., 3]).mean() + 1e-4
+    )
+
+
+def _means(rgb: Rgb, inside: NDArray[np.bool_] | None = None) -> tuple[float, float, float]:
+    mask = None if inside is None else inside.view(np.uint8)
+    red, green, blue, _ = np.asarray(cv2.mean(rgb, mask)).tolist()
+    return red, green, blue

@@ -1,0 +1,1 @@
+"""All that runs between the arrival of a message and its acknowledgement."""

@@ -1,0 +1,226 @@
+"""Commits what nodes send, many at a time, and only then answers them. It never looks inside a frame."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from flcs_server.access.roster import Access
+from flcs_server.ingest import offers
+from flcs_server.ingest.one_way import Intake
+from flcs_server.store import Store, folder
+from flcs_server.store.streams import NodeStreams
+from flcs_shared.errors import PacketError
+from flcs_shared.storage.sqlite import error_code, transaction
+from flcs_shared.wire import one_way, protocol
+from flcs_shared.wire.fragments import Reassembler, is_fragment
+from flcs_shared.wire.health import Health
+from flcs_shared.wire.packet import Kind, Packet, wire_time
+from flcs_shared.wire.protocol import PING, Ask, Hello, Message, Offer, Pong, Reason, Refusal
+
+log = logging.getLogger(__name__)
+
+_REASSEMBLY_BYTES = 256 << 20
+_UNFINISHED_PACKETS = 128
+_KEPT_REJECTS = 16
+_REJECT_BYTES = 256 << 10
+_HEALTH_BYTES = 1024
+_TRIAL_BYTES = 1 << 20
+_TRIAL_EVERY_S = 1
+
+Replies = list[tuple[str, bytes]]
+
+
+class Ingest:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._db = store.db
+        self._access = Access(store.data)
+        self._reassemblers: dict[str, Reassembler] = {}
+        self._reassembly_bytes = 0
+        self._intake = Intake(store.db)
+        self._trouble = Reason.NONE
+        self._failed_at: float | None = None
+        folder.write_trouble(store.data, "")
+
+    def handle(self, batch: Mapping[str, Sequence[bytes]]) -> Replies:
+        """Store a batch of messages by node in one transaction. Returns the replies that are now true."""
+        self._watch_disk()
+        answers: dict[str, list[Message]] = {}
+        if batch and not self._trouble:
+            try:
+                with transaction(self._db):
+                    answers = {node: self._isolated(node, messages) for node, messages in batch.items()}
+            except sqlite3.Error as error:
+                self._failed_at = time.monotonic()
+                full = error_code(error) == sqlite3.SQLITE_FULL
+                self._stop(
+                    Reason.DISK_FULL if full else Reason.STORE_FAILING, str(self._store.explain(error))
+                )
+        if self._trouble:
+            answers = {node: self._refuse(messages) for node, messages in batch.items()}
+        return [(node, answer.to_bytes()) for node, some in answers.items() for answer in some]
+
+    def _isolated(self, node: str, messages: Sequence[bytes]) -> list[Message]:
+        """Whatever one node's messages set off, the others' are committed."""
+        self._db.execute("SAVEPOINT node")
+        try:
+            answers = self._handle_node(node, messages)
+        except Exception as error:
+            if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
+                raise
+            self._db.execute("ROLLBACK TO node")
+            log.debug("Raised here:", exc_info=True)
+            NodeStreams(self._store, node, time.time())
+            self._store.report(node, "failure", f"Its messages could not be handled: {error}")
+            answers = []
+        self._db.execute("RELEASE node")
+        return answers
+
+    def _handle_node(self, node: str, messages: Sequence[bytes]) -> list[Message]:
+        now = time.time()
+        messages = self._one_way(node, messages, now)
+        answers: list[Message] = (
+            [Pong(wire_time(now), hardware=self._owner(node))] if PING in messages else []
+        )
+        if not any(messages):
+            return answers
+        streams = NodeStreams(self._store, node, now)
+        touched: set[int] = set()
+        reject: tuple[bytes, PacketError] | None = None
+        ask: Ask | None = None
+        for message in filter(None, messages):
+            try:
+                if protocol.is_control(message):
+                    if isinstance(request := protocol.parse(message), Ask):
+                        ask = request  # A node waits for each answer, so it has given up on any earlier one.
+                    else:
+                        answers += self._control(streams, request)
+                elif data := self._reassemble(node, message):
+                    packet = Packet.from_bytes(data)
+                    if packet.kind is Kind.HEALTH:
+                        self._health(streams, packet, data, now)
+                    else:
+                        streams.add(packet, data)
+                        touched.add(packet.stream)
+            except PacketError as error:
+                reject = message, error
+        if reject:
+            self._keep_reject(streams, *reject, now)
+        if ask:
+            ours = ask.hardware == self._owner(node)
+            answers += offers.answer(self._store, node, ask) if ours else [Offer(ask.nonce)]
+        return answers + [ack for label in touched if (ack := streams.ack(label))]
+
+    def _one_way(self, node: str, messages: Sequence[bytes], now: float) -> list[bytes]:
+        """Take the one-way messages, which get no answer. Returns the others."""
+        taken = list(map(one_way.Message.from_bytes, filter(one_way.is_one_way, messages)))
+        for data in self._intake.add(node, taken) if taken else ():
+            streams, packet = NodeStreams(self._store, node, now), Packet.from_bytes(data)
+            try:
+                if packet.kind is Kind.HEALTH:
+                    self._health(streams, packet, data, now)
+                else:
+                    streams.add_one_way(packet, data)
+            except PacketError as error:
+                self._keep_reject(streams, data, error, now)
+        return [message for message in messages if not one_way.is_one_way(message)]
+
+    def _control(self, streams: NodeStreams, hello: Message) -> list[Message]:
+        node = streams.name
+        if not isinstance(hello, Hello):
+            raise PacketError("Only a server sends this message. Check what publishes on the node's topic.")
+        owner = self._owner(node)
+        if owner is None:
+            self._db.execute(
+                "UPDATE nodes SET hardware = ?, enrolment = ? WHERE id = ?",
+                (hello.hardware, self._access.enrolment_id(node), streams.id),
+            )
+            log.info("%s is on device %s.", node, hello.hardware.hex())
+        elif owner != hello.hardware:
+            self._store.report(
+                node,
+                "hardware",
+                f"A second device ({hello.hardware.hex()}) uses this name and was told to keep its frames. "
+                f"Enrol it under its own or, if it replaces the first, run `flcs-server rebind {node}`.",
+            )
+            return [Refusal(hello.nonce, Reason.OTHER_HARDWARE)]
+        streams.hello(hello)
+        begun = self._reassemblers[node].progress() if node in self._reassemblers else None
+        ack = streams.ack(hello.stream, hello.nonce, begun)
+        return [ack] if ack else []
+
+    def _owner(self, node: str) -> bytes | None:
+        """The device that the name is bound to. Enrolling the name again frees it."""
+        row = self._db.execute("SELECT hardware, enrolment FROM nodes WHERE name = ?", (node,)).fetchone()
+        return row[0] if row and row[1] == self._access.enrolment_id(node) else None
+
+    def _health(self, streams: NodeStreams, packet: Packet, data: bytes, now: float) -> None:
+        if len(data) > _HEALTH_BYTES:
+            raise PacketError(f"A health packet is over {_HEALTH_BYTES} bytes. Check that flcs-edge sent it.")
+        health = Health.from_bytes(packet.body)
+        (before,) = self._db.execute("SELECT health FROM nodes WHERE id = ?", (streams.id,)).fetchone()
+        known = Health.from_bytes(Packet.from_bytes(before).body).recoveries if before else 0
+        if health.recoveries > known:
+            text = "Its outbox was damaged and rebuilt. More frames may be lost than show as missing."
+            self._store.report(streams.name, "outbox", f"{text} Check its SD card.")
+        self._db.execute("UPDATE nodes SET health = ?, health_time = ? WHERE id = ?", (data, now, streams.id))
+
+    def _reassemble(self, node: str, message: bytes) -> bytes | None:
+        if not is_fragment(message):
+            return message
+        reassembler = self._reassemblers.pop(node, None) or Reassembler(max_packets=_UNFINISHED_PACKETS)
+        self._reassembly_bytes -= reassembler.held_bytes
+        try:
+            return reassembler.add(message)
+        finally:
+            if reassembler.unfinished:
+                self._reassemblers[node] = reassembler
+                self._reassembly_bytes += reassembler.held_bytes
+            while self._reassembly_bytes > _REASSEMBLY_BYTES:
+                largest = max(self._reassemblers, key=lambda name: self._reassemblers[name].held_bytes)
+                self._reassembly_bytes -= self._reassemblers.pop(largest).held_bytes
+
+    def _keep_reject(self, streams: NodeStreams, message: bytes, error: PacketError, now: float) -> None:
+        self._store.report(streams.name, "rejected", f"A message was set aside. {error}")
+        self._db.execute(
+            "INSERT INTO rejects (node, received, reason, data) VALUES (?, ?, ?, ?)",
+            (streams.id, now, str(error), message[:_REJECT_BYTES]),
+        )
+        self._db.execute(
+            "DELETE FROM rejects WHERE id IN "
+            "(SELECT id FROM rejects WHERE node = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
+            (streams.id, _KEPT_REJECTS),
+        )
+
+    def _refuse(self, messages: Sequence[bytes]) -> list[Message]:
+        answers: list[Message] = [Pong(wire_time(time.time()), self._trouble)] if PING in messages else []
+        return [*answers, Refusal(0, self._trouble)] if any(messages) else answers
+
+    def _watch_disk(self) -> None:
+        if folder.room_for_packets(self._store.data) <= 0:
+            self._stop(Reason.DISK_FULL, f"The disk that holds {self._store.data} is full. Free some space.")
+        elif self._trouble and self._can_write():
+            self._trouble = Reason.NONE
+            folder.write_trouble(self._store.data, "")
+            log.info("The store can be written again, and frames are being acknowledged.")
+
+    def _can_write(self) -> bool:
+        """After a failed write, a trial decides when to go on, so that nodes do not pay to find out."""
+        if self._failed_at is not None and time.monotonic() - self._failed_at >= _TRIAL_EVERY_S:
+            self._failed_at = time.monotonic()
+            with suppress(sqlite3.Error):
+                self._db.execute(
+                    "INSERT OR REPLACE INTO scratch VALUES ('trial', zeroblob(?))", (_TRIAL_BYTES,)
+                )
+                self._db.execute("DELETE FROM scratch WHERE name = 'trial'")
+                self._failed_at = None
+        return self._failed_at is None
+
+    def _stop(self, reason: Reason, cause: str) -> None:
+        if not self._trouble:
+            text = f"Frames are not being acknowledged, and stay on their nodes. {cause}"
+            log.error("%s", text)
+            folder.write_trouble(self._store.data, text)
+        self._trouble = reason

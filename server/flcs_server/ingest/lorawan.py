@@ -1,0 +1,118 @@
+"""Takes LoRaWAN uplinks, as ChirpStack 4 and The Things Stack 3 publish them on MQTT."""
+
+import base64
+import json
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from flcs_server.access.roster import Access
+from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.mqtt.broker import Broker, LoginError
+from flcs_shared.mqtt.client import Link
+from flcs_shared.mqtt.topics import CHIRPSTACK_UP, THINGS_STACK_UP, check_node_name
+from flcs_shared.settings import LOGIN_KEYS, read_settings, with_login
+from flcs_shared.wire.one_way import is_one_way
+
+log = logging.getLogger(__name__)
+
+MAX_EVENT_BYTES = 256 << 10
+_MAX_REMARKS = 1000
+_RETRY_S = 2
+_NETWORKS = {"chirpstack": CHIRPSTACK_UP, "things-stack": THINGS_STACK_UP}
+UPLINK_TOPICS = tuple(_NETWORKS.values())
+
+
+@dataclass(frozen=True)
+class Network:
+    broker: Broker
+    topic: str
+
+
+def read_network(path: Path) -> Network:
+    """The network server that a --lorawan file names."""
+    settings = read_settings(path, ["network", "broker", "application", *LOGIN_KEYS])
+    name, address = str(settings.get("network")).strip().lower(), settings.get("broker")
+    if name not in _NETWORKS:
+        raise InputError(f'{path} needs network = "chirpstack" or network = "things-stack".')
+    if not isinstance(address, str):
+        raise InputError(f'{path} needs the network server\'s address, as in broker = "mqtts://HOST:8883".')
+    broker = with_login(Broker.parse(address), settings, path)
+    application = settings.get("application", broker.username if name == "things-stack" else None)
+    if application is None:
+        return Network(broker, _NETWORKS[name])
+    if not isinstance(application, str) or not re.fullmatch(r"[\w@.-]+", application):
+        raise InputError(f"application in {path} must be the application's id, in quotes.")
+    return Network(broker, _NETWORKS[name].replace("+", application, 1))
+
+
+class Uplinks:
+    """Passes on the flcs messages among uplink events. An application may hold other sensors too."""
+
+    def __init__(self, access: Access, deliver: Callable[[str, bytes], object]) -> None:
+        self._access = access
+        self._deliver = deliver
+        self._remarked: set[str] = set()
+
+    def received(self, topic: str, event: bytes) -> None:
+        device = topic.split("/")[3]  # ChirpStack's DevEUI, or The Things Stack's device id
+        try:
+            message = _payload(event)
+            if not message:  # An uplink can carry only MAC commands.
+                return
+            if not is_one_way(message):
+                raise InputError("They do not come from `flcs-edge capture --one-way`.")
+            if self._access.enrolment_id(check_node_name(device)):
+                raise InputError("An enrolled node has this name. Revoke it, or rename the device.")
+        except FlcsError as error:
+            if device not in self._remarked and len(self._remarked) < _MAX_REMARKS:
+                self._remarked.add(device)
+                log.warning("Ignoring uplinks of LoRaWAN device %r. %s", device[:64], error)
+        else:
+            self._deliver(device, message)
+
+
+@contextmanager
+def subscribed(network: Network, uplinks: Uplinks) -> Iterator[None]:
+    """Stay connected from a thread of its own, so that a distant server which is away holds up no node."""
+    stop = threading.Event()
+
+    def stay() -> None:
+        complaint = ""
+        while not stop.is_set():
+            try:
+                with closing(Link(network.broker, network.topic, uplinks.received, lambda: None)) as link:
+                    complaint = ""
+                    log.info("Taking LoRaWAN uplinks from %s.", network.broker)
+                    while link.alive and not stop.wait(_RETRY_S / 10):
+                        pass
+            except FlcsError as error:
+                cause = "refused the login" if isinstance(error, LoginError) else "cannot be reached"
+                if cause != complaint:
+                    log.error(
+                        "The LoRaWAN network server at %s %s, and uplinks are lost meanwhile. "
+                        "Check the --lorawan file. Trying again.",
+                        *(network.broker, cause),
+                    )
+                complaint = cause
+            stop.wait(_RETRY_S)
+
+    threading.Thread(target=stay, name="lorawan", daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _payload(event: bytes) -> bytes:
+    if len(event) > MAX_EVENT_BYTES:
+        raise InputError(f"An event is over the limit of {MAX_EVENT_BYTES:,} bytes.")
+    try:
+        fields = json.loads(event)
+        return base64.b64decode(fields.get("uplink_message", {}).get("frm_payload") or fields.get("data", ""))
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise InputError("An event is not the JSON of an uplink. In ChirpStack, set json = true.") from None

@@ -1,1 +1,0 @@
-"""Frames from links with no way back: mending, storing, and LoRaWAN network servers."""

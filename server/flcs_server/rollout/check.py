@@ -1,0 +1,139 @@
+"""Whether a new model would serve a node better than its own, on frames that training never had."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from flcs_model.metrics import psnr
+from flcs_model.model import Model
+from flcs_server.audits import record
+from flcs_server.reconstruct.chains import Chains
+from flcs_server.store import State, Store
+from flcs_shared.codec.encoder import DEFAULT_QUALITY, Encoder
+from flcs_shared.codec.unpack import Unpacker
+from flcs_shared.errors import InputError
+from flcs_shared.images.files import list_images, read_frames
+from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.terminal.console import progress
+from flcs_shared.wire.packet import overhead
+
+LEAST_GAIN = 0.02  # dB
+LEAST_FRAMES = 3
+
+_QUALITY_STEP = 8
+_DB_PER_NAT = (1.0, 10.0)  # bounds on a measured slope, which is anything in a scene that costs no bytes
+
+
+@dataclass(frozen=True)
+class Score:
+    psnr: float
+    bytes: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    frames: int
+    old: Score
+    new: Score
+    gain: float
+    """In dB, at equal bytes."""
+
+    @property
+    def better(self) -> bool:
+        return self.gain >= LEAST_GAIN
+
+
+@dataclass(frozen=True)
+class _Shot:
+    rgb: Rgb
+    key: bool
+    counted: bool
+
+
+def on_audits(store: Store, node: str, old: Model, new: Model) -> Comparison:
+    """On the audits that training leaves out."""
+    record.index_all(store)
+    unseen = record.split(record.listed(store, node))[1][-record.MOST_KEPT_BACK :]
+    if old.sampler.id == new.sampler.id and (comparison := _on_packets(store, unseen, old, new)):
+        return comparison
+    pictures = [audit for audit in unseen if audit.width]
+    if len(pictures) < LEAST_FRAMES:
+        raise InputError(
+            f"It has {len(pictures)} audit pictures to check the model on, and {LEAST_FRAMES} are needed. "
+            f"{record.HOW_TO_GET_MORE} Or give --frames a folder of its images that training did not have."
+        )
+    # A run's first frame follows a jump in time, which a node's frames seldom do.
+    followers = {audit.id for audit in pictures if audit.id != audit.run}
+    counted = followers if len(followers) >= LEAST_FRAMES else {audit.id for audit in pictures}
+    shots = [
+        _Shot(record.read(store, audit.id).picture(), audit is clip[0], audit.id in counted)
+        for clip in record.clips(pictures)
+        for audit in clip
+    ]
+    return _on_shots(shots, old, new, pictures[-1].quality)
+
+
+def on_folder(folder: Path, size: Size, old: Model, new: Model) -> Comparison:
+    """On the last images of a time-lapse, at the default quality."""
+    frames = list(read_frames(list_images(folder)[-record.MOST_KEPT_BACK - 1 :], size, f"Reading {folder}"))
+    if len(frames) <= LEAST_FRAMES:
+        raise InputError(f"{folder} has {len(frames)} usable images, and the check needs {LEAST_FRAMES + 1}.")
+    return _on_shots([_Shot(rgb, n == 0, n > 0) for n, rgb in enumerate(frames)], old, new, DEFAULT_QUALITY)
+
+
+def _on_packets(
+    store: Store, unseen: Sequence[record.StoredAudit], old: Model, new: Model
+) -> Comparison | None:
+    """Two decoders of one sampler are given the very packets that the node sent."""
+    pairs = [
+        (audit, frame)
+        for audit in unseen
+        for frame in store.select("f.id = ?", audit.frame)
+        if frame.state == State.RECONSTRUCTED and frame.sampler == new.sampler.id
+    ]
+    if len(pairs) < LEAST_FRAMES:
+        return None
+    scores = []
+    with closing(Chains(store)) as chains:
+        for stored, frame in progress(pairs, "Checking"):
+            audit, measurements = record.read(store, stored.id), chains.unpack(frame).measurements
+            scores.append([audit.psnr(m.reconstruct([measurements], frame.refine)[0]) for m in (old, new)])
+    before, after = map(fmean, zip(*scores, strict=True))
+    size = fmean(frame.bytes for _, frame in pairs)
+    return Comparison(len(pairs), Score(before, size), Score(after, size), after - before)
+
+
+def _on_shots(shots: Sequence[_Shot], old: Model, new: Model, quality: int) -> Comparison:
+    before, after = (_code(shots, model, quality) for model in (old, new))
+    gain = after.psnr - _psnr_in(after.bytes, before, quality, partial(_code, shots, old))
+    return Comparison(sum(shot.counted for shot in shots), before, after, gain)
+
+
+def _psnr_in(size: float, near: Score, quality: int, code: Callable[[int], Score]) -> float:
+    """What a model that scores `near` at `quality` would make of `size` bytes."""
+    step = _QUALITY_STEP if size > near.bytes else -_QUALITY_STEP
+    slope = _DB_PER_NAT[0]
+    while (size - near.bytes) * step > 0 and (further := min(max(quality + step, 1), 100)) != quality:
+        far = code(further)
+        slope = abs(far.psnr - near.psnr) / max(abs(math.log(far.bytes / near.bytes)), 1e-9)
+        if (size - far.bytes) * step <= 0:
+            break
+        near, quality, step = far, further, 2 * step
+    return near.psnr + min(max(slope, _DB_PER_NAT[0]), _DB_PER_NAT[1]) * math.log(size / near.bytes)
+
+
+def _code(shots: Sequence[_Shot], model: Model, quality: int) -> Score:
+    encoder, unpacker = Encoder(model.sampler, quality=quality), Unpacker(model.sampler)
+    scores = []
+    for shot in progress(shots, f"Checking model {model.id}"):
+        coded = encoder.encode(shot.rgb, key=shot.key)
+        measurements = unpacker.unpack(coded.body, key=coded.key)
+        if shot.counted:
+            scores.append(
+                (psnr(shot.rgb, model.reconstruct([measurements])[0]), len(coded.body) + overhead(0))
+            )
+    return Score(*map(fmean, zip(*scores, strict=True)))

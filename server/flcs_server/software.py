@@ -1,5 +1,0 @@
-"""How exports and Home Assistant name this program."""
-
-from importlib.metadata import version
-
-SOFTWARE = f"flcs {version('flcs')}"

@@ -1,0 +1,50 @@
+"""A range of time as users give it, and times as flcs writes them."""
+
+from datetime import UTC, date, datetime
+from typing import NamedTuple
+
+from flcs_shared.errors import InputError
+from flcs_shared.wire.packet import MAX_TIME
+
+Moment = str | date | None
+
+
+class Span(NamedTuple):
+    """Seconds since 1970, from `since` up to and without `until`."""
+
+    since: float = 0
+    until: float = MAX_TIME + 1
+
+
+ALWAYS = Span()
+
+
+def parse_span(since: Moment, until: Moment, *, prefix: str = "--") -> Span:
+    """A time that names no zone is in UTC. `prefix` makes the two names into options in a message."""
+    start = parse_time(f"{prefix}since", since) if since else ALWAYS.since
+    end = parse_time(f"{prefix}until", until) if until else ALWAYS.until
+    if since and until and start >= end:
+        raise InputError(
+            f"The range is empty: {prefix}since ({since}) must come before {prefix}until ({until}). "
+            "For one day, end it at the next."
+        )
+    return Span(*(min(max(moment, ALWAYS.since), ALWAYS.until) for moment in (start, end)))
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
+
+
+def file_stamp(seconds: float) -> str:
+    """For a file's name, from which `images.capture_time` reads it back."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y%m%dT%H%M%SZ}"
+
+
+def parse_time(name: str, given: str | date) -> float:
+    try:
+        moment = datetime.fromisoformat(str(given).strip())
+    except ValueError:
+        raise InputError(
+            f"{name} must be a time such as 2027-05-01 or 2027-05-01T06:00+02:00, not {str(given)[:40]!r}."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

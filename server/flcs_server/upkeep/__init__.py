@@ -1,1 +1,0 @@
-"""Models that improve in place: audits show how good frames truly are, and rollouts change the model."""

@@ -1,0 +1,1 @@
+"""Drives each stored frame through reconstruction, traits, alerts, audits and labels."""

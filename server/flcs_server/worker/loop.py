@@ -1,0 +1,227 @@
+"""Reconstructs pending frames from the store, a batch at a time, giving each node its turn."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from flcs_server.reconstruct.chains import Chains, NoModelError
+from flcs_server.reconstruct.engine import (
+    BATCH_PIXELS,
+    ClusterError,
+    Engine,
+    LocalEngine,
+    RayAddress,
+    Task,
+    TaskError,
+)
+from flcs_server.reconstruct.images import DEFAULT_CAP, Gallery
+from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
+from flcs_server.store import State, Store, StoredFrame
+from flcs_server.worker.followers import Followers
+from flcs_shared.errors import PacketError
+from flcs_shared.storage.sqlite import transaction
+
+log = logging.getLogger(__name__)
+
+_TURN = 8
+_MAX_CRASHES = 3
+_FOLLOW_EVERY_S = 10  # under a backlog
+_REJOIN_S = 10
+
+
+class Worker:
+    def __init__(
+        self, store: Store, *, refine: int | None = None, image_cap: int = DEFAULT_CAP, ray: str | None = None
+    ) -> None:
+        self._store = store
+        self._db = store.db
+        self._refine = refine
+        self._models = Models(store)
+        self._engine = open_engine(self._models, ray, store.data)
+        self._pipeline = Pipeline(self._engine, refine)
+        self._followers = Followers(store)
+        self._followed = time.monotonic()
+        self._rejoin_at = 0.0
+        self._complaint = ""
+        self._suspects: list[int] | None = None
+        self._last_node = 0
+        self._owed: Counter[str] = Counter()
+        self._known_models: object = None
+        self.chains = Chains(store, "frames")
+        self.gallery = Gallery(store, image_cap)
+
+    def retry_undecodable(self) -> None:
+        """Give them another try, since this may be a newer release than the one that gave up."""
+        self._db.execute("UPDATE frames SET state = 0, crashes = 0 WHERE state = 3")
+
+    def count_crash(self) -> None:
+        """The last worker died. Its frames now go alone, and one that keeps killing is left out."""
+        self._db.execute(
+            "UPDATE frames SET crashes = crashes + 1 WHERE state = 0 AND id IN "
+            "(SELECT j.value FROM scratch s, json_each(s.value) j WHERE s.name = 'batch')"
+        )
+
+    def step(self) -> int:
+        """Do a batch of frames or, with none pending, of what follows them. Returns 0 when all is done."""
+        done = 0
+        try:
+            if time.monotonic() >= self._rejoin_at:
+                done = self._advance()
+        except ClusterError as error:
+            if str(error) != self._complaint:
+                log.error("Reconstruction waits. %s", error)
+            self._complaint, self._rejoin_at = str(error), time.monotonic() + _REJOIN_S
+            self._suspect([])
+            self._pipeline = Pipeline(self._engine, self._refine)
+            self._engine.close()
+        if not done or time.monotonic() - self._followed > _FOLLOW_EVERY_S:
+            done += self._followers.step(busy=bool(done))
+            self._followed = time.monotonic()
+        return done
+
+    def _advance(self) -> int:
+        self._suspect([])
+        self._engine.capacity()  # Joins the cluster while no frame can be blamed for it.
+        self._wake_frames_with_new_models()
+        jobs: list[Job] = []
+        taken = finished = 0
+        for frame in self._pending():
+            if frame.crashes and jobs:
+                break
+            self._suspect([frame, *(job.frame for job in jobs)])
+            taken += 1
+            if job := self._unpack(frame):
+                jobs.append(job)
+                self._owed[frame.node] += job.pixels
+            if frame.crashes or taken == BATCH_FRAMES or sum(j.pixels for j in jobs) >= BATCH_PIXELS:
+                break
+        self._pipeline.add(jobs)
+        self._suspect([])
+        while batch := self._pipeline.take(wait=not (taken or finished)):
+            self._finish(*batch)
+            finished += len(batch[0])
+        return taken or finished
+
+    def _suspect(self, frames: Iterable[StoredFrame]) -> None:
+        """Note the frames that are to blame if this process dies now."""
+        if (ids := [frame.id for frame in frames]) != self._suspects:
+            self._db.execute("INSERT OR REPLACE INTO scratch VALUES ('batch', ?)", (json.dumps(ids),))
+            self._suspects = ids
+
+    def _wake_frames_with_new_models(self) -> None:
+        models = self._db.execute("SELECT max(rank) FROM models").fetchone()
+        if models != self._known_models:
+            with transaction(self._db):
+                self._db.execute(
+                    "UPDATE frames SET state = 0 WHERE state = 2 AND sampler IN (SELECT sampler FROM models)"
+                )
+                self._db.execute(
+                    "DELETE FROM problems WHERE kind = 'model' AND node IN "
+                    "(SELECT id FROM nodes WHERE needs_model = 0)"
+                )
+            self._known_models = models
+
+    def _pending(self) -> Iterator[StoredFrame]:
+        """The oldest few frames of each node, once round the fleet, from after the node that was served last.
+
+        A turn is worth a batch of pixels. A node that took more, with a huge frame, sits out as many turns.
+        """
+        next_node = "SELECT min(node) FROM frames INDEXED BY frames_pending WHERE state = 0 AND node > ?"
+        served: set[int] = set()
+        started = json.dumps(self._pipeline.frames)
+        while True:
+            (node,) = self._db.execute(next_node, (self._last_node,)).fetchone()
+            if node is None:
+                (node,) = self._db.execute(next_node, (0,)).fetchone()
+            if node is None or node in served:
+                return
+            frames = self._store.select(
+                "f.id IN (SELECT id FROM frames INDEXED BY frames_pending WHERE state = 0 AND node = ? "
+                "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?) ORDER BY f.id",
+                node,
+                started,
+                _TURN,
+            )
+            self._last_node = node
+            owed = self._owed.pop(frames[0].node, 0) - BATCH_PIXELS if frames else 0
+            if owed > 0:
+                self._owed[frames[0].node] = owed
+            else:
+                served.add(node)
+                yield from frames
+
+    def _unpack(self, frame: StoredFrame) -> Job | None:
+        parent = self._store.parent(frame)
+        after_failure = parent is not None and parent.state == State.UNDECODABLE
+        try:
+            if frame.crashes >= _MAX_CRASHES:
+                raise PacketError("Reconstruction died on it three times. Check the server's free memory.")
+            if not frame.key and parent and parent.state == State.NEEDS_MODEL and parent.sampler:
+                raise NoModelError(parent.sampler)
+            if not frame.key and after_failure:
+                with transaction(self._db):
+                    if self._store.parent(frame) == parent:
+                        problem = "It is predicted from a frame that cannot be decoded."
+                        self._settle(frame, State.UNDECODABLE, problem)
+                return None
+            unpacked = self.chains.unpack(frame)
+            model = self._store.model_for(unpacked.sampler, frame.node)
+            self._models.get(model)
+        except NoModelError as error:
+            with transaction(self._db):
+                self._settle(frame, State.NEEDS_MODEL, str(error), error.sampler)
+                self._store.report(frame.node, "model", str(error))
+        except (sqlite3.Error, MemoryError):
+            raise
+        except Exception as error:  # Whatever one node's bytes set off must not stop the others' frames.
+            log.debug("Raised here:", exc_info=True)
+            with transaction(self._db):
+                if self._store.parent(frame) != parent:  # On a one-way link, it may just have arrived.
+                    return None
+                self._settle(frame, State.UNDECODABLE, str(error))
+                self._store.report(frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}")
+                if not after_failure:  # If one key frame did not help, more would only cost the node bytes.
+                    self._db.execute(
+                        "UPDATE streams SET broken = max(broken, ?) WHERE id = ?",
+                        (frame.sequence, frame.stream),
+                    )
+        else:
+            return Job(frame, unpacked, str(model))
+        return None
+
+    def _settle(self, frame: StoredFrame, state: State, problem: str, sampler: str | None = None) -> None:
+        self._db.execute(
+            "UPDATE frames SET state = ?, problem = ?, sampler = ? WHERE id = ?",
+            (state, problem, sampler, frame.id),
+        )
+
+    def _finish(self, jobs: list[Job], task: Task) -> None:
+        try:
+            images = task.images()
+        except TaskError as error:
+            log.warning("%s", error)
+            self._suspect(job.frame for job in jobs)
+            self.count_crash()
+        else:
+            self._suspect(job.frame for job in jobs)
+            for frame, rgb in record(self._store, jobs, images, self._refine, self.gallery.save):
+                self._followers.see(frame, rgb)
+            self.gallery.trim()
+            self._complaint = ""
+        self._suspect([])
+
+
+def open_engine(models: Models, ray: str | None, data: Path) -> Engine:
+    if ray is None:
+        return LocalEngine(models)
+    address = RayAddress.parse(ray)
+    from flcs_server.reconstruct.ray import RayEngine
+
+    return RayEngine(models, address, data / "ray")

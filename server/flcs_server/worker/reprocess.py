@@ -1,0 +1,156 @@
+"""Rebuilds reconstructed frames with another model or refinement. `listen` may be running."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from flcs_server.reconstruct.chains import Chains
+from flcs_server.reconstruct.engine import BATCH_PIXELS, TaskError
+from flcs_server.reconstruct.images import Gallery, image_path
+from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
+from flcs_server.store import State, Store, StoredFrame
+from flcs_server.times import ALWAYS
+from flcs_server.worker.followers import Followers
+from flcs_server.worker.loop import open_engine
+from flcs_shared.errors import InputError, ModelError, PacketError
+from flcs_shared.images.resize import Rgb
+from flcs_shared.terminal.console import progress
+
+if TYPE_CHECKING:
+    from flcs_model.model import Model
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Totals:
+    rebuilt: int = 0
+    current: int = 0  # already made with this model and refinement
+    other_sampler: int = 0
+    unreconstructed: int = 0  # left to `listen`
+    failed: int = 0
+
+
+def reprocess(
+    store: Store,
+    nodes: Sequence[str] = (),
+    *,
+    since: float = ALWAYS.since,
+    until: float = ALWAYS.until,
+    model: Model | None = None,
+    refine: int | None = None,
+    ray: str | None = None,
+) -> Totals:
+    """Rebuild the frames of `nodes`, or of all, with `model` or else the one that new frames would get.
+
+    Frames already made so are skipped, so a run that was stopped goes on where it was.
+    """
+    totals = Totals()
+    wanted = _choose(store, nodes, since, until, model, refine, totals)
+    if not wanted:
+        return totals
+    with (
+        closing(open_engine(Models(store), ray, store.data)) as engine,
+        closing(Chains(store)) as chains,
+        closing(Followers(store)) as followers,
+    ):
+        engine.capacity()
+        if model:
+            store.keep_model(model)
+        run = _Run(store, Pipeline(engine, refine), followers, refine, totals)
+        for row in progress(wanted, "Reprocessing"):
+            (frame,) = store.select("f.id = ?", row)
+            try:
+                run.add(Job(frame, chains.unpack(frame), wanted[row]))
+            except (PacketError, ModelError) as error:
+                run.fail(frame, error)
+        run.flush(wait=True)
+    return totals
+
+
+def _choose(
+    store: Store,
+    nodes: Sequence[str],
+    since: float,
+    until: float,
+    model: Model | None,
+    refine: int | None,
+    totals: Totals,
+) -> dict[int, str]:
+    """The row of each frame to rebuild, with its model, in the order that unpacks each packet once."""
+    wanted: dict[int, str] = {}
+    model_for = cache(store.model_for)
+    names = dict.fromkeys(nodes) or store.node_names()
+    for name in names:
+        found = []
+        for frame in store.frames(name, since=since, until=until):
+            if frame.state != State.RECONSTRUCTED:
+                totals.unreconstructed += 1
+            elif model and model.sampler.id != frame.sampler:
+                totals.other_sampler += 1
+            else:
+                target = model.id if model else str(model_for(frame.sampler, name))
+                if (frame.model, frame.refine) == (target, refine):
+                    totals.current += 1
+                else:
+                    found.append((frame.stream, frame.sequence, frame.id, target))
+        wanted |= {row: target for _, _, row, target in sorted(found)}
+    if totals == Totals() and not wanted:
+        raise InputError("There are no frames in that span of time. Check --node, --since and --until.")
+    if model and totals.other_sampler and not (wanted or totals.current):
+        raise InputError(
+            f"None of these frames was made with the model's sampler, {model.sampler.id}. "
+            "A frame can be rebuilt only by a decoder for its own sampler."
+        )
+    return wanted
+
+
+class _Run:
+    def __init__(
+        self, store: Store, pipeline: Pipeline, followers: Followers, refine: int | None, totals: Totals
+    ) -> None:
+        self._store = store
+        self._pipeline = pipeline
+        self._refine = refine
+        self._totals = totals
+        self._gallery = Gallery(store, sys.maxsize)
+        self._followers = followers
+        self._jobs: list[Job] = []
+
+    def add(self, job: Job) -> None:
+        self._jobs.append(job)
+        if len(self._jobs) == BATCH_FRAMES or sum(j.pixels for j in self._jobs) >= BATCH_PIXELS:
+            self.flush(wait=False)
+
+    def flush(self, *, wait: bool) -> None:
+        self._pipeline.add(self._jobs)
+        self._jobs = []
+        while batch := self._pipeline.take(wait=wait):
+            jobs, task = batch
+            try:
+                images = task.images()
+            except TaskError as error:
+                for job in jobs:
+                    self.fail(job.frame, error)
+                continue
+            for frame, rgb in record(self._store, jobs, images, self._refine, self._replace):
+                self._followers.see(frame, rgb)
+            self._totals.rebuilt += len(jobs)
+
+    def fail(self, frame: StoredFrame, error: Exception) -> None:
+        self._totals.failed += 1
+        log.warning("Frame %d of %s stays as it was. %s", frame.sequence, frame.node, error)
+
+    def _replace(self, frame: StoredFrame, rgb: Rgb) -> int:
+        """An image that is no longer kept stays so, which holds the gallery to the cap that `listen` has."""
+        size = self._gallery.save(frame, rgb) if frame.image_bytes else 0
+        if not size:
+            image_path(self._store.data, frame).unlink(missing_ok=True)
+        return size

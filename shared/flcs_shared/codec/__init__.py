@@ -1,0 +1,1 @@
+"""The codec. `encoder` turns images into frame bodies, and `unpack` turns bodies into measurements."""

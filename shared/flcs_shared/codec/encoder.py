@@ -1,0 +1,211 @@
+"""Images to frame bodies and packets: key frames, quality, and fitting a byte limit."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from flcs_shared.codec.body import (
+    LEVELS,
+    MAX_BODY_BYTES,
+    MAX_KEY_INTERVAL,
+    MAX_PIXELS,
+    MAX_SIDE,
+    MIN_SIDE,
+    SLICE_SIDE,
+    Body,
+    FrameFormat,
+    Quantiser,
+    Slice,
+)
+from flcs_shared.codec.layout import Pixels
+from flcs_shared.codec.quantise import Chooser
+from flcs_shared.codec.sampler import FieldSampler, Sampler
+from flcs_shared.codec.slices import STEPS, SliceState, tile_pixels, walk_slice
+from flcs_shared.codec.state import Snapshot
+from flcs_shared.codec.tiles import pack_tiles
+from flcs_shared.codec.transform import Picture
+from flcs_shared.errors import FrameTooLargeError, InputError
+from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.wire.fragments import largest_packet
+from flcs_shared.wire.one_way import Cut
+from flcs_shared.wire.packet import Flag, Packet, frame_kind, overhead, wire_time
+
+DEFAULT_QUALITY = 50
+DEFAULT_KEY_INTERVAL = 256
+_LEVEL_AT_ZERO = 126
+_KEY_OFFSET = -14
+_CYCLE = ((-4, 10), (4, 4), (2, 5), (4, 4))  # for four frames in turn: the level's offset, and the emphasis
+
+_MOST_BYTES_A_PIXEL = 4  # noise at the finest quantiser takes under half of this
+_GUESSES = 3  # trials before the search for a byte limit turns to bisection
+_SPARE_STATES = 4  # up to this many slices, a trial's states are kept beside the old ones
+
+
+def quantiser_for(quality: int, age: int) -> Quantiser:
+    """`age` counts frames since the key frame. Bits go where later frames will reuse them."""
+    level = _LEVEL_AT_ZERO - quality
+    if age == 0:
+        return Quantiser(level + _KEY_OFFSET, 0)
+    offset, emphasis = _CYCLE[age % len(_CYCLE)]
+    return Quantiser(level + offset, emphasis)
+
+
+@dataclass(frozen=True)
+class CodedFrame:
+    key: bool
+    body: bytes
+
+
+class Encoder:
+    """Codes one camera's frames in order. A field sampler predicts each from those before."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        *,
+        quality: int = DEFAULT_QUALITY,
+        key_interval: int = DEFAULT_KEY_INTERVAL,
+        state: bytes | None = None,
+        slice_side: int = SLICE_SIDE,
+    ) -> None:
+        if not 1 <= quality <= 100:
+            raise InputError(f"quality must be 1 to 100, not {quality}")
+        if not 1 <= key_interval <= MAX_KEY_INTERVAL:
+            raise InputError(f"the key-frame interval must be 1 to {MAX_KEY_INTERVAL}, not {key_interval}")
+        self._sampler, self._quality = sampler, quality
+        self._key_interval, self._slice_side = key_interval, slice_side
+        self._past = Snapshot.from_bytes(state, sampler.id) if state else None
+        # Once it has freed a block this large, glibc keeps freed memory (mallopt(3), M_MMAP_THRESHOLD).
+        # Otherwise it faults a slice's arrays in again for every frame, which costs a tenth of the time.
+        bytes(12 << 20)
+
+    def state(self) -> bytes:
+        """All that a new Encoder needs to carry on as this one would."""
+        return self._past.to_bytes() if self._past else b""
+
+    def encode(self, image: Pixels, *, key: bool = False, max_bytes: int | None = None) -> CodedFrame:
+        """Code RGB pixels [height, width, 3]. A frame that cannot fit `max_bytes` changes nothing."""
+        form, past = self._format(image), self._past
+        if key or (past and (past.format != form or past.age >= self._key_interval)):
+            past = None
+        age = past.age if past else 0
+        quantiser = quantiser_for(self._quality, age)
+        body = states = None
+        predicts = isinstance(self._sampler, FieldSampler)
+        most = _MOST_BYTES_A_PIXEL * form.width * form.height if predicts else math.inf
+        if max_bytes is not None and max_bytes < most:
+            quantiser, body, states = self._fit(image, form, past, quantiser, min(max_bytes, MAX_BODY_BYTES))
+        if body is None or states is None:
+            # Old states are replaced one by one, so a large frame never holds two sets.
+            self._past = None
+            states = past.states if past else []
+            body = self._code(image, form, past, quantiser, states)
+        self._past = Snapshot(form, age + 1, states) if predicts else None
+        return CodedFrame(past is None, body)
+
+    def _format(self, image: Pixels) -> FrameFormat:
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+            raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
+        return FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
+
+    def _fit(
+        self, image: Pixels, form: FrameFormat, past: Snapshot | None, wanted: Quantiser, limit: int
+    ) -> tuple[Quantiser, bytes, list[SliceState] | None]:
+        """The wanted quantiser if its body is within the limit, else one that nearly fills it."""
+        low, high, level = (
+            wanted.level,
+            LEVELS,
+            wanted.level,
+        )  # below low fails, and high fits or is past the end
+        best, trials = None, 0
+        while low < high:
+            quantiser = Quantiser(level, wanted.emphasis)
+            states: list[SliceState] | None = [] if len(form.tiles) <= _SPARE_STATES else None
+            body = self._code(image, form, past, quantiser, states)
+            if len(body) <= limit:
+                best, high = (quantiser, body, states), level
+            else:
+                low = level + 1
+            if 0.96 * limit <= len(body) <= limit:
+                break
+            trials += 1
+            guess = level + round(
+                13 * math.log2(len(body) / max(limit, 1))
+            )  # bytes halve about every 13 levels
+            level = min(max(guess, low), high - 1) if trials <= _GUESSES else (low + high) // 2
+        if best is None:
+            raise FrameTooLargeError(
+                f"the frame needs {len(body)} bytes even at its coarsest, and only {max(limit, 0)} are "
+                "allowed; raise --max-bytes or the budget, or lower --size"
+            )
+        return best
+
+    def _code(
+        self,
+        image: Pixels,
+        form: FrameFormat,
+        past: Snapshot | None,
+        quantiser: Quantiser,
+        states: list[SliceState] | None,
+    ) -> bytes:
+        """Code every slice, and put the new states into `states` if it is given."""
+        slices = []
+        for index, tile in enumerate(form.tiles):
+            picture, step = Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level])
+            if not isinstance(self._sampler, FieldSampler):
+                check, data = pack_tiles(self._sampler.measure(picture), step)
+                slices.append(Slice(index, True, quantiser, check, data))
+                continue
+            chooser = Chooser(self._sampler, picture, step)
+            before = past.states[index] if past else None
+            state = walk_slice(self._sampler, tile.grid, before, quantiser, chooser)[0]
+            slices.append(Slice(index, past is None, quantiser, state.checksum(), chooser.writer.finish()))
+            if states is not None:
+                states[index : index + 1] = [state]
+        return Body(None if past else form, slices).to_bytes()
+
+
+def check_size(size: Size | None) -> None:
+    """Refuse a frame size that the codec lacks before any work is done on it."""
+    if size and not (min(size) >= MIN_SIDE and max(size) <= MAX_SIDE and size[0] * size[1] <= MAX_PIXELS):
+        raise InputError(
+            f"Frames cannot be {size[0]}x{size[1]}. Give a --size with sides of {MIN_SIDE} to {MAX_SIDE} "
+            f"and at most {MAX_PIXELS:,} pixels."
+        )
+
+
+def pack_frame(
+    encoder: Encoder,
+    rgb: Rgb,
+    *,
+    stream: int,
+    sequence: int,
+    time: float,
+    key: bool = False,
+    max_bytes: int | None = None,
+    max_packet: int | None = None,
+    cut: Cut | None = None,
+    flags: Flag = Flag.NONE,
+    extensions: Mapping[int, bytes] | None = None,
+) -> Packet:
+    """Encode the next frame of a stream.
+
+    `max_bytes` bounds all the messages that the packet makes when split at `max_packet` or, on a one-way
+    link, by `cut`. A frame that cannot fit raises FrameTooLargeError and leaves the encoder as it was.
+    """
+    most = cut.largest_packet(max_bytes) if cut else max_bytes and largest_packet(max_bytes, max_packet)
+    room = None if most is None else max(0, most - overhead(sequence, extensions))
+    try:
+        coded = encoder.encode(rgb, key=key, max_bytes=room)
+    except FrameTooLargeError:
+        if max_bytes is None:
+            raise
+        raise FrameTooLargeError(
+            f"The frame does not fit in {max_bytes:,} bytes even at the lowest quality. "
+            f"Allow more bytes, or give a smaller --size{' or --max-packet' if cut else ''}."
+        ) from None
+    return Packet(
+        frame_kind(coded.key), stream, sequence, wire_time(time), coded.body, flags, extensions or {}
+    )

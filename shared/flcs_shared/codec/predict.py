@@ -1,0 +1,234 @@
+"""Predicts a slice band by band, learning from each band how to predict the next.
+
+A band's prediction is the moved last frame plus a mix of: that frame itself (a gain), the background's
+difference from it, and a hint from rows already decoded. The context network chooses the mix for each block,
+so it costs no bits.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from flcs_shared.codec.context import CLIP, MIX_UNIT, ONE, Stage, root_of, size_of, to_class
+from flcs_shared.codec.layout import BANDS, LIMIT, ROW_OF, Band, Classes, Floats, Grid, Ints, around, lattices
+
+SCENE_FEATURES = 8
+AWAY_UNIT = 2  # the background is kept this coarsely, so that it packs small
+_MEMORY = 0.75  # the share of the background that outlives a frame
+_EXACT = np.float32(1 << 23)  # a sum of squares below this was added without rounding
+_SHARED = 3  # the first features of an outcome, which a block's neighbours also see
+_TINTED = next(band for band in BANDS if band.guide is not None)
+
+
+def _hints(band: Band) -> int:
+    return band.groups if band is BANDS[0] or band.slopes or band.guide is not None else 0
+
+
+def stage_shape(index: int) -> tuple[int, int, int]:
+    """For a band: the number of features, of mix weights, and of the detail layer's own inputs."""
+    band = BANDS[index]
+    outcome = 4 + _hints(BANDS[index - 1]) + 4 * (index == 1)
+    features = outcome + 2 * _SHARED + 2 + 3 * (band.guide is not None) if index else SCENE_FEATURES + 20
+    return features, 2 * band.groups + _hints(band), len(band.parents) + band.size
+
+
+class Coded(NamedTuple):
+    """A band's nonzero values, in steps."""
+
+    rows: Ints
+    blocks: Ints
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Guess:
+    """All that both ends know about one band of some blocks before it is coded."""
+
+    index: int
+    blocks: Ints | slice
+    prediction: Floats  # [row, n]
+    step: Floats  # [n]
+    flag_classes: Classes  # [n]: for whether a block has any nonzero value
+    inputs: Floats  # [input, n]
+    moved: Floats  # [row, n]
+    away: Floats  # [row, n]
+    hint: Floats | None  # [group or 1, row in group, n]
+    hidden: Floats
+    parents: Floats  # [parent, n]: the sizes of values already decoded
+    stage: Stage
+
+    def details(self, some: Ints) -> Floats:
+        """The detail layer's inputs for some of the blocks."""
+        details = np.empty((self.stage.detail.weight.shape[1], len(some)), np.float32)
+        first, second = len(self.hidden), len(self.hidden) + len(self.parents)
+        self.hidden.take(some, axis=1, out=details[:first], mode="clip")
+        self.parents.take(some, axis=1, out=details[first:second], mode="clip")
+        near = self.moved.take(some, axis=1, out=details[second:], mode="clip")
+        near *= np.float32(ONE * ONE) / self.step[some]
+        root_of(near)
+        return details
+
+    def classes(self, some: Ints) -> Classes:
+        """The class of each value [block, row] in some of the blocks."""
+        return to_class(self.stage.detail(self.details(some))).T.copy()
+
+
+CodeBand = Callable[[Guess], Coded]  # writes or reads a band; its blocks count within the guess's
+
+
+class Predictor:
+    """One slice of one frame. `walk` fills in its decoded measurements and its next background."""
+
+    def __init__(
+        self, stages: Sequence[Stage], moved: Floats, away: Floats, step: Floats, grid: Grid
+    ) -> None:
+        self._stages, self._moved, self._away, self._step, self._grid = stages, moved, away, step, grid
+        self._per_step = np.float32(1) / step
+        self._sizes = np.zeros(moved.shape, np.uint8)
+        self.decoded = np.empty(moved.shape, np.int16)
+        self.away = np.empty(moved.shape, np.int16)
+        self.coded: list[Coded] = []
+        self.activity = np.zeros(len(step), np.float32)  # the sum of each block's squared values
+
+    def walk(self, scene: Floats, code: CodeBand) -> None:
+        """`scene` is [SCENE_FEATURES, block]: what is known of each block besides its references."""
+        hidden, outcome = self._means(scene, code)
+        for index, band in enumerate(BANDS[1:], 1):
+            shared = outcome[:_SHARED]
+            overall = np.rint(shared.sum(axis=1, keepdims=True) * np.float32(4 / len(self._step)))
+            energy = self._energies(band)
+            parts = [outcome, self._near(shared), overall.repeat(len(self._step), 1), self._size(energy)]
+            hint = self._slopes() if band.slopes else None
+            if band.guide is not None:
+                hint = (self.decoded[band.guide] - self._moved[band.guide])[None]
+                parts += [self._tint, self._size(_energy(hint))]
+            inputs = np.concatenate([hidden, *parts])
+            inputs[len(hidden) :].clip(-CLIP, CLIP, out=inputs[len(hidden) :])
+            hidden, outcome = self._band(index, slice(None), inputs, energy, hint, code)
+
+    def _means(self, scene: Floats, code: CodeBand) -> tuple[Floats, Floats]:
+        """Code the block means in rounds, each hinted at by the means already coded around it."""
+        means, count = self._moved[:3], len(self._step)
+        luma, chroma = self._moved[_TINTED.guide], self._moved[_TINTED.rows].reshape(2, -1, count)
+        loud = _energy(luma[None])
+        match = np.einsum("krn,rn->kn", chroma, luma) * (np.maximum(_energy(chroma), loud) < _EXACT)
+        self._tint = _ratio(match, loud, self._step)  # how chroma follows luma in the last frame
+        energy = self._energies(BANDS[0])
+        sizes = self._size(np.concatenate([energy[1:], self._energies(BANDS[2])]))
+        fixed = np.concatenate([scene, sizes, np.rint(means / np.float32(32))])
+        fixed = np.concatenate([fixed, self._near(fixed[[3, 4, 5, 8, 10]]) // 2])
+
+        hidden = np.empty((len(self._stages[0].trunk.weight), count), np.float32)
+        outcome = np.empty((7, count), np.float32)
+        known = np.zeros((9, count), np.float32)  # coded, the change, its size, its match to the background
+        for blocks in lattices(self._grid):
+            near, step = around(known, self._grid).take(blocks, axis=1), self._step[blocks]
+            mean = near[1:] / np.maximum(near[0], 1)
+            sizes = root_of(mean[:6] * (np.float32(ONE * ONE) / step))
+            parts = [
+                near[:1] * 16,
+                (near[:1] == 0) * np.float32(ONE),
+                sizes,
+                _ratio(mean[6:7], mean[7:], step),
+            ]
+            inputs = np.concatenate([fixed.take(blocks, axis=1), *parts]).clip(-CLIP, CLIP)
+            hint = np.rint(mean[:3, None])
+            hidden[:, blocks], outcome[:, blocks] = self._band(
+                0, blocks, inputs, energy[:, blocks], hint, code
+            )
+            change, away = self.decoded[:3, blocks] - means[:, blocks], self._away[:1, blocks]
+            known[:, blocks] = np.concatenate(
+                [away * 0 + 1, change, np.abs(change), change[:1] * away, away**2]
+            )
+        signed = np.copysign(root_of(known[1:4] * (ONE * ONE // 2 * self._per_step)), known[1:4])
+        gain = np.rint(known[1:2] * 512 / np.maximum(means[:1] + 3800, 256))
+        return hidden, np.concatenate([outcome, signed, gain])
+
+    def _band(
+        self,
+        index: int,
+        blocks: Ints | slice,
+        inputs: Floats,
+        energy: Floats,
+        hint: Floats | None,
+        code: CodeBand,
+    ) -> tuple[Floats, Floats]:
+        """Code one band. Returns the hidden values, and features of how the prediction fared."""
+        band, stage, step = BANDS[index], self._stages[index], self._step[blocks]
+        count, shape = len(step), (band.groups, -1, len(step))
+        hidden, flag_classes, mix = stage.run(inputs)
+        mix = mix.reshape(-1, band.groups, 1, count) * np.float32(1 / MIX_UNIT)
+        moved, away = self._moved[band.rows, blocks], self._away[band.rows, blocks]
+        mixed = away.reshape(shape) * mix[1]
+        mixed += moved.reshape(shape) * (mix[0] + 1 if index else 1)  # a mean takes no gain
+        if hint is not None:
+            mixed += hint * mix[2]
+        decoded = np.ascontiguousarray(mixed.reshape(band.size, count))
+        parents = self._sizes[band.parents][:, blocks].astype(np.float32)
+
+        rows, at, values = code(
+            Guess(
+                index, blocks, decoded, step, flag_classes, inputs, moved, away, hint, hidden, parents, stage
+            )
+        )
+        flat = rows * count + at
+        decoded.ravel()[flat] += values * step[at]
+        self.decoded[band.rows, blocks] = np.rint(decoded, out=decoded).clip(-LIMIT, LIMIT, out=decoded)
+        np.subtract(moved, decoded, out=decoded)
+        decoded += away
+        decoded *= np.float32(_MEMORY / AWAY_UNIT)
+        self.away[band.rows, blocks] = decoded.clip(-LIMIT // 2, LIMIT // 2, out=decoded)
+
+        coded = Coded(rows + band.rows.start, at if isinstance(blocks, slice) else blocks[at], values)
+        self.coded.append(coded)
+        values = values.clip(-15, 15)
+        self._sizes[coded.rows, coded.blocks] = root_of(values * np.float32(ONE * ONE))
+        # Sums of whole numbers in float64, so their order does not matter.
+        terms = [values * values, values * moved.take(flat), values * away.take(flat), np.ones_like(values)]
+        sums = np.array([np.bincount(at, term, count) for term in terms], np.float32)
+        self.activity[blocks] += sums[0]
+        sums[1:3], sums[::3] = _ratio(sums[1:3] * step, energy, step), size_of(sums[::3], 32)
+        if hint is None:
+            return hidden, sums
+        term = values * hint.take(flat, mode="wrap")
+        match = np.bincount(rows // hint.shape[1] * count + at, term, band.groups * count).astype(np.float32)
+        return hidden, np.concatenate([sums, _ratio(match.reshape(-1, count) * step, _energy(hint), step)])
+
+    def _slopes(self) -> Floats:
+        """Slopes and bends of the change in mean luma, for the five lowest luma frequencies."""
+        change = np.pad((self.decoded[0] - self._moved[0]).reshape(self._grid), 1, "edge")
+        across, down = change[:, :-2] - change[:, 2:], change[:-2] - change[2:]
+        middle = 2 * change[1:-1, 1:-1]
+        hints = {
+            (0, 1): across[1:-1] / 4,
+            (1, 0): down[:, 1:-1] / 4,
+            (1, 1): (across[:-2] - across[2:]) / 16,
+            (0, 2): (change[1:-1, :-2] + change[1:-1, 2:] - middle) / 8,
+            (2, 0): (change[:-2, 1:-1] + change[2:, 1:-1] - middle) / 8,
+        }
+        ordered = [hints[pair] for pair in sorted(hints, key=lambda pair: int(ROW_OF[0][pair]))]
+        slopes: Floats = np.rint(np.stack(ordered)).reshape(len(hints), 1, -1)
+        return slopes
+
+    def _energies(self, band: Band) -> Floats:
+        return np.concatenate([_energy(part[None, band.rows]) for part in (self._moved, self._away)])
+
+    def _near(self, features: Floats) -> Floats:
+        return np.rint((around(features, self._grid) - features) * np.float32(0.25))
+
+    def _size(self, energy: Floats) -> Floats:
+        return size_of(energy * (4 * self._per_step * self._per_step))
+
+
+def _ratio(match: Floats, energy: Floats, step: Floats) -> Floats:
+    """The least-squares weight match / energy, damped where the energy is near the quantiser's noise."""
+    ratio: Floats = np.rint(match * (4 * ONE) / (energy + 2 * step * step)).clip(-CLIP, CLIP)
+    return ratio
+
+
+def _energy(values: Floats) -> Floats:
+    """Sums of squares over the rows of [k, row, block], capped where rounding could set in."""
+    energy: Floats = np.minimum(np.einsum("krn,krn->kn", values, values), _EXACT)
+    return energy

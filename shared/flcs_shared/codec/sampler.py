@@ -1,0 +1,145 @@
+"""The sampler file: Phi, and whatever codes its measurements. It is all that a node needs."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from flcs_shared.codec.context import CLIP, WEIGHT_UNIT, Layer, Stage
+from flcs_shared.codec.entropy import BUCKETS, CLASSES, HAZARD_CAP, SHARE_TOTAL, Tables
+from flcs_shared.codec.layout import BANDS, ROWS, WINDOW, Floats, Ints
+from flcs_shared.codec.motion import FLAG_CONTEXTS, VECTOR_CONTEXTS, Shifter
+from flcs_shared.codec.predict import stage_shape
+from flcs_shared.codec.tiles import MAX_TILE_ROWS, TILE_VALUES, to_tiles
+from flcs_shared.codec.transform import SCALE, Phi, Picture
+from flcs_shared.errors import ModelError
+from flcs_shared.storage import npz
+
+SAMPLER_VERSION = 1
+MAX_SAMPLER_BYTES = 40_000_000  # a field sampler takes about 0.1 MB, and the largest paper one 38 MB
+MAX_HIDDEN = 256
+
+
+def layer_shapes(hidden: int) -> list[tuple[int, int]]:
+    """(outputs, inputs) of each band's trunk, head and detail layers, in the file's order."""
+    shapes = []
+    for index, band in enumerate(BANDS):
+        features, mixes, details = stage_shape(index)
+        shapes += [
+            (hidden, hidden * (index > 0) + features),
+            (1 + mixes, hidden),
+            (band.size, hidden + details),
+        ]
+    return shapes
+
+
+class Sampler:
+    """A checked sampler of either preset. `measure` gives y = Phi x."""
+
+    measure: Callable[[Picture], Floats]
+
+    def __init__(self, arrays: npz.Arrays) -> None:
+        self.arrays = arrays
+        if "version" not in arrays and "sampler.version" in arrays:
+            raise ModelError("this is a model, not a sampler; run: flcs-export MODEL --out node.npz")
+        if self._ints("version", (), 1, 1 << 15) != SAMPLER_VERSION:
+            raise ModelError("this sampler comes from a newer flcs; upgrade flcs")
+        self.id = npz.digest(arrays)
+
+    @staticmethod
+    def from_arrays(arrays: npz.Arrays) -> "Sampler":
+        return PaperSampler(arrays) if "matrix" in arrays else FieldSampler(arrays)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Sampler":
+        return Sampler.from_arrays(npz.unpack(data, limit=MAX_SAMPLER_BYTES, what="sampler"))
+
+    def to_bytes(self) -> bytes:
+        return npz.pack(self.arrays)
+
+    def _ints(self, name: str, shape: tuple[int, ...], low: int, high: int) -> Ints:
+        array = self.arrays.get(name)
+        if array is None or array.dtype != "<i2" or array.shape != shape:
+            raise _invalid(name)
+        if array.min() < low or array.max() > high:
+            raise _invalid(name)
+        return array.astype(np.int64)
+
+
+class PaperSampler(Sampler):
+    """One dense Phi for 64x64 tiles. Each row is kept as 8-bit integers and its length."""
+
+    def __init__(self, arrays: npz.Arrays) -> None:
+        super().__init__(arrays)
+        matrix, lengths = arrays["matrix"], arrays.get("lengths")
+        if matrix.dtype != "i1" or matrix.shape[1:] != (TILE_VALUES,) or not 0 < len(matrix) <= MAX_TILE_ROWS:
+            raise _invalid("matrix")
+        if lengths is None or lengths.dtype != "<f4" or lengths.shape != (len(matrix),):
+            raise _invalid("lengths")
+        if not (matrix.any(axis=1) & (lengths > 1e-6) & (lengths < 1e6)).all():
+            raise _invalid("lengths")
+        self.lengths: Floats = lengths
+        self.measure = lambda picture: (to_tiles(picture.pixels) - np.float32(127.5)) @ self.directions.T
+
+    @classmethod
+    def of(cls, phi: Floats) -> "PaperSampler":
+        matrix = np.rint(phi * (127 / np.abs(phi).max(axis=1, keepdims=True))).astype(np.int8)
+        lengths = np.linalg.norm(phi, axis=1)
+        return cls({"version": np.array(SAMPLER_VERSION, np.int16), "matrix": matrix, "lengths": lengths})
+
+    @cached_property
+    def directions(self) -> Floats:
+        """Phi's rows at unit length, which the node measures with, so that one quantiser suits them all."""
+        rows: Floats = self.arrays["matrix"].astype(np.float32)
+        rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+        return rows
+
+
+class FieldSampler(Sampler):
+    """A lapped Phi for 16x16 blocks, the context network and the entropy tables."""
+
+    def __init__(self, arrays: npz.Arrays) -> None:
+        super().__init__(arrays)
+        shapes = {"colour": (3, 3), "luma": (16, WINDOW), "chroma": (8, WINDOW // 2)}
+        self.phi = Phi(*(self._basis(name, shape) for name, shape in shapes.items()))
+        if len(set(self.phi.colour[0])) > 1:
+            raise _invalid("colour")
+        self.order = self._ints("order", (ROWS,), 0, ROWS - 1)  # the rows of Phi, most useful first
+        self.measure = self.phi.measure
+        self.tables = Tables(
+            self._ints("hazard", (CLASSES,), 1, HAZARD_CAP),
+            self._ints("shares", (CLASSES, BUCKETS), 1, SHARE_TOTAL),
+        )
+        if (self.tables.shares.sum(axis=1) != SHARE_TOTAL).any():
+            raise _invalid("shares")
+        self.flag_classes = self._ints("flag_classes", (FLAG_CONTEXTS,), 0, CLASSES - 1).astype(np.uint8)
+        self.vector_classes = self._ints("vector_classes", (VECTOR_CONTEXTS,), 0, CLASSES - 1).astype(
+            np.uint8
+        )
+        self.stages = self._stages()
+
+    @cached_property
+    def shifter(self) -> Shifter:
+        return Shifter(self.phi)
+
+    def _basis(self, name: str, shape: tuple[int, int]) -> Floats:
+        basis = self._ints(name, shape, -SCALE, SCALE)
+        if np.abs(basis @ basis.T / SCALE**2 - np.eye(len(basis))).max() > 0.01:
+            raise _invalid(name)
+        return basis.astype(np.float32)
+
+    def _stages(self) -> list[Stage]:
+        shapes = layer_shapes(int(self._ints("hidden", (), 1, MAX_HIDDEN)))
+        sizes = [rows * (columns + 1) for rows, columns in shapes]
+        flat = self._ints("network", (sum(sizes),), -(1 << 15), 1 << 15).astype(np.float32)
+        layers = []
+        for part, (rows, _) in zip(np.split(flat, np.cumsum(sizes)[:-1]), shapes, strict=True):
+            weight, bias = np.split(part.reshape(rows, -1), [-1], axis=1)
+            if np.abs(weight).sum(axis=1).max() * CLIP + (1 << 15) * WEIGHT_UNIT >= 1 << 24:
+                raise _invalid("network")  # its sums would not be exact in float32
+            layers.append(Layer(weight / np.float32(WEIGHT_UNIT), bias.copy()))
+        return [Stage(*layers[at : at + 3]) for at in range(0, len(layers), 3)]
+
+
+def _invalid(name: str) -> ModelError:
+    return ModelError(f"not a valid sampler ({name} is missing or out of range); export it again")

@@ -1,0 +1,1 @@
+"""Image files: reading them, scaling them, and finding when they were taken."""

@@ -1,0 +1,1 @@
+"""How either end reaches a broker."""

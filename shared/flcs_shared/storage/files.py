@@ -1,0 +1,114 @@
+"""Files that appear whole or not at all, small ones that may hold secrets, and folders of results."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from flcs_shared.errors import InputError
+
+UNFINISHED = "UNFINISHED.txt"
+_NOTICE = "flcs has not finished writing this folder. If it has stopped, delete the folder and start again.\n"
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """`write_whole` for a file that only its owner can read."""
+    write_whole(path, data, 0o600)
+
+
+def write_whole(path: Path, data: bytes, mode: int) -> None:
+    """Replace `path` in one step, and flush it to the disk."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            _give_to_owner(descriptor, path.parent)
+            with suppress(PermissionError):  # a file system without modes
+                os.fchmod(descriptor, mode)
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden file that takes the place of `path` if the block ends well. It is not flushed to the disk."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def make_private_folder(path: Path) -> None:
+    if not path.is_dir():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _give_to_owner(path, path.parent)
+
+
+def _give_to_owner(new: int | Path, folder: Path) -> None:
+    """What root makes goes to the folder's owner, or `sudo` would lock the service out of its own files."""
+    owner = folder.stat()
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        with suppress(PermissionError):  # a file system without owners, such as a USB stick's
+            os.chown(new, owner.st_uid, owner.st_gid, follow_symlinks=isinstance(new, int))
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A UTF-8 file of at most `limit` bytes, less any byte-order mark."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise InputError(f"{path} is over {limit:,} bytes, too large for this purpose. Check the path.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its owner.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Check the path, or save the file as UTF-8.") from None
+
+
+def check_private(path: Path) -> None:
+    """Refuse a file with a password in it that other users can read."""
+    if path.stat().st_mode & 0o077:
+        raise InputError(f"{path} holds a password, and other users can read it. Run `chmod 600` on it.")
+
+
+def claim_folder(folder: Path) -> None:
+    """Create `folder`, or accept it if it holds only hidden files. Old and new results must never mix."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if _names(folder):
+        whose = " of a run that did not finish" if (folder / UNFINISHED).exists() else ""
+        raise InputError(
+            f"{folder} already holds files{whose}. Give --out a new or empty folder, or empty this one."
+        )
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[None]:
+    """Claim `folder`. A notice lies in it until the block ends well, so a part never passes for the whole."""
+    claim_folder(folder)
+    notice = folder / UNFINISHED
+    try:
+        notice.write_text(_NOTICE)
+        yield
+    except BaseException:
+        if _names(folder) == [UNFINISHED]:
+            notice.unlink()
+        raise
+    notice.unlink(missing_ok=True)
+
+
+def _names(folder: Path) -> list[str]:
+    return [entry.name for entry in folder.glob("[!.]*")]

@@ -1,0 +1,73 @@
+"""What all the commands share: messages, logging, exit codes and Ctrl-C.
+
+Results go to standard output. Messages, logs and progress go to standard error.
+"""
+
+import io
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
+
+from flcs_shared.errors import FlcsError
+from flcs_shared.terminal.interrupt import INTERRUPTED as INTERRUPTED
+
+T = TypeVar("T", covariant=True)
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class Counted(Protocol[T]):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[T]: ...
+
+
+def run(app: Callable[[], object]) -> None:
+    """Run a command-line app. An error that the user can act on becomes one line and an exit code."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    level = logging.DEBUG if os.environ.get("FLCS_DEBUG") else logging.INFO
+    for package in ("flcs_shared", "flcs_edge", "flcs_model", "flcs_export", "flcs_server"):
+        logging.getLogger(package).setLevel(level)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a path that is not UTF-8
+    try:
+        app()
+    except FlcsError as error:
+        logging.getLogger(__name__).debug("Raised here:", exc_info=True)
+        say(f"Error: {error}")
+        sys.exit(error.exit_code)
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        logging.getLogger(__name__).debug("Raised here:", exc_info=True)
+        where = f": {error.filename}" if error.filename else ""
+        say(f"Error: {error.strerror}{where}. Check the path, its permissions and the free space.")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+
+
+def say(message: str) -> None:
+    """Print a line on standard error, in place of any progress line."""
+    print(_CLEAR_LINE * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
+
+
+def progress(items: Counted[T], label: str) -> Iterator[T]:
+    """Yield `items` and show how far the work is: in place on a terminal, else a line every ten seconds."""
+    terminal, total = sys.stderr.isatty(), len(items)
+    start = shown = time.monotonic()
+    try:
+        for done, item in enumerate(items):
+            now = time.monotonic()
+            if done and now - shown >= (0.2 if terminal else 10):
+                shown = now
+                left = (now - start) / done * (total - done)
+                line = f"{label}: {done} of {total}, about {left:.0f} s left"
+                print(_CLEAR_LINE + line if terminal else line + "\n", end="", file=sys.stderr, flush=True)
+            yield item
+    finally:
+        if terminal:
+            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
