@@ -33,4 +33,4 @@ version=$("${python[@]}" -c 'import sysconfig; print(sysconfig.get_python_versio
 chmod +x "$work/python"
 [ "$("$work/python" -c 'import os; print(os.uname().machine)')" = aarch64 ]
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
-FLCS_NODE_PYTHON=$work/python .venv/bin/pytest -q tests/test_other_node.py
+FLCS_NODE_PYTHON=$work/python .venv/bin/pytest -q tests/system/test_other_node.py

@@ -19,5 +19,5 @@ assert not heavy, f"a node's install pulled in {heavy}"
 END
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # The codec's tests are in the first two. The other delivery tests do not reach numpy or Pillow in the node.
-"$work/venv/bin/pytest" -q tests/shared tests/edge tests/delivery/test_capture.py
-FLCS_NODE_PYTHON=$work/venv/bin/python .venv/bin/pytest -q tests/test_other_node.py
+"$work/venv/bin/pytest" -q tests/shared tests/edge tests/system/delivery/test_capture.py
+FLCS_NODE_PYTHON=$work/venv/bin/python .venv/bin/pytest -q tests/system/test_other_node.py

@@ -10,9 +10,9 @@ from flcs_edge.identity import hardware_id
 from flcs_edge.outbox.budget import Share
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
-from flcs_edge.uplink.transport import Channel
+from flcs_edge.uplink.transport import Transport
 from flcs_edge.uplink.two_way import HELLO_BYTES, Sender
-from flcs_shared.audit import ENVELOPE_BYTES, Audit, choose_box, testify
+from flcs_shared.audit import ENVELOPE_BYTES, Audit, choose_box, make_evidence
 from flcs_shared.codec.encoder import DEFAULT_QUALITY
 from flcs_shared.errors import FlcsError
 from flcs_shared.images.resize import Rgb
@@ -31,7 +31,7 @@ _WAITING_DAYS = 2
 
 
 class Audits:
-    """An Errand."""
+    """Queues audits, and sends them when no frame waits."""
 
     def __init__(self, config: Config, frames: Outbox, clock: Clock, share: Share | None) -> None:
         folder, hardware = config.state / FOLDER, hardware_id()
@@ -92,11 +92,11 @@ class Audits:
             log.warning("An audit was dropped, since it was taken under a larger daily budget.")
         return False
 
-    def run(self, channel: Channel) -> None:
+    def run(self, transport: Transport) -> None:
         try:
             # Asked in this order, so that no audit arrives before its frame.
             if (backlog := self._sender.backlog()) and not self._frames.totals().frames:
-                self._sender.advance(channel, backlog)
+                self._sender.advance(transport, backlog)
         except FlcsError:
             self._sender.forget()
             raise
@@ -110,7 +110,7 @@ class Audits:
             box = choose_box(rgb, self._room, check)
         quality = self._config.quality or DEFAULT_QUALITY
         audit = Audit(
-            frame.stream, frame.sequence, check, place, quality, *testify(rgb, box, self._room, check)
+            frame.stream, frame.sequence, check, place, quality, *make_evidence(rgb, box, self._room, check)
         )
         slot = outbox.next_slot(self._config.node)
         flags = frame.flags & Flag.DOUBTFUL_CLOCK

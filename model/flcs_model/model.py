@@ -11,11 +11,11 @@ from torch import Tensor
 from flcs_shared.codec.body import Tile
 from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.sampler import Sampler
-from flcs_shared.codec.unpack import Measurements, Piece
+from flcs_shared.codec.unpack import DecodedSlice, Measurements
 from flcs_shared.errors import InputError, ModelError
 from flcs_shared.storage import npz
 
-Job = tuple[Piece, Tile, Pixels]  # a slice, its place, and the image that it belongs to
+Job = tuple[DecodedSlice, Tile, Pixels]  # a slice, its place, and the image that it belongs to
 
 MODEL_VERSION = 1
 MAX_MODEL_BYTES = 200_000_000
@@ -57,7 +57,7 @@ class Model(ABC):
         for frame, image in zip(frames, images, strict=True):
             if frame.format.sampler_id != self.sampler.id:
                 raise ModelError(f"the frame needs sampler {frame.format.sampler_id}, not {self.sampler.id}")
-            jobs += [(*pair, image) for pair in zip(frame.pieces, frame.format.tiles, strict=True)]
+            jobs += [(*pair, image) for pair in zip(frame.slices, frame.format.tiles, strict=True)]
         self._rebuild(jobs, refine)
         return images
 

@@ -21,7 +21,7 @@ from flcs_shared.codec.body import MAX_PIXELS, MAX_SIDE, MIN_SIDE
 from flcs_shared.codec.layout import BLOCK, Pixels
 from flcs_shared.errors import PacketError
 from flcs_shared.images.resize import Rgb
-from flcs_shared.wire.varint import Reader, pack_fields, varint
+from flcs_shared.wire.varint import ByteReader, pack_fields, varint
 
 SIZES = (2039, 1021, 509, 251, 127)  # primes, so that no row length sends a column to one sum
 
@@ -85,8 +85,8 @@ class Audit:
 
     @classmethod
     def from_bytes(cls, body: bytes) -> "Audit":
-        fields = Reader(body).fields()
-        frame, place, quality = (Reader(fields.get(tag, b"")) for tag in (_FRAME, _PLACE, _QUALITY))
+        fields = ByteReader(body).fields()
+        frame, place, quality = (ByteReader(fields.get(tag, b"")) for tag in (_FRAME, _PLACE, _QUALITY))
         sketch = fields.get(_SKETCH, b"")
         if len(sketch) % 2 or not 0 < len(sketch) <= _MAX_SKETCH_BYTES:
             raise PacketError(
@@ -130,7 +130,7 @@ def choose_box(rgb: Rgb, room: int, seed: bytes) -> Box | None:
     return box
 
 
-def testify(rgb: Rgb, box: Box | None, room: int, seed: bytes) -> tuple[bytes, bytes]:
+def make_evidence(rgb: Rgb, box: Box | None, room: int, seed: bytes) -> tuple[bytes, bytes]:
     """A sketch and a JPEG of at most `room` bytes together. With no JPEG, the sketch has all the room."""
     sums = _sums(room * _SKETCH_SHARE)
     for quality in _QUALITIES:

@@ -125,7 +125,7 @@ def test_a_login_for_another_broker_needs_a_private_file_and_tls(load, tmp_path)
     [
         "rtsp://admin:hunter2@192.0.2.7:554/main",
         "rtsp://admin:hunter2/@hunter2@camera/main",
-        "rtsp://192.0.2.7/user=admin_password=hunter2_channel=1",
+        "rtsp://192.0.2.7/user=admin_password=hunter2_transport=1",
         "http://192.0.2.7/video.cgi?user=admin&pwd=hunter2",
     ],
 )

@@ -44,7 +44,7 @@ def test_adjoint_is_the_transpose_and_the_rows_are_orthonormal(model):
 def test_the_decoder_beats_the_linear_image(model):
     frames = list(tray.frames(3, (160, 128)))
     last = send(model, frames)[-1]
-    linear = to_pixels(model.phi.adjoint(Evidence.of(last.pieces, (8, 10)).y))[0]
+    linear = to_pixels(model.phi.adjoint(Evidence.of(last.slices, (8, 10)).y))[0]
     assert psnr(frames[-1], model.reconstruct([last])[0]) > psnr(frames[-1], linear) + 0.3
 
 

@@ -46,7 +46,7 @@ def test_the_torch_twin_counts_the_bits_that_the_node_writes():
     sampler = load_sampler()
     key = next(simulate(sampler, CLIP, 70))
     twin = ContextNet.of(sampler)
-    assert twin(examples(key.witness))[0].item() * 30 / 8 == pytest.approx(key.size, rel=0.02)
+    assert twin(examples(key.trace))[0].item() * 30 / 8 == pytest.approx(key.size, rel=0.02)
     assert np.array_equal(twin.arrays()["network"], sampler.arrays["network"])
 
 

@@ -23,7 +23,7 @@ from flcs_shared.codec.encoder import Encoder
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import write_png
 from flcs_shared.wire.airtime import MAX_PAYLOAD, airtime
-from flcs_shared.wire.fec import Shield
+from flcs_shared.wire.fec import FecEncoder
 from flcs_shared.wire.one_way import Cut
 from flcs_shared.wire.packet import Kind, Packet
 from support.services import run
@@ -170,8 +170,8 @@ def test_no_plan_exceeds_its_airtime(jpeg):
 
 def test_packets_are_counted_as_the_node_cuts_them():
     packet = Packet(Kind.KEY, 1, 0, NOON, bytes(2000)).to_bytes()
-    assert link("lorawan").load(len(packet)).bytes == 222 * len(Shield().messages(packet, Cut()))
-    messages = len(Shield().messages(packet, Cut(340, 0)))
+    assert link("lorawan").load(len(packet)).bytes == 222 * len(FecEncoder().messages(packet, Cut()))
+    messages = len(FecEncoder().messages(packet, Cut(340, 0)))
     assert link("satellite").load(len(packet)).price == pytest.approx(messages * 7 * 0.16)
 
 

@@ -14,7 +14,7 @@ from flcs_server.exports.stills import export
 from flcs_server.reconstruct import images
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.images import image_path
-from flcs_server.reconstruct.state_cache import Shelf
+from flcs_server.reconstruct.state_cache import StateCache
 from flcs_server.store import State, folder
 from flcs_server.worker.loop import Worker
 from flcs_shared.codec.body import Body
@@ -168,7 +168,7 @@ def test_a_saved_state_that_cannot_be_trusted_costs_only_a_replay(depot, starter
             db.execute(f"UPDATE states_1 SET {column} = ?", (value,))
     assert after_a_restart(depot, sent[9:]) == 10
     if fault != "no folder":
-        assert Shelf(file).get("cam").frame == depot.store.select("1 ORDER BY f.id")[-1].id
+        assert StateCache(file).get("cam").frame == depot.store.select("1 ORDER BY f.id")[-1].id
 
 
 def test_a_slice_that_is_left_out_after_a_restart_keeps_its_last_picture(depot, starter):
@@ -207,7 +207,7 @@ def test_the_oldest_images_go_past_the_cap_and_are_made_again_alike(depot, start
     depot.ingest.handle({"cam": packets(starter)})
     finish(depot)
     before, frames = pictures(depot), list(depot.store.frames("cam"))
-    Worker(depot.store, image_cap=sum(frame.image_bytes for frame in frames[-3:])).gallery.trim()
+    Worker(depot.store, image_cap=sum(frame.image_bytes for frame in frames[-3:])).image_cache.trim()
     assert [image_path(depot.store.data, frame).exists() for frame in frames] == [False] * 7 + [True] * 3
     image_path(depot.store.data, frames[-1]).write_bytes(b"")
     assert np.abs(pictures(depot) - before).max() <= 1

@@ -10,10 +10,10 @@ from flcs_shared.wire.health import Activity, CameraSettings, Health
 from flcs_shared.wire.protocol import (
     Ack,
     Ask,
+    Chunk,
     Hello,
     Offer,
     Outcome,
-    Piece,
     Pong,
     Reason,
     Refusal,
@@ -37,7 +37,7 @@ MESSAGES = {
     f"55 07 00000009 0123456789abcdef {'68' * 32} 80c2d72f": Offer(
         7, 9, "0123456789abcdef", b"h" * 32, 10**8
     ),
-    "56 00 00000009 e807 02 6162": Piece(9, 1000, b"ab"),
+    "56 00 00000009 e807 02 6162": Chunk(9, 1000, b"ab"),
 }
 
 

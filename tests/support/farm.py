@@ -5,7 +5,7 @@ from unittest import mock
 
 from flcs_server.crop import sites
 from flcs_server.ingest.ingest import Ingest
-from flcs_server.reconstruct.images import Gallery
+from flcs_server.reconstruct.images import ImageCache
 from flcs_server.store import Store
 from flcs_server.worker.observer import Observer
 from flcs_shared.wire.packet import Packet, frame_kind
@@ -35,7 +35,7 @@ class Farm:
         frame = self.receive(time, node)
         self.store.db.execute(
             "UPDATE frames SET state = 1, model = 'm1', width = ?, height = ?, image_bytes = ? WHERE id = ?",
-            (*rgb.shape[1::-1], Gallery(self.store).save(frame, rgb), frame.id),
+            (*rgb.shape[1::-1], ImageCache(self.store).save(frame, rgb), frame.id),
         )
         (frame,) = self.store.select("f.id = ?", frame.id)
         if see:

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 
-from flcs_model.field.backdrop import Backdrop, Gate
+from flcs_model.field.backdrop import Backdrop, BackdropGate
 from flcs_model.field.model import FieldModel
 from flcs_model.field.networks import Config, Decoder
 from flcs_model.load import load_model
@@ -42,7 +42,7 @@ def write_models(out):
     decoder = Decoder(Config((8, 8, 8), (1, 1, 1)))
     for weight in decoder.rebuilder.last.parameters():
         weight.data.normal_(0, 0.02)
-    backdrop = Backdrop(tray.Tray(SIZE).frame(0), Gate())
+    backdrop = Backdrop(tray.Tray(SIZE).frame(0), BackdropGate())
     (out / "site.flcs").write_bytes(FieldModel(other_sampler(), decoder, backdrop=backdrop).to_bytes())
     config = paper.Config(4, width=8)
     networks = paper._server_networks(config)

@@ -35,7 +35,7 @@ class Plot:
             write_png(self.source / f"{time:%Y%m%dT%H%M%SZ}.png", image)
             self.taken.append(image)
         self._last_wire = None
-        self._monkeypatch.setattr(loop, "_open_channel", lambda config: self._wire(config.node))
+        self._monkeypatch.setattr(loop, "_open_transport", lambda config: self._wire(config.node))
         self._monkeypatch.setattr(loop, "Clock", partial(Clock, boot="same", uptime=lambda: self.uptime))
         settings = {"node": "cam", "interval": 0, "size": self.size} | settings
         loop.capture(load_config(None, source=self.source, state=self.state, **settings))

@@ -36,6 +36,6 @@ def linear_psnr(sampler, image, measurements):
 
     errors = [
         (sampler.measure(Picture(tile_pixels(image, tile))) - piece.y).ravel()
-        for tile, piece in zip(measurements.format.tiles, measurements.pieces, strict=True)
+        for tile, piece in zip(measurements.format.tiles, measurements.slices, strict=True)
     ]
     return 10 * np.log10(255**2 * 2 / np.square(np.concatenate(errors)).mean())

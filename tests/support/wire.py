@@ -37,7 +37,7 @@ class Depot:
 
 
 class Wire:
-    """A Channel. `drop(message)` decides what is lost, in either direction."""
+    """A Transport. `drop(message)` decides what is lost, in either direction."""
 
     def __init__(self, depot, node, drop=lambda message: False):
         self.depot, self.node, self.drop = depot, node, drop

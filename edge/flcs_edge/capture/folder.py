@@ -10,7 +10,7 @@ from flcs_shared.images.resize import Size
 from flcs_shared.images.times import capture_time
 from flcs_shared.storage.files import filling
 from flcs_shared.terminal.console import progress, say
-from flcs_shared.wire.fec import Shield
+from flcs_shared.wire.fec import FecEncoder
 from flcs_shared.wire.fragments import split
 from flcs_shared.wire.one_way import MAX_PARITY, Cut
 from flcs_shared.wire.packet import new_stream
@@ -53,7 +53,7 @@ def _encode(
     max_packet: int | None,
     cut: Cut | None,
 ) -> Totals:
-    stream, totals, shield = new_stream(), Totals(), Shield()
+    stream, totals, fec = new_stream(), Totals(), FecEncoder()
     for path in progress(paths, "Encoding"):
         try:
             rgb = read_frame(path, size)
@@ -83,7 +83,7 @@ def _encode(
         finally:
             del rgb  # so that two large images are never held at once
         data = packet.to_bytes()
-        messages = shield.messages(data, cut) if cut else split(data, max_packet)
+        messages = fec.messages(data, cut) if cut else split(data, max_packet)
         for index, message in enumerate(messages):
             part = f"-{index:05d}" if len(messages) > 1 else ""
             with (out / f"{packet.sequence:06d}{part}.pkt").open("xb") as file:

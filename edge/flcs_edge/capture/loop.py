@@ -22,9 +22,9 @@ from flcs_edge.outbox.queue import Outbox
 from flcs_edge.rollout.download import Download
 from flcs_edge.rollout.samplers import Samplers, node_sampler
 from flcs_edge.uplink.health import Reporter
-from flcs_edge.uplink.loop import Errand, Uplink
+from flcs_edge.uplink.loop import IdleTask, Uplink
 from flcs_edge.uplink.one_way import OneWaySender
-from flcs_edge.uplink.transport import Channel, CommandModem, MqttChannel, SpoolModem
+from flcs_edge.uplink.transport import CommandModem, MqttTransport, SpoolModem, Transport
 from flcs_edge.uplink.two_way import Sender
 from flcs_shared.codec.encoder import check_size
 from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
@@ -64,10 +64,10 @@ def capture(config: Config) -> None:
             node.run_replay()
 
 
-def _open_channel(config: Config) -> Channel:
+def _open_transport(config: Config) -> Transport:
     if config.modem_command:
         return CommandModem(config.modem_command)
-    return SpoolModem(config.spool) if config.spool else MqttChannel(config.broker, config.node)
+    return SpoolModem(config.spool) if config.spool else MqttTransport(config.broker, config.node)
 
 
 class Node:
@@ -82,7 +82,7 @@ class Node:
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
         share = Share(budget) if budget else None
         self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
-        errands: list[Errand] = [self._audits] if self._audits else []
+        idle_tasks: list[IdleTask] = [self._audits] if self._audits else []
         sender: Sender | OneWaySender
         if config.cut:
             sender = OneWaySender(outbox, clock, config.cut, budget, config.spreading_factor)
@@ -95,10 +95,12 @@ class Node:
                 budget=budget,
                 max_packet=config.max_packet,
             )
-            errands.insert(0, Download(outbox, sender, self._samplers, share, config.max_packet))
-        connect = partial(_open_channel, config)
+            idle_tasks.insert(0, Download(outbox, sender, self._samplers, share, config.max_packet))
+        connect = partial(_open_transport, config)
         attempts = _ONCE_ATTEMPTS if config.once else None
-        self.uplink = Uplink(outbox, sender, self._reporter, connect, attempts=attempts, errands=errands)
+        self.uplink = Uplink(
+            outbox, sender, self._reporter, connect, attempts=attempts, idle_tasks=idle_tasks
+        )
         self._stored = self._stored_bytes = self._skipped = 0
         self._logged_at = -float("inf")
         self._last_failure = ""

@@ -13,13 +13,13 @@ from flcs_edge.identity import hardware_id
 from flcs_edge.outbox.budget import Share
 from flcs_edge.outbox.queue import Outbox
 from flcs_edge.rollout.samplers import Samplers
-from flcs_edge.uplink.transport import Channel
+from flcs_edge.uplink.transport import Transport
 from flcs_edge.uplink.two_way import Sender
 from flcs_shared.codec.sampler import MAX_SAMPLER_BYTES
 from flcs_shared.errors import ModelError
 from flcs_shared.storage.files import make_private_folder
 from flcs_shared.storage.sqlite import StorageError
-from flcs_shared.wire.protocol import MAX_PIECE_BYTES, MAX_PIECES, Ask, Offer, Outcome, Piece
+from flcs_shared.wire.protocol import MAX_PIECE_BYTES, MAX_PIECES, Ask, Chunk, Offer, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _STALLS = 8
 
 
 class Download:
-    """An Errand. The server repeats its news until it has heard the outcome, so any message may be lost."""
+    """Downloads the sampler on offer. The server repeats itself until it hears the outcome."""
 
     def __init__(
         self, outbox: Outbox, sender: Sender, samplers: Samplers, share: Share | None, max_packet: int | None
@@ -52,14 +52,14 @@ class Download:
             self._outbox.save_notes({"download": None})  # Frames get their whole budget back.
         return self._sender.news and (not self._share or self._share.left() >= _EXCHANGE_BYTES)
 
-    def run(self, channel: Channel) -> None:
-        offer = self._offer = self._offer or self._exchange(channel, Ask(0, self._hardware))[0]
+    def run(self, transport: Transport) -> None:
+        offer = self._offer = self._offer or self._exchange(transport, Ask(0, self._hardware))[0]
         if not offer.serial:
             self._rest()
             return
         with self._explained():
             ask = self._next_ask(offer)
-            answer, data = self._exchange(channel, ask)
+            answer, data = self._exchange(transport, ask)
             if data:
                 with self._part(offer).open("ab") as file:
                     file.write(data)
@@ -123,19 +123,19 @@ class Download:
             raise OverBudgetError("The download waits for the daily budget.")
         return pieces
 
-    def _exchange(self, channel: Channel, ask: Ask) -> tuple[Offer, bytes]:
+    def _exchange(self, transport: Transport, ask: Ask) -> tuple[Offer, bytes]:
         """The server's offer, which ends its answer, and the bytes that came in order before it."""
         cost = _EXCHANGE_BYTES + ask.pieces * (ask.piece_bytes + _PIECE_HEADER)
         if self._share and not self._share.spend(cost):
             raise OverBudgetError("The download waits for the daily budget.")
         ask = replace(ask, nonce=random.randrange(256))
-        channel.send(ask.to_bytes())
+        transport.send(ask.to_bytes())
         data = b""
-        while message := channel.receive(_PATIENCE_S):
+        while message := transport.receive(_PATIENCE_S):
             if isinstance(message, Offer) and message.nonce == ask.nonce:
                 return message, data
             wanted = ask.serial, ask.held + len(data)
-            if ask.pieces and isinstance(message, Piece) and (message.serial, message.offset) == wanted:
+            if ask.pieces and isinstance(message, Chunk) and (message.serial, message.offset) == wanted:
                 data += message.data
         if data and self._offer:
             return self._offer, data

@@ -12,7 +12,7 @@ from flcs_edge.errors import OverBudgetError, RefusedError, UndeliveredError
 from flcs_edge.outbox.queue import Outbox
 from flcs_edge.uplink.health import Reporter
 from flcs_edge.uplink.one_way import OneWaySender
-from flcs_edge.uplink.transport import Channel
+from flcs_edge.uplink.transport import Transport
 from flcs_edge.uplink.two_way import Sender
 from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.broker import BrokerError, LoginError
@@ -24,12 +24,12 @@ _MIN_DELAY_S, _MAX_DELAY_S = 0.25, 300
 _REPEAT_S = 3600
 
 
-class Errand(Protocol):
+class IdleTask(Protocol):
     """Work for the link that waits until every frame has been acknowledged."""
 
     def due(self) -> bool: ...
 
-    def run(self, channel: Channel) -> None:
+    def run(self, transport: Transport) -> None:
         """One short exchange, after which a new frame goes first."""
 
 
@@ -41,18 +41,18 @@ class Uplink:
         outbox: Outbox,
         sender: Sender | OneWaySender,
         reporter: Reporter,
-        connect: Callable[[], Channel],
+        connect: Callable[[], Transport],
         *,
         attempts: int | None = None,
-        errands: Sequence[Errand] = (),
+        idle_tasks: Sequence[IdleTask] = (),
     ) -> None:
         self._outbox = outbox
         self._sender = sender
         self._reporter = reporter
         self._connect = connect
         self._attempts = attempts
-        self._errands = errands
-        self._channel: Channel | None = None
+        self._idle_tasks = idle_tasks
+        self._transport: Transport | None = None
         self._greeted = False
         self._changed = threading.Condition()
         self._stopping = threading.Event()
@@ -123,16 +123,16 @@ class Uplink:
         try:
             backlog = self._sender.backlog()
             if backlog is None and not self._reporter.due():
-                return not self._run_errand()
+                return not self._run_task()
             if backlog:
                 self._sender.check_budget(backlog)
-            channel = self._ready_channel()
+            transport = self._ready_transport()
             if backlog:
-                self._sender.advance(channel, backlog)
+                self._sender.advance(transport, backlog)
             if self._sender.advances != advances:
                 self._succeeded()
             if (backlog is None or self._sender.advances != advances) and self._reporter.due():
-                self._reporter.report(lambda packet: self._sender.send_aside(channel, packet))
+                self._reporter.report(lambda packet: self._sender.send_aside(transport, packet))
                 self._recovered()
         except FlcsError as error:
             if self._sender.advances != advances:  # A modem took some messages before it refused one.
@@ -141,14 +141,14 @@ class Uplink:
                 self._failed(error)
         return False
 
-    def _run_errand(self) -> bool:
+    def _run_task(self) -> bool:
         """Returns whether one ran. A node that is about to sleep neither connects nor tries again for one."""
         if self._attempts and not self._greeted:
             return False
-        for errand in self._errands:
+        for task in self._idle_tasks:
             try:
-                if errand.due():
-                    errand.run(self._ready_channel())
+                if task.due():
+                    task.run(self._ready_transport())
                     self._recovered()
                     return True
             except OverBudgetError:
@@ -162,18 +162,18 @@ class Uplink:
                     break
         return False
 
-    def _ready_channel(self) -> Channel:
-        if self._channel is not None:
+    def _ready_transport(self) -> Transport:
+        if self._transport is not None:
             try:
-                while self._channel.receive(0):
+                while self._transport.receive(0):
                     pass
             except BrokerError:
                 self._hang_up()
-        channel = self._channel = self._channel or self._connect()
+        transport = self._transport = self._transport or self._connect()
         if not self._greeted:
-            self._sender.start(channel)
+            self._sender.start(transport)
             self._greeted = True
-        return channel
+        return transport
 
     def _succeeded(self) -> None:
         if self._sender.acknowledged and time.monotonic() - self._acknowledged_at > 10:
@@ -224,6 +224,6 @@ class Uplink:
         return (RefusedError if isinstance(error, LoginError | RefusedError) else UndeliveredError)(message)
 
     def _hang_up(self) -> None:
-        channel, self._channel, self._greeted = self._channel, None, False
-        if channel is not None:
-            channel.close()
+        transport, self._transport, self._greeted = self._transport, None, False
+        if transport is not None:
+            transport.close()

@@ -9,9 +9,9 @@ from flcs_edge.errors import OverBudgetError
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Backlog, Outbox
-from flcs_edge.uplink.transport import Channel
+from flcs_edge.uplink.transport import Transport
 from flcs_shared.wire.airtime import airtime
-from flcs_shared.wire.fec import Shield
+from flcs_shared.wire.fec import FecEncoder
 from flcs_shared.wire.one_way import Cut
 from flcs_shared.wire.protocol import extend_chain
 
@@ -37,7 +37,7 @@ class OneWaySender:
             budget.settle()
         self._leave_out_two_way_frames()
 
-    def start(self, channel: Channel) -> None:
+    def start(self, transport: Transport) -> None:
         """There is nobody to greet."""
 
     def stop(self) -> None:
@@ -50,25 +50,25 @@ class OneWaySender:
     def check_budget(self, backlog: Backlog) -> None:
         """Each message is paid for as it goes."""
 
-    def advance(self, channel: Channel, backlog: Backlog) -> None:
+    def advance(self, transport: Transport, backlog: Backlog) -> None:
         """Hand over what is left of the oldest frame."""
         upto, chain = backlog.oldest, backlog.base
         for held in backlog.packets:
             upto, chain = upto + 1, extend_chain(chain, held.data)
             name, messages = self._queued()
             if name != chain.hex() or max(map(len, messages)) > self._cut.max_packet:
-                self._enqueue(chain.hex(), *self._shielded(held.data))
-            self._hand_over(channel)
+                self._enqueue(chain.hex(), *self._with_parity(held.data))
+            self._hand_over(transport)
         self._outbox.confirm(backlog.stream, upto, chain)
         self.advances += 1
 
-    def send_aside(self, channel: Channel, packet: bytes) -> bool:
+    def send_aside(self, transport: Transport, packet: bytes) -> bool:
         """Send a health packet, unless the budget has no room for it."""
-        shield, messages = self._shielded(packet)
+        fec, messages = self._with_parity(packet)
         if self._budget and sum(map(self._charge, messages)) > self._budget.left():
             return False
-        self._enqueue("health", shield, messages)
-        self._hand_over(channel)
+        self._enqueue("health", fec, messages)
+        self._hand_over(transport)
         return True
 
     def _trust_clock(self) -> None:
@@ -94,29 +94,29 @@ class OneWaySender:
         name, saved = self._outbox.note("queue", (None, []))
         return name, list(map(base64.b64decode, saved))
 
-    def _shielded(self, data: bytes) -> tuple[Shield, list[bytes]]:
-        """The packet's messages, and the shield after them. Nothing is saved."""
+    def _with_parity(self, data: bytes) -> tuple[FecEncoder, list[bytes]]:
+        """The packet's messages, and the FEC encoder after them. Nothing is saved."""
         saved = self._outbox.note("shield")
-        shield = Shield.from_json(saved) if saved else Shield()
+        fec = FecEncoder.from_json(saved) if saved else FecEncoder()
         if self._outbox.note("handed", 0) < len(self._queued()[1]):
-            shield.forget()  # Each symbol that was never sent would use up a parity message.
-        return shield, shield.messages(data, self._cut)
+            fec.forget()  # Each symbol that was never sent would use up a parity message.
+        return fec, fec.messages(data, self._cut)
 
-    def _enqueue(self, name: str, shield: Shield, messages: list[bytes]) -> None:
+    def _enqueue(self, name: str, fec: FecEncoder, messages: list[bytes]) -> None:
         queue = name, [base64.b64encode(message).decode() for message in messages]
-        self._outbox.save_notes({"shield": shield.to_json(), "queue": queue, "handed": 0})
+        self._outbox.save_notes({"shield": fec.to_json(), "queue": queue, "handed": 0})
 
-    def _hand_over(self, channel: Channel) -> None:
+    def _hand_over(self, transport: Transport) -> None:
         _, messages = self._queued()
         for index in range(self._outbox.note("handed", 0), len(messages)):
-            self._send(channel, messages[index])
+            self._send(transport, messages[index])
             self._outbox.save_notes({"handed": index + 1})
 
-    def _send(self, channel: Channel, message: bytes) -> None:
+    def _send(self, transport: Transport, message: bytes) -> None:
         """A message that the modem refuses was not on the air, so the budget gets it back."""
         if self._budget is None:
-            channel.send(message)
-        elif not self._budget.spend_on(self._charge(message), lambda: channel.send(message)):
+            transport.send(message)
+        elif not self._budget.spend_on(self._charge(message), lambda: transport.send(message)):
             raise OverBudgetError("The daily budget is spent. Frames wait in the outbox until it has room.")
         self.advances += 1
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from flcs_edge.errors import NoAnswerError, RefusedError, UndeliveredError
 from flcs_edge.identity import hardware_id
-from flcs_edge.uplink.transport import Channel, MqttChannel
+from flcs_edge.uplink.transport import MqttTransport, Transport
 from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.broker import Broker
 from flcs_shared.wire.protocol import PING, Pong, Reason
@@ -27,13 +27,13 @@ def refusal(reason: Reason, node: str) -> FlcsError:
     )
 
 
-def greet(channel: Channel, node: str, timeout: float) -> Pong:
+def greet(transport: Transport, node: str, timeout: float) -> Pong:
     """Ping, ever more slowly, until the server answers."""
     start = time.monotonic()
     while (waited := time.monotonic() - start) < timeout:
-        channel.send(PING)
+        transport.send(PING)
         until = start + min(2 * waited + timeout / 16, timeout)
-        while message := channel.receive(until - time.monotonic()):
+        while message := transport.receive(until - time.monotonic()):
             if isinstance(message, Pong):
                 return message
     raise NoAnswerError(node)
@@ -41,8 +41,8 @@ def greet(channel: Channel, node: str, timeout: float) -> Pong:
 
 def probe(broker: Broker, node: str, timeout: float = 10) -> Pong:
     """The server's answer, which holds its time. Otherwise an FlcsError that names the cause and remedy."""
-    with closing(MqttChannel(broker, node, timeout=timeout)) as channel:
-        pong = greet(channel, node, timeout)
+    with closing(MqttTransport(broker, node, timeout=timeout)) as transport:
+        pong = greet(transport, node, timeout)
     if pong.hardware not in (None, bytes.fromhex(hardware_id())):
         raise refusal(Reason.OTHER_HARDWARE, node)
     if pong.reason:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _COMMAND_TIMEOUT_S = 600  # A modem may hold a message for its duty cycle, which is 280 s at SF12.
 
 
-class Channel(Protocol):
+class Transport(Protocol):
     """May lose messages. Both calls raise BrokerError once it has ended."""
 
     def send(self, message: bytes) -> None: ...
@@ -32,7 +32,7 @@ class Channel(Protocol):
     def close(self) -> None: ...
 
 
-class MqttChannel:
+class MqttTransport:
     def __init__(self, broker: Broker, node: str, *, timeout: float = 20) -> None:
         self._topic = topics.up(node)
         self._inbox: queue.Queue[bytes | None] = queue.Queue(1024)

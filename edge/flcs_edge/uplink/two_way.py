@@ -12,7 +12,7 @@ from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Backlog, Outbox
 from flcs_edge.uplink.burst import MAX_MESSAGES, BurstSizer
 from flcs_edge.uplink.probe import greet, refusal
-from flcs_edge.uplink.transport import Channel
+from flcs_edge.uplink.transport import Transport
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.wire.fragments import Fragment, is_fragment
 from flcs_shared.wire.protocol import Ack, Hello, Reason, Refusal
@@ -68,10 +68,10 @@ class Sender:
         self.advances = 0
         """Goes up whenever delivery gets anywhere, which tells a poor link from a dead one."""
 
-    def start(self, channel: Channel) -> None:
+    def start(self, transport: Transport) -> None:
         """Begin afresh, on a new connection or after a failure."""
         self.forget()
-        pong = greet(channel, self._node, 8 * _MIN_PATIENCE_S)
+        pong = greet(transport, self._node, 8 * _MIN_PATIENCE_S)
         self._clock.sync(pong.time)
         self._name_is_ours = pong.hardware in (None, self._hardware)
         if self._budget:
@@ -121,22 +121,22 @@ class Sender:
         if cost > self._budget.left():
             raise self._over_budget()
 
-    def advance(self, channel: Channel, backlog: Backlog) -> None:
+    def advance(self, transport: Transport, backlog: Backlog) -> None:
         """One exchange: find out where the server is in this stream, or send a burst from there."""
         known = self._known
         if not known or not backlog.packets or (known.stream, known.next) != (backlog.stream, backlog.oldest):
-            self._learn(channel, backlog, self._await(channel, backlog, None))
+            self._learn(transport, backlog, self._await(transport, backlog, None))
         else:
-            stop = self._send_burst(channel, backlog)
+            stop = self._send_burst(transport, backlog)
             poll_now = stop[1] > 0 or self._sizer.stalls > 0
-            self._learn(channel, backlog, self._await(channel, backlog, None if poll_now else stop[0]))
+            self._learn(transport, backlog, self._await(transport, backlog, None if poll_now else stop[0]))
 
-    def send_aside(self, channel: Channel, packet: bytes) -> bool:
+    def send_aside(self, transport: Transport, packet: bytes) -> bool:
         """Send a packet that is not acknowledged. Returns False if the budget has no room for it."""
         if not self._name_is_ours:
             raise refusal(Reason.OTHER_HARDWARE, self._node)
         try:
-            self._send(channel, self._sizer.split(packet))
+            self._send(transport, self._sizer.split(packet))
         except OverBudgetError:
             return False
         return True
@@ -152,7 +152,7 @@ class Sender:
                 return index, messages[index:]
         return 0, messages
 
-    def _send_burst(self, channel: Channel, backlog: Backlog) -> tuple[int, int]:
+    def _send_burst(self, transport: Transport, backlog: Backlog) -> tuple[int, int]:
         affordable = self._budget.left() if self._budget else float("inf")
         burst: list[bytes] = []
         size = 0
@@ -176,13 +176,15 @@ class Sender:
             break
         if not burst:
             raise self._over_budget()
-        self._send(channel, burst)
+        self._send(transport, burst)
         self._burst = _Burst(
             backlog.stream, start, stop, [len(message) for message in burst], time.monotonic()
         )
         return stop
 
-    def _await(self, channel: Channel, backlog: Backlog, upto: int | None, *, rewind: bool = False) -> Ack:
+    def _await(
+        self, transport: Transport, backlog: Backlog, upto: int | None, *, rewind: bool = False
+    ) -> Ack:
         """Wait for an Ack that reaches `upto`. Failing that, or with None, ask with a Hello.
 
         The answer to a Hello comes after everything sent before it has arrived or been lost. So a slow link
@@ -201,9 +203,9 @@ class Sender:
         )
         for poll in range(_POLLS):
             if poll or upto is None:
-                self._send(channel, [hello.to_bytes()])
+                self._send(transport, [hello.to_bytes()])
             until = time.monotonic() + self._patience * 2**poll
-            while message := channel.receive(until - time.monotonic()):
+            while message := transport.receive(until - time.monotonic()):
                 if isinstance(message, Refusal) and message.nonce in (0, nonce):
                     self._burst = None
                     raise refusal(message.reason, self._node)
@@ -213,7 +215,7 @@ class Sender:
                         return message
         raise NoAnswerError(self._node)
 
-    def _learn(self, channel: Channel, backlog: Backlog, ack: Ack) -> None:
+    def _learn(self, transport: Transport, backlog: Backlog, ack: Ack) -> None:
         if not self._confirm(backlog, ack):
             self._known = self._burst = None
             now = self.backlog()
@@ -224,7 +226,7 @@ class Sender:
                 "It keeps both, and a new stream starts."
             )
             self._outbox.end_stream(backlog.stream)
-            ack = self._await(channel, backlog, None, rewind=True)
+            ack = self._await(transport, backlog, None, rewind=True)
             if not self._confirm(backlog, ack):
                 raise UndeliveredError(
                     f"Another running node has a copy of the state of {self._node}. Stop one of the two."
@@ -270,11 +272,11 @@ class Sender:
             return
         self.advances += 1
 
-    def _send(self, channel: Channel, messages: list[bytes]) -> None:
+    def _send(self, transport: Transport, messages: list[bytes]) -> None:
         if self._budget and not self._budget.spend(sum(map(len, messages))):
             raise self._over_budget()
         for message in messages:
-            channel.send(message)
+            transport.send(message)
 
     def _over_budget(self) -> OverBudgetError:
         return OverBudgetError(

@@ -24,7 +24,7 @@ def measure(sampler: FieldSampler, image: Rgb) -> Matrix:
 def assemble(frame: Measurements) -> Matrix:
     """The same, from a frame's packets."""
     y = np.empty((ROWS, *frame.format.grid), np.float32)
-    for piece, tile in zip(frame.pieces, frame.format.tiles, strict=True):
+    for piece, tile in zip(frame.slices, frame.format.tiles, strict=True):
         down, across = tile.grid
         y[:, tile.top : tile.top + down, tile.left : tile.left + across] = piece.y.reshape(ROWS, down, across)
     return y

@@ -19,7 +19,7 @@ _FAR = 10.0  # a squared difference this many times the likely error is a real c
 _DARK = 140.0  # mid-grey plus a little, so that ratios of dark pixels stay calm
 
 
-class Gate(nn.Module):
+class BackdropGate(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(
@@ -79,4 +79,4 @@ def _blur(planes: Tensor, radius: int) -> Tensor:
 @dataclass(frozen=True)
 class Backdrop:
     image: Pixels  # it serves frames of its own size only
-    gate: Gate
+    gate: BackdropGate

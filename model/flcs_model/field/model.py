@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from flcs_model import weights
-from flcs_model.field.backdrop import Backdrop, Gate
+from flcs_model.field.backdrop import Backdrop, BackdropGate
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.networks import Config, Decoder
 from flcs_model.field.refine import default_steps, refine_latent
@@ -64,7 +64,7 @@ class FieldModel(Model):
         decoder = weights.from_arrays(lambda: Decoder(Config(tuple(widths), tuple(depths))), parts["decoder"])
         backdrop = None
         if (image := parts["model"].get("backdrop")) is not None:
-            backdrop = Backdrop(image.astype(np.uint8), weights.from_arrays(Gate, parts["gate"]))
+            backdrop = Backdrop(image.astype(np.uint8), weights.from_arrays(BackdropGate, parts["gate"]))
         return cls(sampler, decoder, device, backdrop)
 
     def rows_at(self, rate: float, grid: Grid) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flcs_model.field.backdrop import Backdrop, Gate
+from flcs_model.field.backdrop import Backdrop, BackdropGate
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.model import FieldModel
 from flcs_model.model import from_pixels
@@ -37,7 +37,7 @@ class BackdropTrainer:
         brightness = np.array([frame[::8, ::8].mean() for frame in frames])
         daylight = np.flatnonzero(brightness >= 0.6 * np.percentile(brightness, 75))
         self._image = _mean([frames[index] for index in daylight[-_AVERAGED:]])
-        self._gate = Gate().to(model.device)
+        self._gate = BackdropGate().to(model.device)
         parameters = list(self._gate.parameters())
         self._optimiser = Muon(
             [p for p in parameters if p.ndim > 1], [p for p in parameters if p.ndim == 1], 0

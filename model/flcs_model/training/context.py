@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flcs_model.training.simulate import Witness
+from flcs_model.training.simulate import TracedQuantiser
 from flcs_shared.codec.context import CLASS_UNIT, CLIP, MAX_MIX, MIX_UNIT, ONE, WEIGHT_UNIT
 from flcs_shared.codec.entropy import (
     BUCKET_OF,
@@ -44,23 +44,32 @@ _WIDTHS = [width for index in range(len(BANDS)) for width in _columns(index)]
 _STARTS = np.cumsum([0, *(sum(_columns(index)) for index in range(len(BANDS)))])
 
 
-def examples(witness: Witness) -> Tensor:
+def examples(trace: TracedQuantiser) -> Tensor:
     """One int16 row for each block of a coded frame."""
-    table = np.zeros((_STARTS[-1], witness.y.shape[1]), np.int16)
-    for guess, coded in witness.bands:
-        band, count = BANDS[guess.index], len(guess.step)
-        features, *_, own = _columns(guess.index)
+    table = np.zeros((_STARTS[-1], trace.y.shape[1]), np.int16)
+    for predicted, coded in trace.bands:
+        band, count = BANDS[predicted.index], len(predicted.step)
+        features, *_, own = _columns(predicted.index)
         values = np.zeros((band.size, count), np.float32)
         values[coded.rows, coded.blocks] = coded.values
         details, some = np.zeros((own, count), np.float32), np.unique(coded.blocks)
-        details[:, some] = guess.details(some)[-own:]
-        references = np.vstack([guess.moved, guess.away])
-        if guess.hint is not None:
-            hint = np.broadcast_to(guess.hint, (band.groups, *guess.hint.shape[1:]))
+        details[:, some] = predicted.details(some)[-own:]
+        references = np.vstack([predicted.moved, predicted.bg_delta])
+        if predicted.hint is not None:
+            hint = np.broadcast_to(predicted.hint, (band.groups, *predicted.hint.shape[1:]))
             references = np.vstack([references, hint.reshape(-1, count)])
-        target = np.rint(witness.y[band.rows, guess.blocks] - guess.moved)
-        parts = [guess.inputs[-features:], guess.step * _STEP_UNIT, references, target, values, details]
-        table[_STARTS[guess.index] : _STARTS[guess.index + 1], guess.blocks] = np.vstack(parts, dtype="f4")
+        target = np.rint(trace.y[band.rows, predicted.blocks] - predicted.moved)
+        parts = [
+            predicted.inputs[-features:],
+            predicted.step * _STEP_UNIT,
+            references,
+            target,
+            values,
+            details,
+        ]
+        table[_STARTS[predicted.index] : _STARTS[predicted.index + 1], predicted.blocks] = np.vstack(
+            parts, dtype="f4"
+        )
     return torch.from_numpy(table.T.copy())
 
 
@@ -149,8 +158,8 @@ class ContextNet(nn.Module):
         low = place.detach().clamp(0, CLASSES - 2).long()
         return torch.lerp(self.log_hazard[low], self.log_hazard[low + 1], place - low).exp()
 
-    def count_motion(self, witness: Witness) -> None:
-        for lattice, vectors in witness.rounds:
+    def count_motion(self, trace: TracedQuantiser) -> None:
+        for lattice, vectors in trace.rounds:
             moved = vectors.any(axis=0)
             np.add.at(self.flag_counts, (lattice.flag_context, moved.astype(int)), 1)
             bucket = BUCKET_OF[np.abs(vectors - lattice.expected)[:, moved]] + 1

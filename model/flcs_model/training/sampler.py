@@ -51,12 +51,12 @@ class SamplerTrainer:
         for frame in frames:
             # Key frames and cuts are rarer in use than in short clips, and would swamp the rest.
             share = min(1.3 * (usual + 1) / (frame.size + 1), 1)
-            rows = examples(frame.witness)
+            rows = examples(frame.trace)
             rows = rows[torch.from_numpy(self._rng.random(len(rows)) < share)]
             if self._pool is None:
                 self._pool = torch.empty(_POOL, rows.shape[1], dtype=torch.int16)
             self._pool[torch.arange(self._filled, self._filled + len(rows)) % _POOL] = rows
             self._filled += len(rows)
             if share > 0.7:
-                self._net.count_motion(frame.witness)
+                self._net.count_motion(frame.trace)
         return self._filled - before

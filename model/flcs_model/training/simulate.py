@@ -9,20 +9,20 @@ from flcs_model.training.footage import Clip
 from flcs_shared.codec.encoder import DEFAULT_QUALITY, quantiser_for
 from flcs_shared.codec.layout import BLOCK, Grid, Ints, Pixels
 from flcs_shared.codec.motion import Round
-from flcs_shared.codec.predict import Coded, Guess
-from flcs_shared.codec.quantise import Chooser
+from flcs_shared.codec.predict import BandPrediction, Coded
+from flcs_shared.codec.quantise import RdoQuantiser
 from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.codec.slices import STEPS, walk_slice
 from flcs_shared.codec.transform import Picture
-from flcs_shared.codec.unpack import Piece
+from flcs_shared.codec.unpack import DecodedSlice
 
 
-class Witness(Chooser):
-    """A Chooser that keeps what it was asked and what it chose."""
+class TracedQuantiser(RdoQuantiser):
+    """An RdoQuantiser that keeps what it was asked and what it chose."""
 
     def __init__(self, sampler: FieldSampler, picture: Picture, step: float) -> None:
         super().__init__(sampler, picture, step)
-        self.bands: list[tuple[Guess, Coded]] = []
+        self.bands: list[tuple[BandPrediction, Coded]] = []
         self.rounds: list[tuple[Round, Ints]] = []
 
     def vectors(self, lattice: Round) -> Ints:
@@ -30,9 +30,9 @@ class Witness(Chooser):
         self.rounds.append((lattice, vectors))
         return vectors
 
-    def band(self, guess: Guess) -> Coded:
-        coded = super().band(guess)
-        self.bands.append((guess, coded))
+    def band(self, predicted: BandPrediction) -> Coded:
+        coded = super().band(predicted)
+        self.bands.append((predicted, coded))
         return coded
 
 
@@ -40,8 +40,8 @@ class Witness(Chooser):
 class Simulated:
     pixels: Pixels
     grid: Grid
-    piece: Piece
-    witness: Witness
+    piece: DecodedSlice
+    trace: TracedQuantiser
     size: int  # bytes
 
 
@@ -51,10 +51,10 @@ def simulate(sampler: FieldSampler, clip: Clip, quality: int) -> Iterator[Simula
     state = None
     for age, pixels in enumerate(clip):
         quantiser = quantiser_for(quality, age)
-        witness = Witness(sampler, Picture(pixels), float(STEPS[quantiser.level]))
-        state, predictor = walk_slice(sampler, grid, state, quantiser, witness)
-        piece = Piece.of(state, predictor, alone=age == 0)
-        yield Simulated(pixels, grid, piece, witness, len(witness.writer.finish()))
+        trace = TracedQuantiser(sampler, Picture(pixels), float(STEPS[quantiser.level]))
+        state, predictor = walk_slice(sampler, grid, state, quantiser, trace)
+        piece = DecodedSlice.of(state, predictor, alone=age == 0)
+        yield Simulated(pixels, grid, piece, trace, len(trace.writer.finish()))
 
 
 def draw_quality(rng: np.random.Generator) -> int:

@@ -19,7 +19,7 @@ _PROBLEM_LIFE_S = 7 * 86_400
 
 
 @dataclass(frozen=True)
-class Upkeep:
+class ModelStatus:
     psnr: float | None
     """True PSNR in dB: the mean of the latest run of audits."""
     audited: int | None
@@ -29,7 +29,7 @@ class Upkeep:
     """How far a change of sampler is, while one is under way."""
 
 
-def fleet_upkeep(store: Store) -> dict[str, Upkeep]:
+def model_statuses(store: Store) -> dict[str, ModelStatus]:
     """For each node that has been audited or is changing its sampler."""
     rows = store.db.execute(
         "SELECT name, psnr, time, behind, model, held, size FROM nodes n "
@@ -37,7 +37,7 @@ def fleet_upkeep(store: Store) -> dict[str, Upkeep]:
         "WHERE n.id IN (SELECT node FROM verdicts UNION SELECT node FROM offers)"
     )
     return {
-        name: Upkeep(psnr, time, bool(behind), model and _progress(model, held, size))
+        name: ModelStatus(psnr, time, bool(behind), model and _progress(model, held, size))
         for name, psnr, time, behind, model, held, size in rows
     }
 
@@ -95,7 +95,7 @@ class NodeStatus:
     problems: list[Problem]
     alerts: list[Alert]
     """Those that are open."""
-    upkeep: Upkeep | None
+    upkeep: ModelStatus | None
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def fleet_status(store: Store) -> FleetStatus:
     alerts: dict[str, list[Alert]] = {}
     for alert in open_now(store):
         alerts.setdefault(alert.node, []).append(alert)
-    nodes, upkeep = {}, fleet_upkeep(store)
+    nodes, upkeep = {}, model_statuses(store)
     for node, name, health, health_time, *counts in store.db.execute(
         "SELECT id, name, health, health_time, received, reconstructed, needs_model, undecodable, "
         "received - reconstructed - needs_model - undecodable, "

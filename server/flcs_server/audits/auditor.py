@@ -72,7 +72,7 @@ def plain_image(model: Model, measurements: Measurements) -> Pixels | None:
     if not isinstance(model, FieldModel):
         return None
     image = np.empty((measurements.height, measurements.width, 3), np.uint8)
-    for piece, tile in zip(measurements.pieces, measurements.format.tiles, strict=True):
+    for piece, tile in zip(measurements.slices, measurements.format.tiles, strict=True):
         y = torch.tensor(piece.y, device=model.device).float().reshape(1, -1, *tile.grid)
         tile.paste(to_pixels(functional.pixel_shuffle(model.phi.squares(model.phi.pictures(y)), 2))[0], image)
     return image

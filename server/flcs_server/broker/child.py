@@ -19,7 +19,7 @@ from flcs_shared.mqtt.broker import BrokerError
 from flcs_shared.terminal import console
 
 if TYPE_CHECKING:
-    from flcs_server.broker.gate import Gate
+    from flcs_server.broker.gate import LoginGate
 
 log = logging.getLogger("flcs_server.broker.launch")
 
@@ -29,7 +29,7 @@ POLL_SECONDS = 0.25
 class TlsPort:
     """Keeps the network port and its certificate in step with the enrolments."""
 
-    def __init__(self, access: Access, gate: "Gate", bind: str | None) -> None:
+    def __init__(self, access: Access, gate: "LoginGate", bind: str | None) -> None:
         self._access = access
         self._gate = gate
         self._bind = bind
@@ -73,10 +73,10 @@ class TlsPort:
 
 
 async def serve(data: Path, listener: socket.socket, bind: str | None) -> None:
-    from flcs_server.broker.gate import Gate
+    from flcs_server.broker.gate import LoginGate
 
     access = Access(data)
-    gate = await Gate.open(access)
+    gate = await LoginGate.open(access)
     tls = TlsPort(access, gate, bind)
     await tls.follow()
     async with await asyncio.start_server(gate.from_loopback, sock=listener, backlog=socket.SOMAXCONN):

@@ -29,7 +29,7 @@ MAX_WARNINGS = 100  # a minute
 _MQTT_311 = 4
 
 
-class Gate:
+class LoginGate:
     def __init__(self, access: Access, router: Router) -> None:
         self._access = access
         self._router = router

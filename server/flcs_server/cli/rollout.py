@@ -36,7 +36,7 @@ def audits(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every audit.")] = False,
 ) -> None:
     """Show the true PSNR of audited frames, or write out the audit pictures."""
-    from flcs_server.admin.status import fleet_upkeep, psnr_series
+    from flcs_server.admin.status import model_statuses, psnr_series
     from flcs_server.audits import record as stored
     from flcs_server.store import Store
     from flcs_server.times import iso
@@ -65,7 +65,7 @@ def audits(
             return
         for time, psnr in psnr_series(store, node) if node else ():
             print(f"{iso(time)}  {psnr:.1f} dB")
-        fleet = fleet_upkeep(store)
+        fleet = model_statuses(store)
         for name, some in found.items():
             pictures, size = (
                 sum(audit.width > 0 for audit in some),
@@ -175,10 +175,10 @@ def _in_words(found: Comparison) -> str:
 
 
 def _show(store: Store) -> None:
-    from flcs_server.admin.status import fleet_upkeep
+    from flcs_server.admin.status import model_statuses
     from flcs_server.rollout.rollouts import rolled_out
 
-    fleet, rows = fleet_upkeep(store), rolled_out(store)
+    fleet, rows = model_statuses(store), rolled_out(store)
     for name, model, time, undone in rows:
         state = (name in fleet and fleet[name].rollout) or "done"
         print(f"{name}: model {model} was {'taken back' if undone else 'rolled out'} {age(time)}; {state}.")

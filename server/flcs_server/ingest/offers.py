@@ -7,7 +7,7 @@ import time
 
 from flcs_server.store import Store, model_digest
 from flcs_shared.errors import ModelError
-from flcs_shared.wire.protocol import MAX_PIECE_BYTES, MAX_PIECES, Ask, Message, Offer, Outcome, Piece
+from flcs_shared.wire.protocol import MAX_PIECE_BYTES, MAX_PIECES, Ask, Chunk, Message, Offer, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def answer(store: Store, node: str, ask: Ask) -> list[Message]:
         file.seek(held)
         data = file.read(step * min(ask.pieces, MAX_PIECES))
     return [
-        *(Piece(ask.serial, held + at, data[at : at + step]) for at in range(0, len(data), step)),
+        *(Chunk(ask.serial, held + at, data[at : at + step]) for at in range(0, len(data), step)),
         standing,
     ]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flcs_shared.errors import PacketError
-from flcs_shared.wire.fec import Mender
+from flcs_shared.wire.fec import FecDecoder
 from flcs_shared.wire.fragments import Fragment, Reassembler, is_fragment
 from flcs_shared.wire.one_way import FRAME_NUMBERS, KEY_INTERVAL, Message, is_one_way
 from flcs_shared.wire.packet import MAX_PACKET_BYTES, Packet
@@ -91,11 +91,11 @@ class Spool:
             start += end
 
     def _mend(self, tag: int) -> None:
-        mender, latest, path = Mender(), None, Path()
+        fec, latest, path = FecDecoder(), None, Path()
         rows = "SELECT file, data FROM messages WHERE tag = ? ORDER BY position, parity"
         for file, message in self._db.execute(rows, (tag,)):
             path = Path(os.fsdecode(file))
-            for data in mender.add(Message.from_bytes(message)):
+            for data in fec.add(Message.from_bytes(message)):
                 if not (packet := Packet.from_bytes(data)).is_frame:
                     continue
                 self._one_way.setdefault(packet.stream, 0)
@@ -107,7 +107,7 @@ class Spool:
                     self._report(f"{path}: {error}")
         if latest is None:
             self._report(f"Too few packets of the one-way link of {path} are here to make any frame.")
-        elif (lost := (mender.last_frame(tag) - latest.sequence) % FRAME_NUMBERS) <= KEY_INTERVAL:
+        elif (lost := (fec.last_frame(tag) - latest.sequence) % FRAME_NUMBERS) <= KEY_INTERVAL:
             self._one_way[latest.stream] = lost
 
     def _keep(self, data: bytes, path: Path) -> None:

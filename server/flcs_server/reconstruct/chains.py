@@ -7,17 +7,17 @@ from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from flcs_server.reconstruct.state_cache import FOLDER, Shelf, Shelved
+from flcs_server.reconstruct.state_cache import FOLDER, CachedState, StateCache
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.codec.body import MAX_KEY_INTERVAL, read_format
 from flcs_shared.codec.sampler import Sampler
-from flcs_shared.codec.state import Snapshot
+from flcs_shared.codec.state import CodecState
 from flcs_shared.codec.unpack import Measurements, Unpacker
 from flcs_shared.errors import ChainError, ModelError, PacketError
 
 _WARM_PIXELS = 32 * 640 * 480
 _WARM_STREAMS = 256
-_SAVE_EVERY = 8  # frames. The process may be killed at any time, so one in memory goes to the shelf too.
+_SAVE_EVERY = 8  # frames between saves of a stream in memory, since the process may be killed at any time
 
 
 class NoModelError(ModelError):
@@ -42,13 +42,13 @@ class _Head:
     sampler: str
     unpacker: Unpacker
     pixels: int = 0
-    unsaved: int = 0  # frames since it was last on the shelf
+    unsaved: int = 0  # frames since it was last saved
 
 
 class Chains:
     """Remembers where each stream stands, so that a next frame costs one unpack and not a whole run.
 
-    The streams used last stay in memory, and the others go to a shelf. One that is given a `name` lies in the
+    The streams used last stay in memory, and the others go to disk. A cache with a `name` lies in the
     data folder, and lasts across restarts. Losing either costs only time.
     """
 
@@ -57,13 +57,13 @@ class Chains:
         self._warm_pixels = warm_pixels
         self._warm: OrderedDict[int, _Head] = OrderedDict()
         self._sampler = functools.lru_cache(16)(self._load_sampler)
-        self._shelf = Shelf(store.data / FOLDER / f"{name}.sqlite" if name else None)
+        self._cache = StateCache(store.data / FOLDER / f"{name}.sqlite" if name else None)
         self._lasting = bool(name)
         self.unpacked = 0
         """How many packets have been unpacked, replays included."""
 
     def close(self) -> None:
-        self._shelf.close()
+        self._cache.close()
 
     def unpack(self, frame: StoredFrame) -> Unpacked:
         """Raises NoModelError, or another ModelError or PacketError for a frame that cannot be decoded."""
@@ -121,18 +121,18 @@ class Chains:
 
     def _shelve(self, head: _Head) -> None:
         if head.unsaved and (past := head.unpacker.past()):
-            frame, snapshot = head.frame, Snapshot(past[0], 0, past[1]).to_bytes()
-            self._shelf.put(frame.node, Shelved(frame.id, frame.chain, head.sampler, snapshot))
+            frame, snapshot = head.frame, CodecState(past[0], 0, past[1]).to_bytes()
+            self._cache.put(frame.node, CachedState(frame.id, frame.chain, head.sampler, snapshot))
 
     def _unshelve(self, wanted: StoredFrame) -> _Head | None:
-        if wanted.key or not (saved := self._shelf.get(wanted.node)):
+        if wanted.key or not (saved := self._cache.get(wanted.node)):
             return None
         for frame in self._store.select(
             "f.id = ? AND chain = ? AND stream = ? AND sequence < ?",
             *(saved.frame, saved.chain, wanted.stream, wanted.sequence),
         ):
             with suppress(ChainError):
-                snapshot = Snapshot.from_bytes(saved.snapshot, saved.sampler)
+                snapshot = CodecState.from_bytes(saved.snapshot, saved.sampler)
                 unpacker = Unpacker(self._sampler(saved.sampler))
                 unpacker.resume(snapshot.format, snapshot.states)
                 return _Head(frame, saved.sampler, unpacker)

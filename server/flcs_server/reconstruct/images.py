@@ -37,7 +37,7 @@ def image_path(data: Path, frame: StoredFrame) -> Path:
     return data / "frames" / frame.node / day / image_name(frame)
 
 
-class Gallery:
+class ImageCache:
     def __init__(self, store: Store, cap: int = DEFAULT_CAP) -> None:
         self._store = store
         self._cap = cap

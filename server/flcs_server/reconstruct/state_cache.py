@@ -21,7 +21,7 @@ _SET_UP = """
 """
 
 
-class Shelved(NamedTuple):
+class CachedState(NamedTuple):
     """The state after a frame. Its chain tells it from one that took its row id in a restored store."""
 
     frame: int
@@ -30,7 +30,7 @@ class Shelved(NamedTuple):
     snapshot: bytes
 
 
-class Shelf:
+class StateCache:
     """With no `path`, it is a file without a name, which ends with the process."""
 
     def __init__(self, path: Path | None) -> None:
@@ -43,14 +43,14 @@ class Shelf:
             self._db.close()
         self._db = None
 
-    def get(self, node: str) -> Shelved | None:
+    def get(self, node: str) -> CachedState | None:
         with self._forgiving():
             query = "SELECT frame, chain, sampler, CAST(snapshot AS BLOB) FROM states_1 WHERE node = ?"
             for row in self._open().execute(query, (node,)).fetchall():
-                return Shelved(*row)
+                return CachedState(*row)
         return None
 
-    def put(self, node: str, state: Shelved) -> None:
+    def put(self, node: str, state: CachedState) -> None:
         with self._forgiving():
             db = self._open()
             db.execute("INSERT OR REPLACE INTO states_1 VALUES (NULL, ?, ?, ?, ?, ?)", (node, *state))

@@ -1,4 +1,4 @@
-"""Work that can take long or load the model. Each errand is a process that writes to its standard output.
+"""Work that can take long or load the model. Each job is a process that writes to its standard output.
 
 So the dashboard stays quick beside it, and gets its memory back.
 """
@@ -23,8 +23,8 @@ from flcs_server.times import Span
 from flcs_shared.terminal import console
 
 
-def command(errand: str, data: Path, *arguments: Any) -> list[str]:
-    return python_command("flcs_server.web.jobs", errand, str(data), json.dumps(arguments))
+def command(job: str, data: Path, *arguments: Any) -> list[str]:
+    return python_command("flcs_server.web.jobs", job, str(data), json.dumps(arguments))
 
 
 def rebuild(store: Store) -> Generator[bytes, None, None]:
@@ -45,12 +45,12 @@ def timelapse(store: Store, node: str, span: Span, nights: bool, fps: int) -> Ge
     return video.mp4(store, node, Span(*span), fps=fps, nights=nights)
 
 
-def _run(errand: str, data: str, arguments: str) -> None:
-    os.nice(0 if errand == "rebuild" else 10)  # Somebody is looking at the screen for a rebuilt frame.
+def _run(job: str, data: str, arguments: str) -> None:
+    os.nice(0 if job == "rebuild" else 10)  # Somebody is looking at the screen for a rebuilt frame.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # With nobody left to read, there is nothing to say.
     work: dict[str, Any] = {"rebuild": rebuild, "frames": frames, "timelapse": timelapse}
     with Store(Path(data)) as store:
-        for chunk in work[errand](store, *json.loads(arguments)):
+        for chunk in work[job](store, *json.loads(arguments)):
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
 

@@ -20,7 +20,7 @@ from flcs_server.reconstruct.engine import (
     Task,
     TaskError,
 )
-from flcs_server.reconstruct.images import DEFAULT_CAP, Gallery
+from flcs_server.reconstruct.images import DEFAULT_CAP, ImageCache
 from flcs_server.reconstruct.models import Models
 from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
 from flcs_server.store import State, Store, StoredFrame
@@ -55,7 +55,7 @@ class Worker:
         self._owed: Counter[str] = Counter()
         self._known_models: object = None
         self.chains = Chains(store, "frames")
-        self.gallery = Gallery(store, image_cap)
+        self.image_cache = ImageCache(store, image_cap)
 
     def retry_undecodable(self) -> None:
         """Give them another try, since this may be a newer release than the one that gave up."""
@@ -211,9 +211,9 @@ class Worker:
             self.count_crash()
         else:
             self._suspect(job.frame for job in jobs)
-            for frame, rgb in record(self._store, jobs, images, self._refine, self.gallery.save):
+            for frame, rgb in record(self._store, jobs, images, self._refine, self.image_cache.save):
                 self._followers.see(frame, rgb)
-            self.gallery.trim()
+            self.image_cache.trim()
             self._complaint = ""
         self._suspect([])
 

@@ -104,7 +104,7 @@ def _work(data: str, model: str | None, refine: int | None, cap: int, ray: str |
                     ready = True
                 if time.monotonic() - trimmed > _TRIM_EVERY_S:
                     trimmed = time.monotonic()
-                    worker.gallery.trim()
+                    worker.image_cache.trim()
                 if not worker.step():
                     time.sleep(_IDLE_S)
                 failing = False

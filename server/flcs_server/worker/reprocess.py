@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.engine import BATCH_PIXELS, TaskError
-from flcs_server.reconstruct.images import Gallery, image_path
+from flcs_server.reconstruct.images import ImageCache, image_path
 from flcs_server.reconstruct.models import Models
 from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
 from flcs_server.store import State, Store, StoredFrame
@@ -120,7 +120,7 @@ class _Run:
         self._pipeline = pipeline
         self._refine = refine
         self._totals = totals
-        self._gallery = Gallery(store, sys.maxsize)
+        self._image_cache = ImageCache(store, sys.maxsize)
         self._followers = followers
         self._jobs: list[Job] = []
 
@@ -149,8 +149,8 @@ class _Run:
         log.warning("Frame %d of %s stays as it was. %s", frame.sequence, frame.node, error)
 
     def _replace(self, frame: StoredFrame, rgb: Rgb) -> int:
-        """An image that is no longer kept stays so, which holds the gallery to the cap that `listen` has."""
-        size = self._gallery.save(frame, rgb) if frame.image_bytes else 0
+        """An image that is no longer kept stays so, which holds the cache to the cap that `listen` has."""
+        size = self._image_cache.save(frame, rgb) if frame.image_bytes else 0
         if not size:
             image_path(self._store.data, frame).unlink(missing_ok=True)
         return size

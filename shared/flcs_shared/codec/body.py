@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from flcs_shared.errors import InputError, PacketError
-from flcs_shared.wire.varint import Reader, varint
+from flcs_shared.wire.varint import ByteReader, varint
 
 if TYPE_CHECKING:
     from flcs_shared.codec.layout import Pixels
@@ -138,7 +138,7 @@ class Body:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Body":
-        cursor = Reader(data)
+        cursor = ByteReader(data)
         form, aside = _read_header(cursor)
         slices: list[Slice] = []
         quantiser, last = None, False
@@ -158,13 +158,13 @@ class Body:
 
 def read_format(key_body: bytes) -> FrameFormat:
     """The sampler and size that a key frame names, without decoding it."""
-    form, aside = _read_header(Reader(key_body))
+    form, aside = _read_header(ByteReader(key_body))
     if form is None or aside:
         raise PacketError("the key frame's header is damaged")
     return form
 
 
-def _read_header(cursor: Reader) -> tuple[FrameFormat | None, bool]:
+def _read_header(cursor: ByteReader) -> tuple[FrameFormat | None, bool]:
     if cursor.left > MAX_BODY_BYTES:
         raise PacketError(f"the frame is over the limit of {MAX_BODY_BYTES:,} bytes")
     version, flags = divmod(cursor.uint(1), 16)

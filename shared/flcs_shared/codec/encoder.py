@@ -20,10 +20,10 @@ from flcs_shared.codec.body import (
     Slice,
 )
 from flcs_shared.codec.layout import Pixels
-from flcs_shared.codec.quantise import Chooser
+from flcs_shared.codec.quantise import RdoQuantiser
 from flcs_shared.codec.sampler import FieldSampler, Sampler
 from flcs_shared.codec.slices import STEPS, SliceState, tile_pixels, walk_slice
-from flcs_shared.codec.state import Snapshot
+from flcs_shared.codec.state import CodecState
 from flcs_shared.codec.tiles import pack_tiles
 from flcs_shared.codec.transform import Picture
 from flcs_shared.errors import FrameTooLargeError, InputError
@@ -76,7 +76,7 @@ class Encoder:
             raise InputError(f"the key-frame interval must be 1 to {MAX_KEY_INTERVAL}, not {key_interval}")
         self._sampler, self._quality = sampler, quality
         self._key_interval, self._slice_side = key_interval, slice_side
-        self._past = Snapshot.from_bytes(state, sampler.id) if state else None
+        self._past = CodecState.from_bytes(state, sampler.id) if state else None
         # Once it has freed a block this large, glibc keeps freed memory (mallopt(3), M_MMAP_THRESHOLD).
         # Otherwise it faults a slice's arrays in again for every frame, which costs a tenth of the time.
         bytes(12 << 20)
@@ -102,7 +102,7 @@ class Encoder:
             self._past = None
             states = past.states if past else []
             body = self._code(image, form, past, quantiser, states)
-        self._past = Snapshot(form, age + 1, states) if predicts else None
+        self._past = CodecState(form, age + 1, states) if predicts else None
         return CodedFrame(past is None, body)
 
     def _format(self, image: Pixels) -> FrameFormat:
@@ -111,7 +111,7 @@ class Encoder:
         return FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
 
     def _fit(
-        self, image: Pixels, form: FrameFormat, past: Snapshot | None, wanted: Quantiser, limit: int
+        self, image: Pixels, form: FrameFormat, past: CodecState | None, wanted: Quantiser, limit: int
     ) -> tuple[Quantiser, bytes, list[SliceState] | None]:
         """The wanted quantiser if its body is within the limit, else one that nearly fills it."""
         low, high, level = (
@@ -146,7 +146,7 @@ class Encoder:
         self,
         image: Pixels,
         form: FrameFormat,
-        past: Snapshot | None,
+        past: CodecState | None,
         quantiser: Quantiser,
         states: list[SliceState] | None,
     ) -> bytes:
@@ -158,10 +158,10 @@ class Encoder:
                 check, data = pack_tiles(self._sampler.measure(picture), step)
                 slices.append(Slice(index, True, quantiser, check, data))
                 continue
-            chooser = Chooser(self._sampler, picture, step)
+            rdo = RdoQuantiser(self._sampler, picture, step)
             before = past.states[index] if past else None
-            state = walk_slice(self._sampler, tile.grid, before, quantiser, chooser)[0]
-            slices.append(Slice(index, past is None, quantiser, state.checksum(), chooser.writer.finish()))
+            state = walk_slice(self._sampler, tile.grid, before, quantiser, rdo)[0]
+            slices.append(Slice(index, past is None, quantiser, state.checksum(), rdo.writer.finish()))
             if states is not None:
                 states[index : index + 1] = [state]
         return Body(None if past else form, slices).to_bytes()

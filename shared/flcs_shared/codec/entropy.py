@@ -35,7 +35,7 @@ _MARK = CLASSES
 _FILLED, _SET = (
     32766,
     32767,
-)  # stand in a Writer's lists for the mark of a filled line, and other marks or flags
+)  # stand in a EntropyWriter's lists for the mark of a filled line, and other marks or flags
 _PLAIN = 1 << 16  # slots for plainly written positions, so the longest line
 _SIGNED = 2 * SHARE_TOTAL
 _SURVIVAL = accumulate(range(HAZARD_CAP), lambda s, _: s * 1023 >> 10, initial=1 << 30)
@@ -83,7 +83,7 @@ def _marked(lines: NDArray[Any], mark: int, dtype: type[np.integer[Any]]) -> NDA
     return out.ravel()
 
 
-class Writer:
+class EntropyWriter:
     """Collects arrays, and codes them a batch at a time."""
 
     def __init__(self, tables: Tables) -> None:
@@ -143,8 +143,8 @@ class Writer:
         self._coder.write(starts.take(used), sizes.take(used), totals.take(used))
 
 
-class Reader:
-    """Reads what a Writer wrote, given the same classes."""
+class EntropyReader:
+    """Reads what a EntropyWriter wrote, given the same classes."""
 
     def __init__(self, tables: Tables, data: bytes) -> None:
         self._tables = tables

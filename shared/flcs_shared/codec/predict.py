@@ -15,7 +15,7 @@ from flcs_shared.codec.context import CLIP, MIX_UNIT, ONE, Stage, root_of, size_
 from flcs_shared.codec.layout import BANDS, LIMIT, ROW_OF, Band, Classes, Floats, Grid, Ints, around, lattices
 
 SCENE_FEATURES = 8
-AWAY_UNIT = 2  # the background is kept this coarsely, so that it packs small
+BACKGROUND_UNIT = 2  # the background is kept this coarsely, so that it packs small
 _MEMORY = 0.75  # the share of the background that outlives a frame
 _EXACT = np.float32(1 << 23)  # a sum of squares below this was added without rounding
 _SHARED = 3  # the first features of an outcome, which a block's neighbours also see
@@ -43,7 +43,7 @@ class Coded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Guess:
+class BandPrediction:
     """All that both ends know about one band of some blocks before it is coded."""
 
     index: int
@@ -53,7 +53,7 @@ class Guess:
     flag_classes: Classes  # [n]: for whether a block has any nonzero value
     inputs: Floats  # [input, n]
     moved: Floats  # [row, n]
-    away: Floats  # [row, n]
+    bg_delta: Floats  # [row, n]
     hint: Floats | None  # [group or 1, row in group, n]
     hidden: Floats
     parents: Floats  # [parent, n]: the sizes of values already decoded
@@ -75,20 +75,27 @@ class Guess:
         return to_class(self.stage.detail(self.details(some))).T.copy()
 
 
-CodeBand = Callable[[Guess], Coded]  # writes or reads a band; its blocks count within the guess's
+# Writes or reads a band. The blocks of its result count within those of the prediction.
+CodeBand = Callable[[BandPrediction], Coded]
 
 
 class Predictor:
     """One slice of one frame. `walk` fills in its decoded measurements and its next background."""
 
     def __init__(
-        self, stages: Sequence[Stage], moved: Floats, away: Floats, step: Floats, grid: Grid
+        self, stages: Sequence[Stage], moved: Floats, bg_delta: Floats, step: Floats, grid: Grid
     ) -> None:
-        self._stages, self._moved, self._away, self._step, self._grid = stages, moved, away, step, grid
+        self._stages, self._moved, self._bg_delta, self._step, self._grid = (
+            stages,
+            moved,
+            bg_delta,
+            step,
+            grid,
+        )
         self._per_step = np.float32(1) / step
         self._sizes = np.zeros(moved.shape, np.uint8)
         self.decoded = np.empty(moved.shape, np.int16)
-        self.away = np.empty(moved.shape, np.int16)
+        self.bg_delta = np.empty(moved.shape, np.int16)
         self.coded: list[Coded] = []
         self.activity = np.zeros(len(step), np.float32)  # the sum of each block's squared values
 
@@ -138,9 +145,9 @@ class Predictor:
             hidden[:, blocks], outcome[:, blocks] = self._band(
                 0, blocks, inputs, energy[:, blocks], hint, code
             )
-            change, away = self.decoded[:3, blocks] - means[:, blocks], self._away[:1, blocks]
+            change, bg_delta = (self.decoded[:3, blocks] - means[:, blocks], self._bg_delta[:1, blocks])
             known[:, blocks] = np.concatenate(
-                [away * 0 + 1, change, np.abs(change), change[:1] * away, away**2]
+                [bg_delta * 0 + 1, change, np.abs(change), change[:1] * bg_delta, bg_delta**2]
             )
         signed = np.copysign(root_of(known[1:4] * (ONE * ONE // 2 * self._per_step)), known[1:4])
         gain = np.rint(known[1:2] * 512 / np.maximum(means[:1] + 3800, 256))
@@ -160,8 +167,8 @@ class Predictor:
         count, shape = len(step), (band.groups, -1, len(step))
         hidden, flag_classes, mix = stage.run(inputs)
         mix = mix.reshape(-1, band.groups, 1, count) * np.float32(1 / MIX_UNIT)
-        moved, away = self._moved[band.rows, blocks], self._away[band.rows, blocks]
-        mixed = away.reshape(shape) * mix[1]
+        moved, bg_delta = self._moved[band.rows, blocks], self._bg_delta[band.rows, blocks]
+        mixed = bg_delta.reshape(shape) * mix[1]
         mixed += moved.reshape(shape) * (mix[0] + 1 if index else 1)  # a mean takes no gain
         if hint is not None:
             mixed += hint * mix[2]
@@ -169,24 +176,40 @@ class Predictor:
         parents = self._sizes[band.parents][:, blocks].astype(np.float32)
 
         rows, at, values = code(
-            Guess(
-                index, blocks, decoded, step, flag_classes, inputs, moved, away, hint, hidden, parents, stage
+            BandPrediction(
+                index,
+                blocks,
+                decoded,
+                step,
+                flag_classes,
+                inputs,
+                moved,
+                bg_delta,
+                hint,
+                hidden,
+                parents,
+                stage,
             )
         )
         flat = rows * count + at
         decoded.ravel()[flat] += values * step[at]
         self.decoded[band.rows, blocks] = np.rint(decoded, out=decoded).clip(-LIMIT, LIMIT, out=decoded)
         np.subtract(moved, decoded, out=decoded)
-        decoded += away
-        decoded *= np.float32(_MEMORY / AWAY_UNIT)
-        self.away[band.rows, blocks] = decoded.clip(-LIMIT // 2, LIMIT // 2, out=decoded)
+        decoded += bg_delta
+        decoded *= np.float32(_MEMORY / BACKGROUND_UNIT)
+        self.bg_delta[band.rows, blocks] = decoded.clip(-LIMIT // 2, LIMIT // 2, out=decoded)
 
         coded = Coded(rows + band.rows.start, at if isinstance(blocks, slice) else blocks[at], values)
         self.coded.append(coded)
         values = values.clip(-15, 15)
         self._sizes[coded.rows, coded.blocks] = root_of(values * np.float32(ONE * ONE))
         # Sums of whole numbers in float64, so their order does not matter.
-        terms = [values * values, values * moved.take(flat), values * away.take(flat), np.ones_like(values)]
+        terms = [
+            values * values,
+            values * moved.take(flat),
+            values * bg_delta.take(flat),
+            np.ones_like(values),
+        ]
         sums = np.array([np.bincount(at, term, count) for term in terms], np.float32)
         self.activity[blocks] += sums[0]
         sums[1:3], sums[::3] = _ratio(sums[1:3] * step, energy, step), size_of(sums[::3], 32)
@@ -213,7 +236,7 @@ class Predictor:
         return slopes
 
     def _energies(self, band: Band) -> Floats:
-        return np.concatenate([_energy(part[None, band.rows]) for part in (self._moved, self._away)])
+        return np.concatenate([_energy(part[None, band.rows]) for part in (self._moved, self._bg_delta)])
 
     def _near(self, features: Floats) -> Floats:
         return np.rint((around(features, self._grid) - features) * np.float32(0.25))

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from flcs_shared.codec.entropy import BUCKET_OF, Writer
+from flcs_shared.codec.entropy import BUCKET_OF, EntropyWriter
 from flcs_shared.codec.layout import BANDS, Floats, Ints, Shorts
 from flcs_shared.codec.motion import LIGHT_CLASSES, Round
-from flcs_shared.codec.predict import Coded, Guess
+from flcs_shared.codec.predict import BandPrediction, Coded
 from flcs_shared.codec.sampler import FieldSampler
-from flcs_shared.codec.search import Bowls, fit_light, search_motion
+from flcs_shared.codec.search import MotionCosts, fit_light, search_motion
 from flcs_shared.codec.transform import Picture
 
 _BIT = np.float32(0.12)  # the squared error, in steps, that a bit must remove
@@ -19,15 +19,15 @@ _MOTION_BITS, _MOTION_NOISE = 100, 23
 _PULLS = np.array([0, 0.001, 0.003, 0.01, 0.03, 1e3])[:, None]
 
 
-class Chooser:
-    """The node's side of `slices.Channel`: it quantises one slice and writes what it chose."""
+class RdoQuantiser:
+    """The node's side of `slices.SliceCoder`: it quantises one slice and writes what it chose."""
 
     def __init__(self, sampler: FieldSampler, picture: Picture, step: float) -> None:
         self._sampler, self._picture, self._step = sampler, picture, step
         self._bits, self._flag_bits = sampler.tables.bits, sampler.tables.flag_bits
-        self._bowls: Bowls
+        self._costs: MotionCosts
         self.y = sampler.measure(picture)
-        self.writer = Writer(sampler.tables)
+        self.writer = EntropyWriter(sampler.tables)
 
     def light(self, last: Shorts) -> Ints:
         light = fit_light(self.y, last)
@@ -35,18 +35,18 @@ class Chooser:
         return light
 
     def look(self, last: Floats, luma: Floats) -> None:
-        self._bowls = search_motion(self.y, self._picture, last, luma, self._step)
+        self._costs = search_motion(self.y, self._picture, last, luma, self._step)
 
     def vectors(self, lattice: Round) -> Ints:
         flag_classes = self._sampler.flag_classes[lattice.flag_context]
-        some = np.flatnonzero(self._bowls.still[lattice.blocks])
+        some = np.flatnonzero(self._costs.still[lattice.blocks])
         blocks, expected = lattice.blocks[some], lattice.expected[:, some]
         classes = self._sampler.vector_classes[lattice.vector_context[:, some]]
 
-        # The best vector, pulled ever harder towards the expected one along the bowl's flat direction.
-        a, b, c = self._bowls.curve[:, blocks]
-        down, across = self._bowls.best[:, blocks] - expected
-        noise = self._bowls.floor[blocks] + _MOTION_NOISE * self._step**2
+        # The best vector, pulled ever harder towards the expected one where the cost is flattest.
+        a, b, c = self._costs.curve[:, blocks]
+        down, across = self._costs.best[:, blocks] - expected
+        noise = self._costs.floor[blocks] + _MOTION_NOISE * self._step**2
         pull = _PULLS * noise
         scale = pull / ((a + pull) * (c + pull) - b * b + 1e-6)
         back = np.stack([(c + pull) * down - b * across, (a + pull) * across - b * down], axis=1)
@@ -56,10 +56,10 @@ class Chooser:
             bits: Floats = _MOTION_BITS * np.log2(1 + error / np.float32(_MOTION_NOISE * self._step**2))
             return bits
 
-        cost = worth(self._bowls.error(expected + offsets, blocks))
+        cost = worth(self._costs.error(expected + offsets, blocks))
         cost += self._bits[classes, BUCKET_OF[np.abs(offsets)] + 1].sum(axis=1)
         chosen = expected + np.take_along_axis(offsets, cost.argmin(axis=0)[None, None], axis=0)[0]
-        pays = cost.min(axis=0) + self._flag_bits[flag_classes[some]] < worth(self._bowls.still[blocks])
+        pays = cost.min(axis=0) + self._flag_bits[flag_classes[some]] < worth(self._costs.still[blocks])
         pays &= chosen.any(axis=0)
 
         vectors = np.zeros_like(lattice.expected)
@@ -68,24 +68,24 @@ class Chooser:
         self.writer.values((chosen - expected)[:, pays], classes[:, pays])
         return vectors
 
-    def band(self, guess: Guess) -> Coded:
-        residual = self.y[BANDS[guess.index].rows, guess.blocks] - guess.prediction
-        count = len(guess.step)
+    def band(self, predicted: BandPrediction) -> Coded:
+        residual = self.y[BANDS[predicted.index].rows, predicted.blocks] - predicted.prediction
+        count = len(predicted.step)
 
         # Only values past half a step can be nonzero, and they are few. Most blocks need no closer look.
-        at = np.flatnonzero(np.abs(residual) > _LEAST * guess.step)
+        at = np.flatnonzero(np.abs(residual) > _LEAST * predicted.step)
         rows, blocks = np.divmod(at, count)
-        value = residual.take(at) / guess.step[blocks]
+        value = residual.take(at) / predicted.step[blocks]
         size = np.abs(value)
         rounded = np.maximum(np.floor(size + _ROUNDING), 1)
         gain = rounded * (2 * size - rounded)  # the squared error removed
-        flag_cost = _BIT * self._flag_bits[guess.flag_classes]
+        flag_cost = _BIT * self._flag_bits[predicted.flag_classes]
         hopeful = np.bincount(blocks, gain, count) > np.maximum(flag_cost + _BIT * _LEAST_BITS, 0)
         kept = np.flatnonzero(hopeful[blocks])
         rows, blocks, value, rounded, gain = (part[kept] for part in (rows, blocks, value, rounded, gain))
         some, lines = np.flatnonzero(hopeful), (np.cumsum(hopeful) - 1)[blocks]
 
-        classes = guess.classes(some)
+        classes = predicted.classes(some)
         kind = classes[lines, rows]
         gain -= _BIT * (self._bits[kind, BUCKET_OF[rounded.astype(np.int64)] + 1] - self._bits[kind, 0])
         # A flagged block also pays for its zeros, given that not all its values are zero.
@@ -98,6 +98,6 @@ class Chooser:
         values = np.zeros(classes.shape, np.int16)
         values[lines[kept], coded.rows] = coded.values
         hopeful[some] = pays
-        self.writer.flags(hopeful, guess.flag_classes)
+        self.writer.flags(hopeful, predicted.flag_classes)
         self.writer.values(values[pays], classes[pays], filled=True)
         return coded

@@ -40,8 +40,8 @@ def fit_light(y: Floats, last: Shorts) -> Ints:
 
 
 @dataclass(frozen=True)
-class Bowls:
-    """Each block's squared error as a function of its vector, in quarter pixels: a bowl about the best."""
+class MotionCosts:
+    """Each block's squared error as a quadratic function of its vector, in quarter pixels."""
 
     best: Floats  # [2, block]
     floor: Floats  # [block]
@@ -56,14 +56,14 @@ class Bowls:
         return error
 
 
-def search_motion(y: Floats, picture: Picture, last: Floats, last_luma: Floats, step: float) -> Bowls:
+def search_motion(y: Floats, picture: Picture, last: Floats, last_luma: Floats, step: float) -> MotionCosts:
     """Search the blocks whose texture has changed by gradients, and those that went far by trial too."""
     count, grid = y.shape[1], picture.grid
-    bowls = Bowls(*(np.zeros(shape, np.float32) for shape in ((2, count), count, (3, count), count)))
+    costs = MotionCosts(*(np.zeros(shape, np.float32) for shape in ((2, count), count, (3, count), count)))
     change = y[_TEXTURE] - last[_TEXTURE]
     blocks = np.flatnonzero(np.abs(change, out=change).max(axis=0) > _CHANGED * step)
     if not len(blocks):
-        return bowls
+        return costs
     corner = np.stack(np.divmod(blocks, grid[1])) * BLOCK
     whole = np.zeros_like(corner)
     now = sliding_window_view(picture.brightness[OVERLAP - _RIM :, OVERLAP - _RIM :], (_SIDE, _SIDE))
@@ -74,15 +74,15 @@ def search_motion(y: Floats, picture: Picture, last: Floats, last_luma: Floats, 
         moments = [_moments(now, before, corner[:, part], whole[:, part]) for part in chunks]
         shift, error, floor, curve = _gradient_step(np.concatenate(moments))
         at = blocks[some]
-        better = (floor < bowls.floor[at]) | (bowls.still[at] == 0)
+        better = (floor < costs.floor[at]) | (costs.still[at] == 0)
         at, some = at[better], some[better]
-        bowls.best[:, at] = 4 * (whole[:, some] + shift[:, better])
-        bowls.floor[at], bowls.curve[:, at] = floor[better], curve[:, better] / 16
+        costs.best[:, at] = 4 * (whole[:, some] + shift[:, better])
+        costs.floor[at], costs.curve[:, at] = floor[better], curve[:, better] / 16
         return shift, error
 
-    shift, bowls.still[blocks] = descend(np.arange(len(blocks)))
+    shift, costs.still[blocks] = descend(np.arange(len(blocks)))
     far = np.flatnonzero(
-        (np.abs(shift).max(axis=0) > _FAR_SHIFT) | (bowls.floor[blocks] > _FAR_ERROR * step**2)
+        (np.abs(shift).max(axis=0) > _FAR_SHIFT) | (costs.floor[blocks] > _FAR_ERROR * step**2)
     )
     if len(far):
         whole[:, far] = 2 * _coarse(picture.brightness, last_luma, corner[:, far] // 2, blocks[far], grid)
@@ -90,7 +90,7 @@ def search_motion(y: Floats, picture: Picture, last: Floats, last_luma: Floats, 
         whole[:, near] = np.rint(shift[:, near])
     if len(far := np.flatnonzero(whole.any(axis=0))):
         descend(far)
-    return bowls
+    return costs
 
 
 def _patches(plane: Shorts, corner: Ints, side: int) -> Shorts:

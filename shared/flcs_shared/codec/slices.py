@@ -1,6 +1,6 @@
 """One slice of one frame, from the state that the last frame left to the state that this one leaves.
 
-The node and the server run this same walk. They differ only in the Channel: the node's chooses and writes
+The node and the server run this same walk. They differ only in the SliceCoder: the node's chooses and writes
 each value, the server's reads it.
 """
 
@@ -14,25 +14,27 @@ from flcs_shared.codec.body import LEVELS, Quantiser, Tile
 from flcs_shared.codec.context import ONE, size_of
 from flcs_shared.codec.layout import BLOCK, ROWS, Floats, Grid, Ints, Pixels, Shorts, around
 from flcs_shared.codec.motion import Round, relight, walk_vectors
-from flcs_shared.codec.predict import AWAY_UNIT, SCENE_FEATURES, Coded, Guess, Predictor
+from flcs_shared.codec.predict import BACKGROUND_UNIT, SCENE_FEATURES, BandPrediction, Coded, Predictor
 from flcs_shared.codec.sampler import FieldSampler
 
 STEPS = np.array([(16 + level % 16) * 2 ** (level // 16) / 8 for level in range(LEVELS)], np.float32)
-BUSY = 128  # the unrest from which a block gets no emphasis
+BUSY = 128  # the mean_activity from which a block gets no emphasis
 
 
 @dataclass(frozen=True)
 class SliceState:
     last: Shorts  # [row, block]: the decoded measurements
-    away: Shorts  # [row, block]: a running mean of the frames so far, less `last`, in AWAY_UNITs
+    bg_delta: Shorts  # [row, block]: a running mean of the frames so far, less `last`, in AWAY_UNITs
     vectors: Shorts  # [2, block]
-    history: Shorts  # [3, block]: the last frame's activity, its running mean (unrest), and the last level
+    history: (
+        Shorts  # [3, block]: the last frame's activity, its running mean (mean_activity), and the last level
+    )
 
     def checksum(self) -> int:
         return zlib.crc32(self.last.data) & 0xFFFF
 
 
-class Channel(Protocol):
+class SliceCoder(Protocol):
     def light(self, last: Shorts) -> Ints:
         """The change of light [3, 4]."""
 
@@ -42,28 +44,30 @@ class Channel(Protocol):
     def vectors(self, lattice: Round) -> Ints:
         """The vectors [2, n] of a round's blocks."""
 
-    def band(self, guess: Guess) -> Coded:
+    def band(self, predicted: BandPrediction) -> Coded:
         """See `predict.CodeBand`."""
 
 
 def walk_slice(
-    sampler: FieldSampler, grid: Grid, before: SliceState | None, quantiser: Quantiser, channel: Channel
+    sampler: FieldSampler, grid: Grid, before: SliceState | None, quantiser: Quantiser, coder: SliceCoder
 ) -> tuple[SliceState, Predictor]:
     """Code a slice. With no `before`, it stands alone."""
     count = grid[0] * grid[1]
     if before is None:
-        moved = away = np.zeros((ROWS, count), np.float32)
+        moved = bg_delta = np.zeros((ROWS, count), np.float32)
         vectors, change = np.zeros((2, count), np.int64), 0
         history = np.zeros((3, count), np.float32)
         history[1], history[2] = BUSY // 2, quantiser.level
         levels = np.full(count, quantiser.level)
     else:
         history = before.history.astype(np.float32)
-        light = channel.light(before.last)
+        light = coder.light(before.last)
         change = int(np.abs(light[:, :3]).sum())
-        moved, away, vectors = _references(sampler, grid, before, light, channel)
-        unrest = (around(history[1], grid) + 7 * history[1]).astype(np.int64) // 16
-        levels = np.maximum(quantiser.level - quantiser.emphasis * np.maximum(BUSY - unrest, 0) // BUSY, 0)
+        moved, bg_delta, vectors = _references(sampler, grid, before, light, coder)
+        mean_activity = (around(history[1], grid) + 7 * history[1]).astype(np.int64) // 16
+        levels = np.maximum(
+            quantiser.level - quantiser.emphasis * np.maximum(BUSY - mean_activity, 0) // BUSY, 0
+        )
 
     shifts = vectors.astype(np.float32)
     scene = np.empty((SCENE_FEATURES, count), np.float32)
@@ -72,33 +76,31 @@ def walk_slice(
     scene[5], scene[6] = np.abs(shifts).sum(axis=0), np.abs(shifts - around(shifts, grid) / 9).sum(axis=0)
     scene[7] = change
     scene[5:] = size_of(scene[5:], 32)
-    predictor = Predictor(sampler.stages, moved, away, STEPS[levels], grid)
-    predictor.walk(scene, channel.band)
+    predictor = Predictor(sampler.stages, moved, bg_delta, STEPS[levels], grid)
+    predictor.walk(scene, coder.band)
 
     relative = STEPS[levels] / STEPS[quantiser.level]
     history[0], history[2] = size_of(predictor.activity, 32), levels
     if before is not None:
         now = size_of(predictor.activity * relative * relative, 32)
         history[1] = (3 * history[1] + now) // 4
-    away16 = np.zeros_like(predictor.away) if before is None else predictor.away
-    return SliceState(
-        predictor.decoded, away16, vectors.astype(np.int16), history.astype(np.int16)
-    ), predictor
+    kept = np.zeros_like(predictor.bg_delta) if before is None else predictor.bg_delta
+    return SliceState(predictor.decoded, kept, vectors.astype(np.int16), history.astype(np.int16)), predictor
 
 
 def _references(
-    sampler: FieldSampler, grid: Grid, before: SliceState, light: Ints, channel: Channel
+    sampler: FieldSampler, grid: Grid, before: SliceState, light: Ints, coder: SliceCoder
 ) -> tuple[Floats, Floats, Ints]:
     """The last frame relit and moved, the background's difference from that, and the vectors."""
     last = relight(before.last, light)
     luma = sampler.shifter.plane(last, 0, grid)
-    channel.look(last, luma)
-    vectors = walk_vectors(grid, before.history[0], before.vectors.astype(np.int64), channel.vectors)
-    away = before.away * np.float32(AWAY_UNIT)
-    away += last
+    coder.look(last, luma)
+    vectors = walk_vectors(grid, before.history[0], before.vectors.astype(np.int64), coder.vectors)
+    bg_delta = before.bg_delta * np.float32(BACKGROUND_UNIT)
+    bg_delta += last
     sampler.shifter.shift(last, luma, vectors, grid)
-    away -= last
-    return last, away, vectors
+    bg_delta -= last
+    return last, bg_delta, vectors
 
 
 def tile_pixels(image: Pixels, tile: Tile) -> Pixels:

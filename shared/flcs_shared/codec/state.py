@@ -17,7 +17,7 @@ _HEADER = struct.Struct("<B8sHHBBH")
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class CodecState:
     format: FrameFormat
     age: int  # frames since the key frame, that one included
     states: list[SliceState]
@@ -31,13 +31,13 @@ class Snapshot:
         )
         out.write(packer.compress(header))
         for state in self.states:
-            rows = np.vstack([state.last, state.away, state.vectors, state.history])
+            rows = np.vstack([state.last, state.bg_delta, state.vectors, state.history])
             out.write(packer.compress(_split(rows)))
         out.write(packer.flush())
         return out.getvalue()
 
     @classmethod
-    def from_bytes(cls, data: bytes, sampler_id: str) -> "Snapshot":
+    def from_bytes(cls, data: bytes, sampler_id: str) -> "CodecState":
         reader = zlib.decompressobj()
 
         def take(count: int) -> bytes:

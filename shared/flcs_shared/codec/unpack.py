@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from flcs_shared.codec.body import Body, FrameFormat, Slice, Tile, read_format
-from flcs_shared.codec.entropy import Reader
+from flcs_shared.codec.entropy import EntropyReader
 from flcs_shared.codec.layout import LIMIT, ROWS, Floats, Ints, Shorts
 from flcs_shared.codec.motion import LIGHT_CLASSES, MAX_LIGHT, Round
-from flcs_shared.codec.predict import AWAY_UNIT, Coded, Guess, Predictor
+from flcs_shared.codec.predict import BACKGROUND_UNIT, BandPrediction, Coded, Predictor
 from flcs_shared.codec.sampler import FieldSampler, PaperSampler, Sampler
 from flcs_shared.codec.slices import STEPS, SliceState, walk_slice
 from flcs_shared.codec.tiles import tile_count, unpack_tiles
@@ -17,27 +17,29 @@ from flcs_shared.errors import ChainError, ModelError, PacketError
 
 
 @dataclass(frozen=True)
-class Piece:
+class DecodedSlice:
     """What the Solver is given of one slice. Arrays are [row, block] or [block]."""
 
     y: Shorts
     coded: Shorts  # the part of y that this frame's bits added to the prediction
-    away: Shorts  # the running mean of the frames so far, less y
+    bg_delta: Shorts  # the running mean of the frames so far, less y
     step: Floats
-    unrest: Shorts  # how busy each block has been of late
+    mean_activity: Shorts  # how busy each block has been of late
     alone: bool
     lost: bool = False  # the slice did not arrive, and this is the last picture of it
 
     @classmethod
-    def of(cls, state: SliceState, predictor: Predictor, *, alone: bool) -> "Piece":
+    def of(cls, state: SliceState, predictor: Predictor, *, alone: bool) -> "DecodedSlice":
         coded = np.zeros_like(state.last)
         step = STEPS[state.history[2]]
         for part in predictor.coded:
             coded[part.rows, part.blocks] = (part.values * step[part.blocks]).clip(-LIMIT, LIMIT)
-        return cls(state.last, coded, state.away * np.int16(AWAY_UNIT), step, state.history[1], alone)
+        return cls(
+            state.last, coded, state.bg_delta * np.int16(BACKGROUND_UNIT), step, state.history[1], alone
+        )
 
     @classmethod
-    def lone(cls, y: Shorts, step: float, *, lost: bool = False) -> "Piece":
+    def lone(cls, y: Shorts, step: float, *, lost: bool = False) -> "DecodedSlice":
         """With no past. For the paper preset, y is [row, tile] and counts steps."""
         none = np.zeros_like(y)
         return cls(y, y, none, np.full(y.shape[1], step, np.float32), none[0], alone=True, lost=lost)
@@ -48,7 +50,7 @@ class Measurements:
     """A frame's measurements, with all that its reconstruction needs of earlier frames."""
 
     format: FrameFormat
-    pieces: list[Piece]  # one for each of the format's tiles
+    slices: list[DecodedSlice]  # one for each of the format's tiles
 
     @property
     def width(self) -> int:
@@ -61,7 +63,7 @@ class Measurements:
     @property
     def checksum(self) -> int:
         checksum = 0
-        for piece in self.pieces:
+        for piece in self.slices:
             checksum = zlib.crc32(piece.y.data, checksum)
         return checksum
 
@@ -96,18 +98,18 @@ class Unpacker:
             )
         if parsed.slices[-1].index >= len(form.tiles) or (key and not all(p.alone for p in parsed.slices)):
             raise PacketError("the frame's slices do not match its format")
-        earlier = self._last.pieces if not key and self._last and self._last.format == form else None
+        earlier = self._last.slices if not key and self._last and self._last.format == form else None
         states: list[SliceState | None] = [None] * len(form.tiles)
-        pieces: dict[int, Piece] = {}
+        slices: dict[int, DecodedSlice] = {}
         for part in parsed.slices:
             before = self._states[part.index] if earlier is not None and not part.alone else None
             if part.alone or before is not None:
                 tile = form.tiles[part.index]
-                states[part.index], pieces[part.index] = self._slice(part, tile, before)
-        if earlier == [] and len(pieces) < len(form.tiles):
+                states[part.index], slices[part.index] = self._slice(part, tile, before)
+        if earlier == [] and len(slices) < len(form.tiles):
             raise ChainError("the frame leaves out a slice, so it must be unpacked from its key frame")
         held = [
-            pieces.get(index) or (replace(earlier[index], lost=True) if earlier else self._blank(tile))
+            slices.get(index) or (replace(earlier[index], lost=True) if earlier else self._blank(tile))
             for index, tile in enumerate(form.tiles)
         ]
         measurements = Measurements(form, held)
@@ -115,14 +117,16 @@ class Unpacker:
             self._last, self._states = measurements, states
         return measurements
 
-    def _slice(self, part: Slice, tile: Tile, before: SliceState | None) -> tuple[SliceState | None, Piece]:
+    def _slice(
+        self, part: Slice, tile: Tile, before: SliceState | None
+    ) -> tuple[SliceState | None, DecodedSlice]:
         if isinstance(self._sampler, PaperSampler):
             y = unpack_tiles(part.check, part.data, (tile_count(tile.grid), len(self._sampler.lengths)))
-            return None, Piece.lone(y.T.copy(), float(STEPS[part.quantiser.level]))
+            return None, DecodedSlice.lone(y.T.copy(), float(STEPS[part.quantiser.level]))
         assert isinstance(self._sampler, FieldSampler)
         try:
-            channel = _Reading(self._sampler, part.data)
-            state, predictor = walk_slice(self._sampler, tile.grid, before, part.quantiser, channel)
+            coder = SliceReader(self._sampler, part.data)
+            state, predictor = walk_slice(self._sampler, tile.grid, before, part.quantiser, coder)
             if state.checksum() != part.check:
                 raise PacketError("the frame decodes to the wrong checksum")
         except PacketError as error:
@@ -131,21 +135,21 @@ class Unpacker:
             raise ChainError(
                 f"{error}: it is damaged, or an earlier frame is missing; frames resume at the next key frame"
             ) from error
-        return state, Piece.of(state, predictor, alone=part.alone)
+        return state, DecodedSlice.of(state, predictor, alone=part.alone)
 
-    def _blank(self, tile: Tile) -> Piece:
+    def _blank(self, tile: Tile) -> DecodedSlice:
         shape = ROWS, tile.grid[0] * tile.grid[1]
         if isinstance(self._sampler, PaperSampler):
             shape = len(self._sampler.lengths), tile_count(tile.grid)
-        return Piece.lone(np.zeros(shape, np.int16), float(STEPS[96]), lost=True)
+        return DecodedSlice.lone(np.zeros(shape, np.int16), float(STEPS[96]), lost=True)
 
 
-class _Reading:
-    """The server's side of `slices.Channel`."""
+class SliceReader:
+    """The server's side of `slices.SliceCoder`."""
 
     def __init__(self, sampler: FieldSampler, data: bytes) -> None:
         self._sampler = sampler
-        self._reader = Reader(sampler.tables, data)
+        self._reader = EntropyReader(sampler.tables, data)
 
     def light(self, last: Shorts) -> Ints:
         light = self._reader.values(LIGHT_CLASSES).reshape(3, 4)
@@ -163,8 +167,8 @@ class _Reading:
         vectors[:, moved] = lattice.expected[:, moved] + self._reader.values(classes)
         return vectors
 
-    def band(self, guess: Guess) -> Coded:
-        some = np.flatnonzero(self._reader.flags(guess.flag_classes))
-        values = self._reader.values(guess.classes(some), filled=True)
+    def band(self, predicted: BandPrediction) -> Coded:
+        some = np.flatnonzero(self._reader.flags(predicted.flag_classes))
+        values = self._reader.values(predicted.classes(some), filled=True)
         lines, rows = np.nonzero(values)
         return Coded(rows, some[lines], values[lines, rows].astype(np.float32))

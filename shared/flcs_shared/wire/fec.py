@@ -36,7 +36,7 @@ _KEPT_TAGS = 4
 
 
 @dataclass
-class Shield:
+class FecEncoder:
     tag: int = field(default_factory=lambda: secrets.randbits(16))
     position: int = 0
     """Of the next symbol."""
@@ -85,11 +85,11 @@ class Shield:
         return vars(self) | {"recent": [base64.b64encode(symbol).decode() for symbol in self.recent]}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Shield":
+    def from_json(cls, saved: dict[str, Any]) -> "FecEncoder":
         return replace(cls(**saved), recent=list(map(base64.b64decode, saved["recent"])))
 
 
-class Mender:
+class FecDecoder:
     """Takes messages roughly in the order of sending, with losses and repeats. Its memory is bounded."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from flcs_shared.errors import InputError, PacketError
 from flcs_shared.wire.packet import MAX_PACKET_BYTES, Packet
-from flcs_shared.wire.varint import Reader
+from flcs_shared.wire.varint import ByteReader
 
 MIN_MESSAGE_BYTES = 51
 MAX_FRAGMENTS = 0xFFFF
@@ -38,7 +38,7 @@ class Fragment:
 
     @classmethod
     def from_bytes(cls, message: bytes) -> "Fragment":
-        reader = Reader(message)
+        reader = ByteReader(message)
         first = reader.uint(1)
         if first & ~_WIDE != _MARK:
             raise PacketError("The fragment is damaged or of a newer format. Send it again, or upgrade flcs.")

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from enum import IntEnum
 
 from flcs_shared.wire.packet import Extension
-from flcs_shared.wire.varint import Reader, pack_fields, varint
+from flcs_shared.wire.varint import ByteReader, pack_fields, varint
 
 _ZERO_CELSIUS = 2730  # Temperatures travel as tenths of a degree above -273 C.
 _GAIN_UNIT = 256
@@ -69,8 +69,8 @@ class Health:
 
     @classmethod
     def from_bytes(cls, body: bytes) -> "Health":
-        fields = Reader(body).fields()
-        values = {name: Reader(fields[tag]).varint() for name, tag in _TAGS.items() if tag in fields}
+        fields = ByteReader(body).fields()
+        values = {name: ByteReader(fields[tag]).varint() for name, tag in _TAGS.items() if tag in fields}
         activity = Activity(min(values.pop("activity", 0), Activity.UNKNOWN))
         tenths = values.pop("temperature_c", None)
         return cls(
@@ -99,10 +99,10 @@ class CameraSettings:
     def from_extensions(cls, fields: Mapping[int, bytes]) -> "CameraSettings":
         exposure_s = gain = red = blue = None
         if Extension.EXPOSURE in fields:
-            reader = Reader(fields[Extension.EXPOSURE])
+            reader = ByteReader(fields[Extension.EXPOSURE])
             gain, exposure_s = reader.uint(2) / _GAIN_UNIT or None, reader.varint() / 1e6
         if Extension.COLOUR_GAINS in fields:
-            reader = Reader(fields[Extension.COLOUR_GAINS])
+            reader = ByteReader(fields[Extension.COLOUR_GAINS])
             red, blue = reader.uint(2) / _GAIN_UNIT, reader.uint(2) / _GAIN_UNIT
         return cls(exposure_s, gain, red, blue)
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
 
 from flcs_shared.errors import PacketError
-from flcs_shared.wire.varint import Reader, pack_fields, varint
+from flcs_shared.wire.varint import ByteReader, pack_fields, varint
 
 VERSION = 1
 MAX_PACKET_BYTES = 48 << 20
@@ -85,7 +85,7 @@ class Packet:
             )
         if zlib.crc32(memoryview(data)[:-4]) != int.from_bytes(data[-4:], "big"):
             raise PacketError("The packet is damaged: its checksum does not match. Send or copy it again.")
-        reader = Reader(data[:-4])
+        reader = ByteReader(data[:-4])
         version, kind = divmod(reader.uint(1), 16)
         if version != VERSION or kind > max(Kind):
             raise PacketError(
@@ -95,7 +95,7 @@ class Packet:
         flags, stream, sequence, time = reader.uint(1), reader.uint(4), reader.varint(), reader.uint(4)
         if sequence > MAX_SEQUENCE:
             raise PacketError("The packet's sequence number is too large. Check that flcs-edge made it.")
-        extensions = Reader(reader.take(reader.varint())).fields() if flags & _HAS_EXTENSIONS else {}
+        extensions = ByteReader(reader.take(reader.varint())).fields() if flags & _HAS_EXTENSIONS else {}
         return cls(Kind(kind), stream, sequence, time, reader.rest(), Flag(flags & 0x7F), extensions)
 
 

@@ -21,7 +21,7 @@ from enum import IntEnum
 
 from flcs_shared.errors import PacketError
 from flcs_shared.wire.packet import MAX_SEQUENCE
-from flcs_shared.wire.varint import Reader, pack_fields, varint
+from flcs_shared.wire.varint import ByteReader, pack_fields, varint
 
 PING = b""
 CHAIN_START = bytes(8)
@@ -161,7 +161,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     serial: int
     offset: int
     data: bytes = field(repr=False)
@@ -171,7 +171,7 @@ class Piece:
         return head + varint(self.offset) + varint(len(self.data)) + self.data
 
 
-Message = Hello | Ack | Pong | Refusal | Ask | Offer | Piece
+Message = Hello | Ack | Pong | Refusal | Ask | Offer | Chunk
 
 
 def is_control(message: bytes) -> bool:
@@ -180,7 +180,7 @@ def is_control(message: bytes) -> bool:
 
 def parse(message: bytes) -> Message:
     """Raises PacketError for anything but a well-formed protocol message."""
-    reader = Reader(message)
+    reader = ByteReader(message)
     kind, detail = reader.uint(1), reader.uint(1)
     if kind == _HELLO:
         nonce, hardware, stream, oldest = reader.uint(2), reader.take(8), reader.uint(4), reader.varint()
@@ -188,7 +188,7 @@ def parse(message: bytes) -> Message:
         return Hello(nonce, hardware, stream, oldest, end, reader.take(8), bool(detail & 1), bool(detail & 2))
     if kind == _ACK:
         nonce, stream, upto, chain = reader.uint(2), reader.uint(4), reader.varint(), reader.take(8)
-        partial = Reader(reader.fields().get(_PARTIAL_FIELD, b""))
+        partial = ByteReader(reader.fields().get(_PARTIAL_FIELD, b""))
         resume = (partial.uint(3), partial.varint()) if partial.left else None
         return Ack(nonce, stream, _sequence(upto), chain, bool(detail & 1), resume, bool(detail & 2))
     if kind == _ASK:
@@ -197,7 +197,7 @@ def parse(message: bytes) -> Message:
     if kind == _OFFER:
         return Offer(detail, reader.uint(4), reader.take(8).hex(), reader.take(32), reader.varint())
     if kind == _PIECE:
-        return Piece(reader.uint(4), reader.varint(), reader.take(reader.varint()))
+        return Chunk(reader.uint(4), reader.varint(), reader.take(reader.varint()))
     reason = Reason(min(detail, Reason.STORE_FAILING))  # A reason from a later release is a general one.
     if kind == _PONG:
         return Pong(reader.uint(4), reason, reader.fields().get(_HARDWARE_FIELD))

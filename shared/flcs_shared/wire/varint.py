@@ -24,7 +24,7 @@ def pack_fields(fields: Mapping[int, bytes]) -> bytes:
     return b"".join(varint(tag) + varint(len(value)) + value for tag, value in sorted(fields.items()))
 
 
-class Reader:
+class ByteReader:
     """Reads `data` front to back. Reading past its end is a PacketError."""
 
     def __init__(self, data: bytes) -> None:

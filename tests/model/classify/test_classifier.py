@@ -120,7 +120,7 @@ def test_a_frames_packets_give_the_features_of_its_image():
     sampler, image = load_sampler(), texture(90, 70)
     body = Encoder(sampler, quality=100, slice_side=3).encode(image).body
     frame = Unpacker(sampler).unpack(body, key=True)
-    assert len(frame.pieces) > 1
+    assert len(frame.slices) > 1
     own = measurements.measure(sampler, image)
     assert np.linalg.norm(measurements.assemble(frame) - own) < 0.25 * np.linalg.norm(own)
     for features in MeasurementFeatures.suited_to([image], sampler, 0.1):

@@ -77,7 +77,7 @@ def frames(
     data: Data, node: str, span: Range, layout: Layout = Layout.PHENOCAM, nights: Nights = True
 ) -> Response:
     """Named for PhenoCam or PlantCV, with the capture time in EXIF."""
-    chunks = _errand(data, node, jobs.frames, span, nights, layout.value)
+    chunks = _job(data, node, jobs.frames, span, nights, layout.value)
     return _Download(chunks, f"{node}-{layout.value}.zip", "application/zip")
 
 
@@ -86,7 +86,7 @@ def timelapse(
     data: Data, node: str, span: Range, fps: Annotated[int, Query(ge=1, le=60)] = 24, nights: Nights = False
 ) -> Response:
     """H.264 in MP4."""
-    return _Download(_errand(data, node, jobs.timelapse, span, nights, fps), f"{node}.mp4", "video/mp4")
+    return _Download(_job(data, node, jobs.timelapse, span, nights, fps), f"{node}.mp4", "video/mp4")
 
 
 def _check(data: Path, node: str, export: Export, *arguments: Any) -> None:
@@ -112,7 +112,7 @@ async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) ->
         thread.shutdown(wait=False)
 
 
-def _errand(data: Path, node: str, export: Export, *arguments: Any) -> AsyncGenerator[bytes, None]:
+def _job(data: Path, node: str, export: Export, *arguments: Any) -> AsyncGenerator[bytes, None]:
     _check(data, node, export, node, *arguments)
     return _output(jobs.command(export.__name__, data, node, *arguments))
 

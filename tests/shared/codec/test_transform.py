@@ -42,8 +42,8 @@ def test_shifting_measures_the_image_where_it_came_from(down, across):
 def test_the_search_finds_a_shift(down, across):
     image = texture(96, 80)
     last, picture = np.rint(measure(image)), Picture(np.roll(image, (-down, -across), (0, 1)))
-    bowls = search_motion(SAMPLER.measure(picture), picture, last, SAMPLER.shifter.plane(last, 0, GRID), 20)
-    assert np.median(bowls.best, axis=1) == pytest.approx([4 * down, 4 * across], abs=1)
+    costs = search_motion(SAMPLER.measure(picture), picture, last, SAMPLER.shifter.plane(last, 0, GRID), 20)
+    assert np.median(costs.best, axis=1) == pytest.approx([4 * down, 4 * across], abs=1)
 
 
 def test_a_change_of_light_is_found_and_undone():

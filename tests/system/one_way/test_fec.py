@@ -1,4 +1,4 @@
-"""Shield and Mender, joined by a link that loses, repeats and reorders."""
+"""FecEncoder and FecDecoder, joined by a link that loses, repeats and reorders."""
 
 import random
 
@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flcs_shared.wire.airtime import airtime
-from flcs_shared.wire.fec import Mender, Shield
+from flcs_shared.wire.fec import FecDecoder, FecEncoder
 from flcs_shared.wire.one_way import POSITIONS, Cut, Message, inverse, is_one_way, times
 from flcs_shared.wire.packet import Packet, frame_kind
 
@@ -22,14 +22,14 @@ def packets(sizes, seed=0):
     ]
 
 
-def shielded(data, cut, shield=None):
-    shield = shield or Shield(tag=1)
-    return [shield.messages(packet, cut) for packet in data]
+def shielded(data, cut, fec=None):
+    fec = fec or FecEncoder(tag=1)
+    return [fec.messages(packet, cut) for packet in data]
 
 
 def mended(messages):
-    mender = Mender()
-    return [packet for message in messages for packet in mender.add(Message.from_bytes(message))]
+    fec = FecDecoder()
+    return [packet for message in messages for packet in fec.add(Message.from_bytes(message))]
 
 
 def test_products_are_those_of_long_multiplication():
@@ -109,7 +109,7 @@ def test_a_large_frame_in_small_packets_survives_losses():
 
 def test_positions_run_out_and_start_again():
     data = packets([1000] * 4)
-    frames = shielded(data, Cut(), Shield(tag=0xFFFF, position=POSITIONS - 7))
+    frames = shielded(data, Cut(), FecEncoder(tag=0xFFFF, position=POSITIONS - 7))
     assert mended(m for messages in frames for m in messages[1:]) == data
 
 

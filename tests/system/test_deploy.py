@@ -11,7 +11,7 @@ import pytest
 from flcs_edge.config import load_config
 from support.brokers import mosquitto_program
 
-DEPLOY = Path(__file__).parents[1] / "deploy"
+DEPLOY = Path(__file__).parents[2] / "deploy"
 UNITS = sorted((DEPLOY / "systemd").iterdir())
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_server.admin.status import fleet_upkeep
+from flcs_server.admin.status import model_statuses
 from flcs_server.admin.verify import faults
 from flcs_server.audits import record
 from flcs_server.demo import tray
@@ -74,7 +74,7 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
                 wait_until(lambda: server.status("cam").received > AUDITED + 2, 120)
                 restart(node)
                 assert node.process.wait(120) == 0, node.output
-            assert not fleet_upkeep(store)["cam"].rollout
+            assert not model_statuses(store)["cam"].rollout
 
             server.kill()
             assert run("server", "rollback", "--node", "cam", "--data", data).returncode == 0
@@ -82,7 +82,7 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
             deliver(AUDITED + 8)
             deliver(FRAMES)
             status = server.wait_until_settled("cam", FRAMES)
-            assert not fleet_upkeep(store)["cam"].rollout
+            assert not model_statuses(store)["cam"].rollout
 
     assert (status.received, status.reconstructed, status.missing, status.problems) == (FRAMES, FRAMES, 0, [])
     with Store(data) as store:

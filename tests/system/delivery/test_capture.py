@@ -182,7 +182,7 @@ def test_a_live_node_ends_when_its_uplink_has_died_so_that_it_can_be_restarted(c
         return FRAMES[1]
 
     monkeypatch.setattr(loop, "open_camera", lambda *_: Scripted(FRAMES[0], once_the_uplink_is_dead))
-    monkeypatch.setattr(loop, "MqttChannel", broken)
+    monkeypatch.setattr(loop, "MqttTransport", broken)
     node = loop.Node(replace(config, once=False, interval=0), outbox)
     with node.uplink, pytest.raises(RuntimeError, match="unforeseen"):
         node.run_live()

@@ -1,6 +1,6 @@
 """Audits, training on them, a rollout and the warning, on real time-lapses and through the real commands.
 
-python benchmarks/upkeep.py DATA WORK [SITE] [OTHER_SITE] [MINUTES]
+python benchmarks/rollout.py DATA WORK [SITE] [OTHER_SITE] [MINUTES]
 """
 
 import resource
@@ -12,7 +12,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from flcs_model.metrics import psnr
-from flcs_server.admin.status import fleet_upkeep
+from flcs_server.admin.status import model_statuses
 from flcs_server.audits import record
 from flcs_server.reconstruct import images
 from flcs_server.store import Store
@@ -57,7 +57,7 @@ def main(data, work, site="herbs", other="tray", minutes="2"):
         wait_until(lambda: all(audit.psnr for audit in record.listed(store, "cam")), 3600)
         runs = store.db.execute("SELECT round(avg(psnr), 1), round(avg(gain), 2) FROM audits GROUP BY run")
         print(
-            f"{title}: {fleet_upkeep(store)['cam']}; runs {runs.fetchall()[-len(paths) // 8 :]}", flush=True
+            f"{title}: {model_statuses(store)['cam']}; runs {runs.fetchall()[-len(paths) // 8 :]}", flush=True
         )
 
     with Server(work / "data") as server, server.url and Store(work / "data") as store:

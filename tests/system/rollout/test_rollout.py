@@ -5,9 +5,9 @@ import random
 import pytest
 
 from flcs_model.load import load_model
-from flcs_server.admin.status import fleet_upkeep
+from flcs_server.admin.status import model_statuses
 from flcs_server.rollout import check, rollouts
-from flcs_shared.wire.protocol import Ask, Offer, Outcome, Piece, parse
+from flcs_shared.wire.protocol import Ask, Chunk, Offer, Outcome, parse
 from support.other_model import other_model, worse_model
 from support.paper import small_model
 from support.training import train
@@ -42,7 +42,7 @@ def pieces(plot):
 
 
 def under_way(plot):
-    return (upkeep := fleet_upkeep(plot.store).get("cam")) and upkeep.rollout
+    return (upkeep := model_statuses(plot.store).get("cam")) and upkeep.rollout
 
 
 def models(plot):
@@ -179,7 +179,7 @@ def test_a_paper_model_is_checked_rolled_out_and_taken_back(plot, cli, paper, st
     plot.send()
     plot.send(4, audit_every=4)
     assert models(plot)[-4:] == [paper.id] * 4 and not under_way(plot)
-    assert 10 < fleet_upkeep(plot.store)["cam"].psnr < 26
+    assert 10 < model_statuses(plot.store)["cam"].psnr < 26
     assert "would be" in cli("rollout", saved(starter, tmp_path / "starter.flcs"), "--all", "--check")[1]
     assert cli("rollback", "--all")[0] == 0
     plot.send()
@@ -224,7 +224,7 @@ def test_another_device_gets_no_piece_and_no_request_gets_many(offered):
 
     serial, hardware = offered.store.db.execute("SELECT serial, hardware FROM offers, nodes").fetchone()
     assert ask(b"stranger") == ask(b"stranger", outcome=Outcome.IN_USE) == [Offer(1)]
-    assert [type(reply) for reply in ask(hardware)] == [Piece] * 64 + [Offer]
+    assert [type(reply) for reply in ask(hardware)] == [Chunk] * 64 + [Offer]
     assert [type(reply) for reply in ask(hardware, held=1 << 50)] == [Offer]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from flcs_shared.codec.arithmetic import SymbolReader, SymbolWriter
-from flcs_shared.codec.entropy import BUCKET_OF, BUCKET_START, CLASSES, Reader, Writer
+from flcs_shared.codec.entropy import BUCKET_OF, BUCKET_START, CLASSES, EntropyReader, EntropyWriter
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.errors import PacketError
 
@@ -32,7 +32,7 @@ def test_symbols_come_back_at_their_information_content(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_any_values_come_back_under_any_classes(seed):
     rng = np.random.default_rng(seed)
-    writer, calls = Writer(TABLES), []
+    writer, calls = EntropyWriter(TABLES), []
     for _ in range(4):
         shape = (int(rng.integers(0, 300)), int(rng.integers(1, 140)))
         classes = rng.integers(0, rng.integers(1, CLASSES + 1), shape).astype(np.uint8)
@@ -50,7 +50,7 @@ def test_any_values_come_back_under_any_classes(seed):
         writer.values(values, classes, filled=filled)
         calls.append((flags, flag_classes, values, classes, filled))
 
-    reader = Reader(TABLES, writer.finish())
+    reader = EntropyReader(TABLES, writer.finish())
     for flags, flag_classes, values, classes, filled in calls:
         assert np.array_equal(reader.flags(flag_classes), flags)
         assert np.array_equal(reader.values(classes, filled=filled), values)
@@ -62,7 +62,7 @@ def test_values_drawn_from_the_tables_cost_what_the_tables_say():
     chances = np.exp2(-TABLES.bits[:, :7]) * [1, *[2] * 6]
     picks = (rng.random((*classes.shape, 1)) > (chances.cumsum(1) / chances.sum(1)[:, None])[classes]).sum(2)
     values = np.append(0, BUCKET_START)[picks] * rng.choice([-1, 1], classes.shape)
-    writer = Writer(TABLES)
+    writer = EntropyWriter(TABLES)
     writer.values(values, classes)
     ideal = TABLES.bits[classes, BUCKET_OF[np.abs(values)] + 1].sum() / 8
     assert len(writer.finish()) == pytest.approx(ideal, rel=0.01)
@@ -70,4 +70,4 @@ def test_values_drawn_from_the_tables_cost_what_the_tables_say():
 
 def test_a_few_bytes_cannot_stand_for_endless_values():
     with pytest.raises(PacketError):
-        Reader(TABLES, b"\x55\x55").values(np.full((2000, 100), CLASSES - 1, np.uint8))
+        EntropyReader(TABLES, b"\x55\x55").values(np.full((2000, 100), CLASSES - 1, np.uint8))

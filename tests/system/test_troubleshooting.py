@@ -2,7 +2,7 @@ import ast
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_every_message_in_the_manual_is_one_that_the_code_prints():

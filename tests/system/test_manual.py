@@ -22,7 +22,7 @@ from support.archives import stocked, work_off
 from support.brokers import wait_until
 from support.hosts import Host, ip
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 ADDRESS = "192.168.1.20"
 

@@ -7,14 +7,13 @@ import pytest
 
 from flcs_edge.config import load_config
 from flcs_model.metrics import psnr
-from flcs_server.admin.status import fleet_upkeep, psnr_series
+from flcs_server.admin.status import model_statuses, psnr_series
 from flcs_server.audits import record
 from flcs_server.audits.drift import Fall, fall
 from flcs_server.reconstruct.images import frame_images
 from flcs_server.rollout.footage import audit_footage
 from flcs_server.worker.reprocess import reprocess
-from flcs_shared.audit import Audit, choose_box, sketch, sketched_psnr
-from flcs_shared.audit import testify as witness
+from flcs_shared.audit import Audit, choose_box, make_evidence, sketch, sketched_psnr
 from flcs_shared.errors import InputError, PacketError
 from flcs_shared.images.files import list_images, read_image
 from flcs_shared.wire.packet import Kind, Packet
@@ -44,7 +43,7 @@ def test_an_audit_keeps_to_its_room_and_shows_a_true_part_of_the_frame():
         image = texture(chance.randint(64, 300), chance.randint(64, 200), seed)
         room = round(10 ** chance.uniform(2.5, 5))
         box = choose_box(image, room, bytes([seed]))
-        audit = Audit(1, 0, b"seed", 0, 50, *witness(image, box, room, b"seed"))
+        audit = Audit(1, 0, b"seed", 0, 50, *make_evidence(image, box, room, b"seed"))
         assert len(audit.sketch) + len(audit.jpeg) <= room and audit.psnr(image) == 100
         assert Audit.from_bytes(audit.to_bytes()) == audit
         if box:
@@ -56,7 +55,7 @@ def test_an_audit_keeps_to_its_room_and_shows_a_true_part_of_the_frame():
 
 def test_a_damaged_audit_raises_only_packet_errors():
     image, chance, read = texture(64, 64), random.Random(0), 0
-    body = Audit(1, 0, b"seed", 0, 50, *witness(image, (0, 0, 64, 64), 3000, b"seed")).to_bytes()
+    body = Audit(1, 0, b"seed", 0, 50, *make_evidence(image, (0, 0, 64, 64), 3000, b"seed")).to_bytes()
     for _ in range(500):
         damaged = bytearray(body[: chance.choice([len(body), chance.randrange(1, len(body))])])
         damaged[chance.randrange(min(len(damaged), 900))] = chance.randrange(256)
@@ -76,7 +75,7 @@ def test_audits_give_the_true_psnr_and_follow_a_rebuild(plot, cli, tmp_path):
         images = [rgb for _, rgb in frame_images(plot.store, plot.store.frames("cam"))]
         true = [psnr(plot.taken[n], images[n]) for n in (0, 1, 6, 7, 12, 13)]
         assert [audit.psnr for audit in found] == pytest.approx(true, abs=0.6)
-        assert fleet_upkeep(plot.store)["cam"].psnr == pytest.approx(np.mean(true[-2:]), abs=0.5)
+        assert model_statuses(plot.store)["cam"].psnr == pytest.approx(np.mean(true[-2:]), abs=0.5)
         return np.mean(true)
 
     before = check()
@@ -175,7 +174,7 @@ def test_an_unreadable_audit_is_reported_and_stops_no_other(plot):
 def test_a_new_scene_raises_the_warning_and_the_old_one_ends_it(plot):
     def behind():
         plot.frames()
-        assert ("behind" in plot.problems()) == fleet_upkeep(plot.store)["cam"].behind
+        assert ("behind" in plot.problems()) == model_statuses(plot.store)["cam"].behind
         return plot.problems().get("behind")
 
     settings = {"audit_every": 4, "key_interval": 4}

@@ -53,7 +53,7 @@ def test_a_full_disk_loses_nothing_and_delivery_goes_on(tmp_path, scenario):
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && exec "$@"', small]
     if sys.platform != "linux" or subprocess.run([*mounted, "true"], capture_output=True).returncode:
         pytest.skip("user namespaces are not allowed here")
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     command = [*mounted, sys.executable, "-P", __file__, scenario, small, tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stderr

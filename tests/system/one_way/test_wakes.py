@@ -17,7 +17,7 @@ from flcs_server.admin.verify import faults
 from flcs_server.demo.tray import write_frames
 from flcs_shared.errors import FrameTooLargeError
 from flcs_shared.wire.airtime import airtime
-from flcs_shared.wire.fec import Mender
+from flcs_shared.wire.fec import FecDecoder
 from flcs_shared.wire.health import Activity, Health
 from flcs_shared.wire.one_way import Cut, Message
 from flcs_shared.wire.packet import Kind, Packet
@@ -50,8 +50,8 @@ def drain(sender, modem):
 
 
 def mended(messages):
-    mender = Mender()
-    return [packet for message in messages for packet in mender.add(Message.from_bytes(message))]
+    fec = FecDecoder()
+    return [packet for message in messages for packet in fec.add(Message.from_bytes(message))]
 
 
 @pytest.fixture

@@ -96,9 +96,9 @@ def test_a_lost_slice_spoils_only_itself_until_the_next_key_frame():
     unpacker.unpack(coded[0].body, key=True)
     unpacker.unpack(replace(body, slices=body.slices[1:]).to_bytes(), key=False)
     after = unpacker.unpack(coded[2].body, key=False)
-    assert [piece.lost for piece in after.pieces] == [True, False, False, False]
-    assert np.array_equal(after.pieces[0].y, whole[0].pieces[0].y)
-    assert np.array_equal(after.pieces[3].y, whole[2].pieces[3].y)
+    assert [piece.lost for piece in after.slices] == [True, False, False, False]
+    assert np.array_equal(after.slices[0].y, whole[0].slices[0].y)
+    assert np.array_equal(after.slices[3].y, whole[2].slices[3].y)
     assert unpacker.unpack(coded[3].body, key=True).checksum == whole[3].checksum
 
 
@@ -107,9 +107,9 @@ def test_slices_keep_their_own_quantisers():
     (coarse, fine), whole = zip(*(code(frame, slice_side=3, quality=q) for q in (20, 80)), strict=True)
     coarse, fine = (Body.from_bytes(coded[0].body) for coded in (coarse, fine))
     mixed = replace(coarse, slices=[*coarse.slices[:2], fine.slices[2], coarse.slices[3]])
-    pieces = Unpacker(SAMPLER).unpack(mixed.to_bytes(), key=True).pieces
+    pieces = Unpacker(SAMPLER).unpack(mixed.to_bytes(), key=True).slices
     for index, source in enumerate((0, 0, 1, 0)):
-        assert np.array_equal(pieces[index].y, whole[source][0].pieces[index].y)
+        assert np.array_equal(pieces[index].y, whole[source][0].slices[index].y)
 
 
 def test_a_frame_set_aside_is_shown_but_not_predicted_from():

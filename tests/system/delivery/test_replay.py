@@ -23,7 +23,7 @@ def folders(tmp_path):
 @pytest.fixture
 def replay(tmp_path, monkeypatch):
     def run(source, data="data", **settings):
-        monkeypatch.setattr(loop, "MqttChannel", lambda _, node: Wire(Depot(tmp_path / data), node))
+        monkeypatch.setattr(loop, "MqttTransport", lambda _, node: Wire(Depot(tmp_path / data), node))
         loop.capture(
             replace(Config(state=tmp_path / "state", node="cam", interval=0), source=source, **settings)
         )
