@@ -29,7 +29,7 @@ IMAGES = 500
 
 
 def add_images(store: Store) -> list[StoredFrame]:
-    frames, picture = list(store.frames("node-1"))[-IMAGES:], store.data / "picture.png"
+    frames, picture = list(store.frames.between("node-1"))[-IMAGES:], store.data / "picture.png"
     write_png(picture, tray.Tray().frame(60))
     with transaction(store.db):
         for frame in frames:

@@ -63,8 +63,8 @@ def main(data, work, site="herbs", other="tray", minutes="2"):
     with Server(work / "data") as server, server.url and Store(work / "data") as store:
         send("Starter", list_images(clips / site / "train"))
         found = record.listed(store, "cam")
-        order = {frame.id: n for n, frame in enumerate(store.select("f.state = 1 ORDER BY f.id"))}
-        frames = [store.select("f.id = ?", audit.frame)[0] for audit in found]
+        order = {frame.id: n for n, frame in enumerate(store.frames.select("f.state = 1 ORDER BY f.id"))}
+        frames = [store.frames.select("f.id = ?", audit.frame)[0] for audit in found]
         errors = [
             audit.psnr - psnr(read_frame(sent[order[frame.id]]), rgb)
             for audit, (frame, rgb) in zip(found, images.frame_images(store, frames), strict=True)

@@ -45,7 +45,7 @@ def main() -> None:
     site, encoder = next(iter(site_folders(options).values())), Encoder(model.sampler)
     with ExitStack() as stack:
         depot = Depot(Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data")
-        depot.store.add_model(model)
+        depot.store.models.add(model)
         depot.store.db.execute("PRAGMA synchronous = NORMAL")  # as in `listen`
         cluster = stack.enter_context(Cluster(options.ray)) if options.ray else None
         os.environ.update(cluster.variables if cluster else {})
@@ -63,7 +63,7 @@ def main() -> None:
             while worker.step():
                 pass
             rounds.append([end - start for start, end in zip(before, clocks(), strict=True)])
-        assert not depot.store.select("f.state != 1")
+        assert not depot.store.frames.select("f.state != 1")
     wall, here, there = (
         sum(column) / (options.rounds * options.nodes) for column in zip(*rounds[1:], strict=True)
     )

@@ -45,7 +45,7 @@ class Archive:
         self._store.db.close()
 
     def nodes(self) -> list[str]:
-        return self._store.node_names()
+        return self._store.nodes.names()
 
     def regions(self, node: str) -> list[str]:
         return [region.name for region in regions.of_node(self._store, node)]
@@ -53,8 +53,8 @@ class Archive:
     def frames(self, node: str, *, since: Moment = None, until: Moment = None) -> Iterator[Frame]:
         """Each frame that can be decoded, in order of time."""
         span = parse_span(since, until, prefix="")
-        self._store.node_id(node)
-        stored = self._store.frames(node, since=span.since, until=span.until)
+        self._store.nodes.id(node)
+        stored = self._store.frames.between(node, since=span.since, until=span.until)
         return (
             Frame(frame.id, datetime.fromtimestamp(frame.time, UTC), rgb, traits.light(rgb).name.lower())
             for frame, rgb in images.frame_images(self._store, stored)

@@ -1,10 +1,27 @@
 """Errors that a user can act on. The commands print their message and no traceback."""
 
+from collections.abc import Callable
+
 
 class FlcsError(Exception):
-    """Base of all such errors. The message names the cause and the remedy."""
+    """Base of all such errors. The message names the cause and the remedy.
+
+    `parameters` lists the names that stand in backticks in the message, as Python spells them. Each front end
+    respells them, so that the library names no command-line flag.
+    """
 
     exit_code = 1
+
+    def __init__(self, message: str = "", *parameters: str) -> None:
+        super().__init__(message)
+        self.parameters = parameters
+
+    def spelled(self, spell: Callable[[str], str]) -> str:
+        """The message, with each parameter's name as `spell` gives it."""
+        message = str(self)
+        for name in self.parameters:
+            message = message.replace(f"`{name}`", spell(name))
+        return message
 
 
 class InputError(FlcsError):

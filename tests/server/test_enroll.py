@@ -15,7 +15,7 @@ def test_a_model_goes_into_the_store_and_its_sampler_to_the_node(tmp_path):
     assert (enrolled.returncode, joined.returncode) == (0, 0)
     assert load_sampler(tmp_path / "state" / identity.SAMPLER_FILE).id == model.sampler.id
     with Store(data) as store:
-        assert store.model_for(model.sampler.id) == model.id
+        assert store.models.for_sampler(model.sampler.id) == model.id
     password = identity.installed(tmp_path / "state").broker.password
     assert password not in enrolled.stdout + enrolled.stderr + joined.stdout + joined.stderr
 

@@ -97,11 +97,13 @@ def test_health_and_audit_packets_are_kept_but_are_not_frames(depot):
 
 
 def test_frames_are_listed_by_time_across_pages(depot, monkeypatch):
-    monkeypatch.setattr(store_module, "_PAGE_ROWS", 3)
+    monkeypatch.setattr("flcs_server.store.frames._PAGE_ROWS", 3)
     depot.ingest.handle({"cam": frames(20)})
-    assert [frame.sequence for frame in depot.store.frames("cam", since=2, until=8)] == list(range(4, 16))
+    assert [frame.sequence for frame in depot.store.frames.between("cam", since=2, until=8)] == list(
+        range(4, 16)
+    )
     with pytest.raises(InputError, match="no node"):
-        next(depot.store.frames("cam' OR 1"))
+        next(depot.store.frames.between("cam' OR 1"))
 
 
 def test_a_store_migrates_whole_or_not_at_all_and_never_back(depot, monkeypatch):

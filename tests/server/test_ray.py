@@ -38,7 +38,7 @@ with Store(Path(sys.argv[1])) as store:
     release, work._engine._release = work._engine._release, "0.0.1"
     while work.step():
         pass
-    assert len(store.select("f.state = 0 AND f.crashes = 0")) == 6
+    assert len(store.frames.select("f.state = 0 AND f.crashes = 0")) == 6
 
     def unpack(frame, sound=work.chains.unpack):
         found = sound(frame)
@@ -74,16 +74,16 @@ def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, c
         server.wait_for("Reconstructing on 2 CPUs")
         busy = wait_until(lambda: len(found := cluster.busy_workers()) == 2 and found, 120)
         os.kill(busy[0], signal.SIGKILL)
-        assert store.select("f.state = 0")
+        assert store.frames.select("f.state = 0")
         for node in "ab":
             assert server.wait_until_settled(node, 20).reconstructed == 20
         assert "died" not in server.output
-    assert not store.select("f.crashes > 0 OR f.image_bytes = 0")
+    assert not store.frames.select("f.crashes > 0 OR f.image_bytes = 0")
     with Store(tmp_path / "local") as local:
         work_off(local)
         assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1
 
-        before, until = pictures(store, "a"), next(store.frames("a")).time + 1
+        before, until = pictures(store, "a"), next(store.frames.between("a")).time + 1
         result = run(
             "server",
             "reprocess",
@@ -109,7 +109,7 @@ def test_a_faulty_cluster_blames_no_frame_and_a_faulty_frame_stops_no_other(tmp_
     result = subprocess.run(script, env=os.environ | cluster.variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "this server has 0.0.1" in result.stderr
-    states = [[frame.state for frame in store.frames(node)] for node in "ab"]
+    states = [[frame.state for frame in store.frames.between(node)] for node in "ab"]
     assert states == [[State.RECONSTRUCTED] * 2 + [State.UNDECODABLE], [State.RECONSTRUCTED] * 3]
 
 
@@ -139,7 +139,7 @@ def test_frames_wait_while_the_cluster_is_away(tmp_path, nowhere, caplog):
     store = stocked(tmp_path / "data", ["a"], 2).store
     assert Worker(store, ray=nowhere).step() == 0
     assert "Cannot join the Ray cluster" in caplog.text
-    assert [(frame.state, frame.crashes) for frame in store.frames("a")] == [(State.PENDING, 0)] * 2
+    assert [(frame.state, frame.crashes) for frame in store.frames.between("a")] == [(State.PENDING, 0)] * 2
     work_off(store)
     with pytest.raises(ClusterError, match="leave --ray out"):
         reprocess(store, refine=1, ray=nowhere)

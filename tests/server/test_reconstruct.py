@@ -38,7 +38,7 @@ def starter():
 @pytest.fixture
 def depot(tmp_path, starter):
     depot = Depot(tmp_path / "data")
-    depot.store.add_model(starter, chosen=False)
+    depot.store.models.add(starter, chosen=False)
     return depot
 
 
@@ -56,11 +56,13 @@ def finish(depot, **options):
 
 
 def states(depot, node="cam"):
-    return [frame.state for frame in depot.store.frames(node)]
+    return [frame.state for frame in depot.store.frames.between(node)]
 
 
 def pictures(depot):
-    return np.array([rgb for _, rgb in images.frame_images(depot.store, depot.store.frames("cam"))], int)
+    return np.array(
+        [rgb for _, rgb in images.frame_images(depot.store, depot.store.frames.between("cam"))], int
+    )
 
 
 def wants_key(depot):
@@ -74,7 +76,7 @@ def test_frames_wait_for_their_model_and_are_taken_up_when_it_comes(depot):
     assert states(depot) == [State.NEEDS_MODEL] * 3
     assert "add-model" in depot.status().problems[0].text
     assert not wants_key(depot)
-    depot.store.add_model(other_model())
+    depot.store.models.add(other_model())
     assert worker.step() == 3
     assert (depot.status().reconstructed, depot.status().problems) == (3, [])
 
@@ -127,7 +129,7 @@ def test_nodes_share_the_worker_by_pixels(depot, starter, monkeypatch):
 
 def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, starter):
     depot.ingest.handle({f"cam{number}": packets(starter, 4) for number in range(5)})
-    frames = depot.store.select("1 ORDER BY f.sequence, f.stream")
+    frames = depot.store.frames.select("1 ORDER BY f.sequence, f.stream")
     with closing(Chains(depot.store, warm_pixels=2 * 64 * 64)) as chains:
         checksums = {(frame.sequence, chains.unpack(frame).measurements.checksum) for frame in frames}
         assert (chains.unpacked, len(chains._warm), len(checksums)) == (20, 2, 4)
@@ -147,7 +149,7 @@ def test_a_restart_replays_only_the_frames_since_the_state_was_saved(depot, star
     assert after_a_restart(depot, sent[:9]) == 9
     assert after_a_restart(depot, sent[9:]) == 2
     with closing(Chains(depot.store)) as chains:
-        replayed = chains.unpack(list(depot.store.frames("cam"))[-1]).measurements
+        replayed = chains.unpack(list(depot.store.frames.between("cam"))[-1]).measurements
     assert np.abs(pictures(depot)[-1] - starter.reconstruct([replayed])[0]).max() <= 1
 
 
@@ -168,7 +170,7 @@ def test_a_saved_state_that_cannot_be_trusted_costs_only_a_replay(depot, starter
             db.execute(f"UPDATE states_1 SET {column} = ?", (value,))
     assert after_a_restart(depot, sent[9:]) == 10
     if fault != "no folder":
-        assert StateCache(file).get("cam").frame == depot.store.select("1 ORDER BY f.id")[-1].id
+        assert StateCache(file).get("cam").frame == depot.store.frames.select("1 ORDER BY f.id")[-1].id
 
 
 def test_a_slice_that_is_left_out_after_a_restart_keeps_its_last_picture(depot, starter):
@@ -180,7 +182,7 @@ def test_a_slice_that_is_left_out_after_a_restart_keeps_its_last_picture(depot, 
     after_a_restart(depot, sent[:8])
     after_a_restart(depot, sent[8:])
     checksums = [unpacker.unpack(body, key=n == 0).checksum for n, body in enumerate(bodies)]
-    assert [frame.checksum for frame in depot.store.frames("cam")] == checksums
+    assert [frame.checksum for frame in depot.store.frames.between("cam")] == checksums
 
 
 def test_a_frame_that_keeps_killing_the_worker_is_left_out(depot, starter, monkeypatch):
@@ -206,7 +208,7 @@ def test_a_frame_that_keeps_killing_the_worker_is_left_out(depot, starter, monke
 def test_the_oldest_images_go_past_the_cap_and_are_made_again_alike(depot, starter):
     depot.ingest.handle({"cam": packets(starter)})
     finish(depot)
-    before, frames = pictures(depot), list(depot.store.frames("cam"))
+    before, frames = pictures(depot), list(depot.store.frames.between("cam"))
     Worker(depot.store, image_cap=sum(frame.image_bytes for frame in frames[-3:])).image_cache.trim()
     assert [image_path(depot.store.data, frame).exists() for frame in frames] == [False] * 7 + [True] * 3
     image_path(depot.store.data, frames[-1]).write_bytes(b"")
@@ -227,18 +229,18 @@ def test_images_give_way_to_packets_on_a_filling_disk(depot, starter, monkeypatc
 
 
 def test_a_later_starter_does_not_displace_a_chosen_model(depot, starter):
-    depot.store.add_model(starter)
+    depot.store.models.add(starter)
     depot.store.db.execute(
         "INSERT INTO models VALUES ('newer', ?, 0, 99, '', x'', x'')", (starter.sampler.id,)
     )
-    depot.store.add_model(starter, chosen=False)
-    assert depot.store.model_for(starter.sampler.id) == starter.id
+    depot.store.models.add(starter, chosen=False)
+    assert depot.store.models.for_sampler(starter.sampler.id) == starter.id
 
 
 def test_frames_are_copied_out_and_a_damaged_file_is_made_again(tmp_path):
     store = stocked(tmp_path / "data", ["cam"], 2).store
     work_off(store)
-    sound, damaged = (image_path(store.data, frame) for frame in store.frames("cam"))
+    sound, damaged = (image_path(store.data, frame) for frame in store.frames.between("cam"))
     before, data = read_image(damaged), bytearray(damaged.read_bytes())
     data[len(data) // 2] ^= 1
     damaged.write_bytes(data)

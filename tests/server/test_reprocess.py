@@ -46,7 +46,7 @@ def test_the_command_rebuilds_a_span_and_leaves_new_frames_their_model(store, br
     after = pictures(store, "a", "b")
     assert changed(before, after) == [False] * 2 + [True] * 2 + [False] * 8
     starter = load_model(None)
-    assert store.model_for(starter.sampler.id, "a") == starter.id
+    assert store.models.for_sampler(starter.sampler.id, "a") == starter.id
     for path in store.data.glob("frames/*/*/*.png"):
         path.unlink()
     assert np.abs(pictures(store, "a", "b") - after).max() <= 1
@@ -56,7 +56,7 @@ def test_the_command_rebuilds_a_span_and_leaves_new_frames_their_model(store, br
 def test_it_takes_up_an_added_model_and_can_go_back(store, brighter):
     before = pictures(store, "a", "b")
     assert reprocess(store) == Totals(current=12)
-    store.add_model(load_model(brighter))
+    store.models.add(load_model(brighter))
     assert reprocess(store) == Totals(rebuilt=12)
     assert all(changed(before, pictures(store, "a", "b")))
     assert reprocess(store, model=load_model(None)) == Totals(rebuilt=12)
@@ -74,12 +74,12 @@ def test_a_stopped_run_goes_on_where_it_was(store, monkeypatch):
         patch.setattr(job, "progress", stopped)
         reprocess(store, refine=3)
     assert reprocess(store, refine=3) == Totals(rebuilt=8, current=4)
-    assert {frame.refine for frame in store.select("1")} == {3}
+    assert {frame.refine for frame in store.frames.select("1")} == {3}
     assert (pictures(store, "a", "b") != before).any()
 
 
 def test_images_that_were_dropped_do_not_come_back(store):
-    frames = list(store.frames("a"))
+    frames = list(store.frames.between("a"))
     store.db.execute("UPDATE frames SET image_bytes = 0 WHERE id = ?", (frames[0].id,))
     image_path(store.data, frames[0]).unlink()
     assert reprocess(store, ["a"], refine=1).rebuilt == 6
@@ -87,7 +87,7 @@ def test_images_that_were_dropped_do_not_come_back(store):
 
 
 def test_a_damaged_packet_keeps_its_image_and_stops_nothing(store):
-    frames, before = list(store.frames("a")), pictures(store, "a")
+    frames, before = list(store.frames.between("a")), pictures(store, "a")
     store.db.execute("UPDATE packets SET data = x'00' WHERE frame = ?", (frames[3].id,))
     assert reprocess(store, refine=1) == Totals(rebuilt=10, failed=2)
     assert (pictures(store, "a")[3:5] == before[3:5]).all()

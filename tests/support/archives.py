@@ -16,7 +16,7 @@ HOUR = 3600
 def stocked(data, nodes, count, size=(64, 64), start=NOON):
     """A Depot with `count` pending frames of each node, an hour apart from `start`."""
     depot, starter = Depot(data), load_model(None)
-    depot.store.add_model(starter, chosen=False)
+    depot.store.models.add(starter, chosen=False)
     images = list(tray.frames(count + len(nodes), size))
     for skip, node in enumerate(nodes):
         coded = map(Encoder(starter.sampler, key_interval=5).encode, images[skip : skip + count])
@@ -34,4 +34,6 @@ def work_off(store, **options):
 
 
 def pictures(store, *nodes):
-    return np.array([rgb for node in nodes for _, rgb in frame_images(store, store.frames(node))], int)
+    return np.array(
+        [rgb for node in nodes for _, rgb in frame_images(store, store.frames.between(node))], int
+    )

@@ -69,13 +69,13 @@ def _compare(store, paths):
     model = load_model(None)
     encoder, unpacker = Encoder(model.sampler), Unpacker(model.sampler)
     identical = difference = 0
-    stored = images.frame_images(store, store.frames("cam"))
+    stored = images.frame_images(store, store.frames.between("cam"))
     for sequence, (path, (frame, rgb)) in enumerate(zip(paths, stored, strict=True)):
         assert rgb is not None, frame
         coded = encoder.encode(read_image(path))
         measurements = unpacker.unpack(coded.body, key=coded.key)
         expected = sequence, coded.body, measurements.checksum
-        identical += (frame.sequence, store.packet(frame).body, frame.checksum) == expected
+        identical += (frame.sequence, store.frames.packet(frame).body, frame.checksum) == expected
         difference = max(
             difference, int(np.abs(model.reconstruct([measurements])[0].astype(int) - rgb).max())
         )

@@ -29,7 +29,7 @@ class Farm:
         if not self._sent[node]:
             sites.put(self.store, node, sites.Site(utc_offset=0))
         self._sent[node] += 1
-        return self.store.select("1 ORDER BY f.id DESC LIMIT 1")[0]
+        return self.store.frames.select("1 ORDER BY f.id DESC LIMIT 1")[0]
 
     def add(self, rgb, time, node="cam", *, see=True):
         frame = self.receive(time, node)
@@ -37,7 +37,7 @@ class Farm:
             "UPDATE frames SET state = 1, model = 'm1', width = ?, height = ?, image_bytes = ? WHERE id = ?",
             (*rgb.shape[1::-1], ImageCache(self.store).save(frame, rgb), frame.id),
         )
-        (frame,) = self.store.select("f.id = ?", frame.id)
+        (frame,) = self.store.frames.select("f.id = ?", frame.id)
         if see:
             self.observer.see(frame, rgb)
         return frame

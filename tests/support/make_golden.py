@@ -87,7 +87,7 @@ def write_store_and_outbox(out, work):
     """The store has four frames and their audits, and the outbox the two that follow."""
     plot = Plot(work, pytest.MonkeyPatch(), SIZE)
     plot.store.db.execute("DELETE FROM models")
-    plot.store.add_model(load_model(out / "site.flcs"))
+    plot.store.models.add(load_model(out / "site.flcs"))
     sampler = Path(shutil.copy(out / "site.npz", work))
     plot.send(4, sampler=sampler, audit_every=4)
     plot.frames()

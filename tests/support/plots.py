@@ -22,7 +22,7 @@ class Plot:
         self.source.mkdir(parents=True)
         self.depot = Depot(self.data)
         self.store = self.depot.store
-        self.store.add_model(load_model(None), chosen=False)
+        self.store.models.add(load_model(None), chosen=False)
         self.scene = map(tray.Tray(size).frame, itertools.count())
         self.size, self.taken, self.up, self.down = size, [], [], []
         self.drop, self.alter, self.uptime = (lambda message: False), (lambda message: message), 0
@@ -49,7 +49,7 @@ class Plot:
         assert list(faults(self.store, decode=True)) == []
         status = self.depot.status()
         assert (status.reconstructed, status.missing) == (len(self.taken), 0)
-        return list(self.store.frames("cam"))
+        return list(self.store.frames.between("cam"))
 
     def problems(self):
         return {problem.kind: problem.text for problem in self.depot.status().problems}

@@ -32,8 +32,8 @@ class Depot:
         return fleet_status(self.store).nodes[node]
 
     def packets(self, node="cam"):
-        frames = sorted(self.store.frames(node), key=lambda frame: frame.id)
-        return [self.store.packet_bytes(frame) for frame in frames]
+        frames = sorted(self.store.frames.between(node), key=lambda frame: frame.id)
+        return [self.store.frames.packet_bytes(frame) for frame in frames]
 
 
 class Wire:

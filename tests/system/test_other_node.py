@@ -47,7 +47,7 @@ def test_frames_from_the_other_node_decode_to_the_same_measurements(tmp_path):
         assert server.wait_until_settled("far", FRAMES).reconstructed == FRAMES
 
     with Store(data) as store:
-        packets = [store.packet(frame) for frame in store.frames("far")]
+        packets = [store.frames.packet(frame) for frame in store.frames.between("far")]
     assert [packet.key for packet in packets] == [True] + [False] * (FRAMES - 1)
     unpacker = Unpacker(load_sampler())  # which checks each frame against the node's own checksum
     here = [str(unpacker.unpack(packet.body, key=packet.key).checksum) for packet in packets]

@@ -49,7 +49,7 @@ def psnr_series(
     return store.db.execute(
         "SELECT max(f.time), round(avg(psnr), 2) FROM audits a CROSS JOIN frames f ON f.id = a.frame "
         "WHERE a.node = ? AND psnr NOT NULL AND f.time >= ? AND f.time < ? GROUP BY run ORDER BY 1",
-        (store.node_id(node), since, until),
+        (store.nodes.id(node), since, until),
     ).fetchall()
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from flcs_server.store import State, Store, StoredFrame, model_digest
+from flcs_server.store import State, Store, StoredFrame
+from flcs_server.store.models import model_digest
 from flcs_shared.errors import ModelError, PacketError
 from flcs_shared.terminal.console import progress
 from flcs_shared.wire.protocol import extend_chain
@@ -22,7 +23,7 @@ def faults(store: Store, *, decode: bool = False) -> Iterator[str]:
             yield f"Model {model} is damaged. Give its file to `flcs-server add-model`."
     yield from _accounting_faults(store)
     for frame in _all_frames(store, "Checking"):
-        if extend_chain(frame.base, store.packet_bytes(frame)) != frame.chain:
+        if extend_chain(frame.base, store.frames.packet_bytes(frame)) != frame.chain:
             yield f"{_name(frame)} is not the packet that was acknowledged."
     if decode:
         yield from _decoding_faults(store)
@@ -62,7 +63,7 @@ def _decoding_faults(store: Store) -> Iterator[str]:
 def _all_frames(store: Store, label: str) -> Iterator[StoredFrame]:
     (last,) = store.db.execute("SELECT coalesce(max(id), 0) FROM frames").fetchone()
     for start in progress(range(0, last + 1, _STEP), f"{label}, in thousands of frames"):
-        yield from store.select("f.id >= ? AND f.id < ? ORDER BY f.id", start, start + _STEP)
+        yield from store.frames.select("f.id >= ? AND f.id < ? ORDER BY f.id", start, start + _STEP)
 
 
 def _name(frame: StoredFrame) -> str:

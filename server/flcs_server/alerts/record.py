@@ -65,14 +65,14 @@ def select(store: Store, clause: str, *values: Any) -> list[Alert]:
 def open_now(store: Store, node: str | None = None) -> list[Alert]:
     if node is None:
         return select(store, "ended IS NULL ORDER BY a.node, kind")
-    return select(store, "ended IS NULL AND a.node = ?", store.node_id(node))
+    return select(store, "ended IS NULL AND a.node = ?", store.nodes.id(node))
 
 
 def recent(store: Store, node: str | None = None, limit: int = 100) -> list[Alert]:
     """Open or not, newest first."""
     if node is None:
         return select(store, "1 ORDER BY a.id DESC LIMIT ?", limit)
-    return select(store, "a.node = ? ORDER BY a.id DESC LIMIT ?", store.node_id(node), limit)
+    return select(store, "a.node = ? ORDER BY a.id DESC LIMIT ?", store.nodes.id(node), limit)
 
 
 def get(store: Store, alert: int) -> Alert:
@@ -86,7 +86,7 @@ def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> 
 
     An open one of the kind stands, except that a new fall takes the place of the last.
     """
-    key = store.node_id(node), kind
+    key = store.nodes.id(node), kind
     with transaction(store.db):
         same = "SELECT 1 FROM alerts WHERE node = ? AND kind = ? AND started = ?"
         if store.db.execute(same, (*key, started)).fetchone():
@@ -111,7 +111,7 @@ def end(store: Store, node: str, kind: Kind, ended: float, ending: str, state: s
         for (alert,) in store.db.execute(
             "UPDATE alerts SET ended = ?, ending = ? "
             "WHERE node = ? AND kind = ? AND ended IS NULL RETURNING id",
-            (ended, ending, store.node_id(node), kind),
+            (ended, ending, store.nodes.id(node), kind),
         ).fetchall():
             log.info("Alert over for %s: %s", node, ending)
             _notify(store, alert, state)

@@ -11,7 +11,7 @@ from flcs_model.model import Model, to_pixels
 from flcs_server.audits import drift, record
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.images import kept
-from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.models import ModelCache
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.unpack import Measurements
@@ -27,7 +27,7 @@ _WARM_PIXELS = 4 * 640 * 480
 class Auditor:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._models = Models(store)
+        self._models = ModelCache(store)
         self._chains = Chains(store, "audits", warm_pixels=_WARM_PIXELS)
 
     def close(self) -> None:
@@ -41,7 +41,7 @@ class Auditor:
         for audit, frame_id, rebuilds in store.db.execute(
             "SELECT id, frame, due FROM audits INDEXED BY audits_due WHERE due ORDER BY id LIMIT ?", (_BATCH,)
         ).fetchall():
-            (frame,) = store.select("f.id = ?", frame_id)
+            (frame,) = store.frames.select("f.id = ?", frame_id)
             rows.append((*self._measure(audit, frame), rebuilds, audit))
             nodes.add(frame.node)
         if rows:

@@ -37,7 +37,7 @@ def fall(values: Sequence[float], limit: float) -> Fall | None:
 
 def judge(store: Store, node: str) -> None:
     """Bring the node's verdict and its warning up to date. Only like settings are compared."""
-    node_id = store.node_id(node)
+    node_id = store.nodes.id(node)
     scored = "FROM audits a CROSS JOIN frames f ON f.id = a.frame WHERE a.node = ? AND psnr NOT NULL"
     settings = "model, refine, quality, f.width, f.height"
     latest = store.db.execute(
@@ -59,7 +59,7 @@ def judge(store: Store, node: str) -> None:
         (node_id, round(mean, 2), latest[1], bool(fallen)),
     )
     if fallen:
-        store.report(
+        store.nodes.report(
             node,
             "behind",
             f"The scene has left the model behind. {words} has fallen from {fallen.before:.1f} dB to "

@@ -52,7 +52,7 @@ def listed(store: Store, node: str) -> list[StoredAudit]:
         "SELECT a.id, frame, run, quality, a.width, a.height, psnr, p.time, p.bytes, "
         "(a.width, a.height) IS (f.width, f.height) FROM audits a CROSS JOIN frames p ON p.id = a.id "
         "LEFT JOIN frames f ON f.id = a.frame WHERE a.node = ? AND run NOT NULL ORDER BY a.id",
-        (store.node_id(node),),
+        (store.nodes.id(node),),
     )
     return [StoredAudit(*row) for row in rows]
 
@@ -83,7 +83,7 @@ def export(store: Store, node: str, out: Path) -> int:
         for folder, pictures in ((out / "train", training), (out / "unseen", unseen)):
             folder.mkdir()
             for audit in progress(pictures, "Writing"):
-                name = image_name(store.select("f.id = ?", audit.frame or audit.id)[0])
+                name = image_name(store.frames.select("f.id = ?", audit.frame or audit.id)[0])
                 (folder / name).with_suffix(".jpg").write_bytes(read(store, audit.id).jpeg)
     return len(training) + len(unseen)
 
@@ -95,7 +95,7 @@ def audited_nodes(store: Store) -> list[str]:
 
 def read(store: Store, audit: int) -> Audit:
     """Raises PacketError."""
-    return Audit.from_bytes(store.packet(store.select("f.id = ?", audit)[0]).body)
+    return Audit.from_bytes(store.frames.packet(store.frames.select("f.id = ?", audit)[0]).body)
 
 
 def index_all(store: Store) -> None:
@@ -107,14 +107,14 @@ def index_all(store: Store) -> None:
 
 def index(store: Store) -> int:
     """Take up a few new audits. Returns how many."""
-    new = store.select(f"f.id IN (SELECT id {_NEW} ORDER BY id LIMIT ?) ORDER BY f.id", _BATCH)
+    new = store.frames.select(f"f.id IN (SELECT id {_NEW} ORDER BY id LIMIT ?) ORDER BY f.id", _BATCH)
     for stored in new:
-        node = store.node_id(stored.node)
+        node = store.nodes.id(stored.node)
         try:
             row = _describe(store, stored, node)
         except PacketError as error:
             row = None, None, None, 0, 0
-            store.report(stored.node, "audit", f"An audit is kept and not used. {error}")
+            store.nodes.report(stored.node, "audit", f"An audit is kept and not used. {error}")
         with transaction(store.db):
             store.db.execute(
                 "INSERT OR IGNORE INTO audits (id, node, frame, run, quality, width, height, due) "
@@ -127,11 +127,13 @@ def index(store: Store) -> int:
 def _describe(store: Store, stored: StoredFrame, node: int) -> tuple[int | None, ...]:
     audit = read(store, stored.id)
     height, width = audit.picture().shape[:2] if audit.jpeg else (0, 0)
-    candidates = store.select(
+    candidates = store.frames.select(
         "f.stream = (SELECT id FROM streams WHERE node = ? AND label = ?) AND sequence = ? AND state != 4",
         *(node, audit.stream, audit.sequence),
     )
-    frame = next((frame.id for frame in candidates if store.packet_bytes(frame)[-4:] == audit.check), None)
+    frame = next(
+        (frame.id for frame in candidates if store.frames.packet_bytes(frame)[-4:] == audit.check), None
+    )
     run = stored.id
     last = "SELECT id, run FROM audits WHERE node = ? AND run NOT NULL AND id < ? ORDER BY id DESC"
     if row := store.db.execute(last, (node, stored.id)).fetchone():

@@ -37,7 +37,7 @@ def attach(
         store.db.execute("INSERT OR IGNORE INTO classifiers VALUES (?, ?)", (classifier, data))
         store.db.executemany(
             "INSERT OR REPLACE INTO attachments VALUES (?, ?, ?, ?, ?)",
-            [(store.node_id(node), name, classifier, file, since) for name in wanted],
+            [(store.nodes.id(node), name, classifier, file, since) for name in wanted],
         )
         _settle(store, node, before)
 
@@ -45,24 +45,24 @@ def attach(
 def detach(store: Store, node: str, names: Sequence[str] = ()) -> None:
     """Stop labelling the regions, or all of them, and delete their labels."""
     with transaction(store.db):
-        rows = store.db.execute("SELECT count(*) FROM attachments WHERE node = ?", (store.node_id(node),))
+        rows = store.db.execute("SELECT count(*) FROM attachments WHERE node = ?", (store.nodes.id(node),))
         if not rows.fetchone()[0]:
             raise InputError(f"{node} has no classifier. `flcs-server classify attach` gives it one.")
         if names:  # The other regions keep what they had by default.
             store.db.execute(
                 "INSERT OR IGNORE INTO attachments SELECT node, name, classifier, file, since FROM attached "
                 "WHERE node = ?",
-                (store.node_id(node),),
+                (store.nodes.id(node),),
             )
             store.db.execute(
-                "DELETE FROM attachments WHERE node = ? AND region IS NULL", (store.node_id(node),)
+                "DELETE FROM attachments WHERE node = ? AND region IS NULL", (store.nodes.id(node),)
             )
         _settle(store, node, _release(store, node, names))
 
 
 def of_node(store: Store, node: str) -> list[Attachment]:
     query = "SELECT name, classifier, file FROM attached WHERE node = ? ORDER BY region"
-    return [Attachment(*row) for row in store.db.execute(query, (store.node_id(node),))]
+    return [Attachment(*row) for row in store.db.execute(query, (store.nodes.id(node),))]
 
 
 def render(store: Store, node: str) -> str:
@@ -87,7 +87,7 @@ def render(store: Store, node: str) -> str:
 
 def _release(store: Store, node: str, names: Sequence[str]) -> set[tuple[int, str, float]]:
     """Returns what was attached."""
-    node_id = store.node_id(node)
+    node_id = store.nodes.id(node)
     before = labels.attached(store, node_id)
     for name in names:
         regions.named(store, node, name)
@@ -99,7 +99,7 @@ def _release(store: Store, node: str, names: Sequence[str]) -> set[tuple[int, st
 
 def _settle(store: Store, node: str, before: set[tuple[int, str, float]]) -> None:
     """Where a region's classifier has changed, its labels go and its history is queued."""
-    db, node_id = store.db, store.node_id(node)
+    db, node_id = store.db, store.nodes.id(node)
     now = labels.attached(store, node_id)
     kept = json.dumps([region for region, _, _ in before & now])
     for table in ("labels", "unlabelled"):

@@ -24,13 +24,13 @@ def write_crops(store: Store, node: str, out: Path, count: int, span: Span = ALW
     Returns the number of pictures.
     """
     query = "SELECT frame FROM traits WHERE node = ? AND region = 0 AND time >= ? AND time < ? AND light = ?"
-    lit = store.db.execute(query + " ORDER BY time", (store.node_id(node), *span, Light.DAY)).fetchall()
+    lit = store.db.execute(query + " ORDER BY time", (store.nodes.id(node), *span, Light.DAY)).fetchall()
     if not lit:
         raise InputError(f"{node} has no reconstructed frames in daylight in that span of time.")
     places, written = regions.of_node(store, node) or [regions.WHOLE], 0
     with filling(out), closing(Images(store)) as images:
         for at in progress(np.linspace(0, len(lit) - 1, min(count, len(lit))).round().astype(int), "Cutting"):
-            (frame,) = store.select("f.id = ?", *lit[at])
+            (frame,) = store.frames.select("f.id = ?", *lit[at])
             rgb = images.get(frame)
             for place in places:
                 if rgb is not None and (cut := place.shape.cut(rgb)).size:

@@ -54,7 +54,7 @@ class Labeller:
         self._store, self._db = store, store.db
         self._images = Images(store)
         self._classifier = lru_cache(_CLASSIFIERS)(self._load)
-        self._frame = cache(lambda frame: store.select("f.id = ?", frame)[0])  # for one step
+        self._frame = cache(lambda frame: store.frames.select("f.id = ?", frame)[0])  # for one step
         self._rows: OrderedDict[tuple[object, ...], Matrix] = OrderedDict()
         self._resting: dict[int, float] = {}
         self._last_node = 0
@@ -73,7 +73,7 @@ class Labeller:
                     return self.advance(node)
                 except FlcsError as error:  # such as a backbone that cannot be fetched
                     self._resting[node] = time.monotonic() + _REST_S
-                    self._store.report(self._name(node), "classifier", f"Labels wait. {error}")
+                    self._store.nodes.report(self._name(node), "classifier", f"Labels wait. {error}")
         return 0
 
     def advance(self, node: int) -> int:
@@ -198,5 +198,5 @@ def catch_up(store: Store, node: str) -> None:
     with closing(Labeller(store)) as labeller:
         while waiting := labels.waiting(store, node):
             for _ in progress(range(0, waiting, _STEP), "Labelling"):
-                if not labeller.advance(store.node_id(node)):
+                if not labeller.advance(store.nodes.id(node)):
                     break

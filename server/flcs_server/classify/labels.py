@@ -31,7 +31,7 @@ def latest(store: Store, node: str) -> list[Label]:
         "ORDER BY time DESC, frame DESC LIMIT 1",
         where="WHERE r.id IN (SELECT region FROM attached WHERE node = ?1)",
     )
-    return [Label(*row) for row in store.db.execute(query, (store.node_id(node),))]
+    return [Label(*row) for row in store.db.execute(query, (store.nodes.id(node),))]
 
 
 def of_frame(store: Store, frame: int) -> list[Label]:
@@ -52,4 +52,4 @@ def attached(store: Store, node_id: int) -> set[tuple[int, str, float]]:
 def waiting(store: Store, node: str) -> int:
     """How many labels the node's regions still lack."""
     query = "SELECT count(*) FROM unlabelled WHERE node = ?"
-    return int(store.db.execute(query, (store.node_id(node),)).fetchone()[0])
+    return int(store.db.execute(query, (store.nodes.id(node),)).fetchone()[0])

@@ -61,7 +61,7 @@ def _sampler(model_file: Path | None, data: Path) -> bytes:
 
     model = load_model(model_file, "cpu")
     with Store(data, create=True) as store:
-        store.add_model(model, chosen=False)
+        store.models.add(model, chosen=False)
     return model.sampler.to_bytes()
 
 

@@ -209,7 +209,7 @@ def attach(
 
     with Store(data_folder(data)) as store:
         loaded, start = load_classifier(classifier), parse_span(since, None).since
-        store.node_id(node)
+        store.nodes.id(node)
         loaded.check()  # before the labels of the last one are deleted
         attachments.attach(store, node, loaded.to_bytes(), classifier.name, region or (), since=start)
         observer.catch_up(store, node)

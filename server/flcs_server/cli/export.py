@@ -49,7 +49,7 @@ def csv(
     span = parse_span(since, until)
     output.check(out)
     with Store(data_folder(data)) as store:
-        nodes = nodes or store.node_names()
+        nodes = nodes or store.nodes.names()
         check_range(store, nodes, span)
         table = trait_table(store, nodes, span, region=region, daily=daily, show_progress=True)
         for node in nodes:

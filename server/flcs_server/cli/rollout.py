@@ -111,10 +111,10 @@ def rollout(
         names = rollouts.choose_nodes(store, node or [], everyone)
         require("server", "torch", "cv2")
         from flcs_model.load import load_model
-        from flcs_server.reconstruct.models import Models
+        from flcs_server.reconstruct.models import ModelCache
         from flcs_server.rollout.check import on_audits, on_folder
 
-        new, models, checked = load_model(file), Models(store), cache(on_folder)
+        new, models, checked = load_model(file), ModelCache(store), cache(on_folder)
 
         def give(name: str) -> str:
             now = rollouts.standing(store, name)

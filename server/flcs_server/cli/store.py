@@ -70,7 +70,7 @@ def add_model(file: Annotated[Path, typer.Argument(metavar="MODEL")], data: Data
 
     with Store(data_folder(data)) as store:
         model = load_model(file)
-        store.add_model(model)
+        store.models.add(model)
     print(f"Model {model.id} now reconstructs the frames of sampler {model.sampler.id}.")
 
 
@@ -79,5 +79,5 @@ def rebind(node: NodeArgument, data: DataOption = None) -> None:
     from flcs_server.store import Store
 
     with Store(data_folder(data)) as store:
-        store.unbind(node)
+        store.nodes.unbind(node)
     print(f"The next device that sends as {node} gets the name.")

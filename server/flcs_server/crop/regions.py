@@ -24,7 +24,7 @@ WHOLE = Region(0, "", Shape())
 
 def of_node(store: Store, node: str) -> list[Region]:
     """The node's named regions, oldest first."""
-    return _select(store, "node = ? ORDER BY id", store.node_id(node))
+    return _select(store, "node = ? ORDER BY id", store.nodes.id(node))
 
 
 def _select(store: Store, clause: str, *values: object) -> list[Region]:
@@ -37,7 +37,7 @@ def _select(store: Store, clause: str, *values: object) -> list[Region]:
 
 def named(store: Store, node: str, name: str) -> Region:
     """The region called `name`, or the whole frame for an empty one."""
-    node_id = store.node_id(node)
+    node_id = store.nodes.id(node)
     for region in _select(store, "node = ? AND name = ?", node_id, check_name(name)) if name else [WHOLE]:
         return region
     raise InputError(f"{node} has no region {name!r}. `flcs-server region list {node}` shows those it has.")
@@ -45,7 +45,9 @@ def named(store: Store, node: str, name: str) -> Region:
 
 def frame_size(store: Store, node: str) -> tuple[int, int] | None:
     """The size of the node's latest reconstructed frame."""
-    latest = store.select("f.node = ? AND f.state = 1 ORDER BY f.time DESC LIMIT 1", store.node_id(node))
+    latest = store.frames.select(
+        "f.node = ? AND f.state = 1 ORDER BY f.time DESC LIMIT 1", store.nodes.id(node)
+    )
     return (latest[0].width or 0, latest[0].height or 0) if latest else None
 
 
@@ -56,7 +58,7 @@ def save(store: Store, node: str, shapes: Mapping[str, Shape], *, grid: str | No
     """
     shapes = {check_name(name): shape for name, shape in shapes.items()}
     with transaction(store.db):
-        node_id, known = store.node_id(node), {region.name: region for region in of_node(store, node)}
+        node_id, known = store.nodes.id(node), {region.name: region for region in of_node(store, node)}
         if grid is not None and check_name(f"{grid} A1") in known:
             remove(store, node, *(name for name in known.keys() - shapes.keys() if is_cell(name, grid)))
             known = {region.name: region for region in of_node(store, node)}

@@ -44,7 +44,7 @@ class Chart(NamedTuple):
 
 def pages(store: Store, node: str, region: int, span: Span = ALWAYS) -> Iterator[tuple[Traits, list[Day]]]:
     """The frames in `span` with their days, a few thousand at a time. A day is the same in any span."""
-    key, site, before = (store.node_id(node), region), sites.get(store, node), None
+    key, site, before = (store.nodes.id(node), region), sites.get(store, node), None
     first, last = _days(span, site)
     for _, traits in history.pages(store, key, site, first - GROWTH_DAYS, last):
         days = summarise(traits, site, before)
@@ -57,7 +57,7 @@ def pages(store: Store, node: str, region: int, span: Span = ALWAYS) -> Iterator
 
 def chart(store: Store, node: str, region: str = "", span: Span = ALWAYS, limit: int = 2000) -> Chart:
     """Every day in `span`, and up to `limit` of its frames, evenly spread. It reads few others."""
-    key, site = (store.node_id(node), regions.named(store, node, region).id), sites.get(store, node)
+    key, site = (store.nodes.id(node), regions.named(store, node, region).id), sites.get(store, node)
     first, last = _days(span, site)
     tallies = history.tallies(store, key, site, first - GROWTH_DAYS, last)
     days, counts = _within(as_days(tallies, site), first, last), tallies[tallies[:, 0] >= first, :5]
@@ -76,7 +76,7 @@ def latest(store: Store, node: str, region: str | int = "") -> Point | None:
     """The newest frame in daylight. `region` is a name or an id."""
     number = region if isinstance(region, int) else regions.named(store, node, region).id
     rows = store.db.execute(
-        f"{_READINGS} ORDER BY time DESC, frame DESC LIMIT 1", (store.node_id(node), number)
+        f"{_READINGS} ORDER BY time DESC, frame DESC LIMIT 1", (store.nodes.id(node), number)
     ).fetchall()
     if not rows:
         return None
@@ -89,7 +89,7 @@ def of_frame(store: Store, frame: StoredFrame) -> tuple[Light | None, dict[str, 
         f"SELECT r.name, {FIELDS} FROM (SELECT 0 AS id, '' AS name UNION ALL "
         "SELECT id, name FROM regions WHERE node = ?1) r CROSS JOIN traits t "
         "WHERE t.node = ?1 AND t.region = r.id AND t.time = ?2 AND t.frame = ?3 ORDER BY r.id",
-        (store.node_id(frame.node), frame.time, frame.id),
+        (store.nodes.id(frame.node), frame.time, frame.id),
     ).fetchall()
     traits = Traits.of([row[1:] for row in rows], sites.get(store, frame.node))
     points = zip(rows, *_lists(traits).values(), strict=True)

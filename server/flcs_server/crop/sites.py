@@ -48,7 +48,7 @@ class Site:
 
 def get(store: Store, node: str) -> Site:
     query = "SELECT width_cm, utc_offset FROM sites WHERE node = ?"
-    row = store.db.execute(query, (store.node_id(node),)).fetchone()
+    row = store.db.execute(query, (store.nodes.id(node),)).fetchone()
     return Site().changed(*row) if row else Site()
 
 
@@ -56,7 +56,7 @@ def put(store: Store, node: str, site: Site) -> None:
     store.db.execute(
         "INSERT INTO sites (node, width_cm, utc_offset) VALUES (?1, ?2, ?3) "
         "ON CONFLICT DO UPDATE SET width_cm = ?2, utc_offset = ?3",
-        (store.node_id(node), site.width_cm, site.utc_offset),
+        (store.nodes.id(node), site.width_cm, site.utc_offset),
     )
 
 

@@ -104,7 +104,7 @@ def deliver(
     if node.returncode:
         raise FlcsError(f"The node ended with status {node.returncode}. Its message above has the cause.")
     system.wait_until(lambda: not fleet_status(system.store).nodes[NODE].pending)
-    stored = sorted(system.store.frames(NODE), key=lambda frame: frame.sequence)
+    stored = sorted(system.store.frames.between(NODE), key=lambda frame: frame.sequence)
     delivered = []
     for row, rgb in images.frame_images(system.store, stored):
         if rgb is None:

@@ -21,7 +21,7 @@ class Selection:
         self._store, self._node, self._span, self._nights = store, node, span, nights
         self.given = self.failed = 0
         """So far: the frames given, and those that could not be decoded."""
-        within = (store.node_id(node), *span)
+        within = (store.nodes.id(node), *span)
         (self._count,) = store.db.execute(
             "SELECT count(*) FROM frames WHERE node = ? AND time >= ? AND time < ? AND state != 4", within
         ).fetchone()
@@ -39,10 +39,10 @@ class Selection:
         return int(self._count)
 
     def __iter__(self) -> Iterator[tuple[StoredFrame, Rgb]]:
-        store, node_id = self._store, self._store.node_id(self._node)
+        store, node_id = self._store, self._store.nodes.id(self._node)
         night = _NIGHT.format("1", "time = ? AND frame = ?")
         with closing(Images(store)) as images:
-            for frame in store.frames(self._node, since=self._span.since, until=self._span.until):
+            for frame in store.frames.between(self._node, since=self._span.since, until=self._span.until):
                 if not self._nights and store.db.execute(night, (node_id, frame.time, frame.id)).fetchall():
                     continue
                 if (rgb := images.get(frame)) is None:
@@ -55,7 +55,7 @@ class Selection:
 def check_range(store: Store, nodes: Sequence[str], span: Span) -> None:
     """A range in which none of the nodes has a frame is a slip, and an empty file would hide it."""
     query = "SELECT 1 FROM frames WHERE node = ? AND time >= ? AND time < ? AND state != 4"
-    found = (store.db.execute(query, (store.node_id(node), *span)).fetchone() for node in nodes)
+    found = (store.db.execute(query, (store.nodes.id(node), *span)).fetchone() for node in nodes)
     if span != ALWAYS and not any(found):
         raise InputError(
             _nothing(store, nodes[0]) if len(nodes) == 1 else "No node has frames in that range."
@@ -64,7 +64,7 @@ def check_range(store: Store, nodes: Sequence[str], span: Span) -> None:
 
 def _nothing(store: Store, node: str) -> str:
     first, last = store.db.execute(
-        "SELECT min(time), max(time) FROM frames WHERE node = ? AND state != 4", (store.node_id(node),)
+        "SELECT min(time), max(time) FROM frames WHERE node = ? AND state != 4", (store.nodes.id(node),)
     ).fetchone()
     if first is None:
         return f"{node} has sent no frames yet."

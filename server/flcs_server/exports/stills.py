@@ -87,13 +87,13 @@ def export(
     store: Store, node: str, out: Path, *, since: float = 0, until: float = MAX_TIME + 1
 ) -> tuple[int, int]:
     """Write a node's frames to `out` as PNG files. Returns the numbers written and not written."""
-    ids = [frame.id for frame in store.frames(node, since=since, until=until)]
+    ids = [frame.id for frame in store.frames.between(node, since=since, until=until)]
     if not ids:
         raise InputError(f"{node} has no frames in that span of time. Check --since and --until.")
     written = 0
     with filling(out), closing(Images(store)) as source:
         for row in progress(ids, "Writing"):
-            (frame,) = store.select("f.id = ?", row)
+            (frame,) = store.frames.select("f.id = ?", row)
             if data := _kept_file(store, frame):
                 (out / image_name(frame)).write_bytes(data)
             elif (rgb := source.get(frame)) is not None:

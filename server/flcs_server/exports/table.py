@@ -84,7 +84,7 @@ def trait_csv(
 
 
 def _frame_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[Row]:
-    node_id, site = store.node_id(node), sites.get(store, node)
+    node_id, site = store.nodes.id(node), sites.get(store, node)
     for traits, days in series.pages(store, node, region.id, span):
         if not len(traits.time):
             continue
@@ -105,7 +105,7 @@ def _frame_rows(store: Store, node: str, region: Region, span: Span) -> Iterator
 
 
 def _day_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[Row]:
-    node_id, site = store.node_id(node), sites.get(store, node)
+    node_id, site = store.nodes.id(node), sites.get(store, node)
     query = "SELECT DISTINCT model FROM frames WHERE node = ? AND time >= ? AND time < ? AND state = 1"
     commonest = _LABELS.format("label") + " GROUP BY label ORDER BY total(confidence) DESC LIMIT 1"
     for _, days in series.pages(store, node, region.id, span):

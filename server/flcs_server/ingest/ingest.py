@@ -73,7 +73,7 @@ class Ingest:
             self._db.execute("ROLLBACK TO node")
             log.debug("Raised here:", exc_info=True)
             NodeStreams(self._store, node, time.time())
-            self._store.report(node, "failure", f"Its messages could not be handled: {error}")
+            self._store.nodes.report(node, "failure", f"Its messages could not be handled: {error}")
             answers = []
         self._db.execute("RELEASE node")
         return answers
@@ -139,7 +139,7 @@ class Ingest:
             )
             log.info("%s is on device %s.", node, hello.hardware.hex())
         elif owner != hello.hardware:
-            self._store.report(
+            self._store.nodes.report(
                 node,
                 "hardware",
                 f"A second device ({hello.hardware.hex()}) uses this name and was told to keep its frames. "
@@ -164,7 +164,7 @@ class Ingest:
         known = Health.from_bytes(Packet.from_bytes(before).body).recoveries if before else 0
         if health.recoveries > known:
             text = "Its outbox was damaged and rebuilt. More frames may be lost than show as missing."
-            self._store.report(streams.name, "outbox", f"{text} Check its SD card.")
+            self._store.nodes.report(streams.name, "outbox", f"{text} Check its SD card.")
         self._db.execute("UPDATE nodes SET health = ?, health_time = ? WHERE id = ?", (data, now, streams.id))
 
     def _reassemble(self, node: str, message: bytes) -> bytes | None:
@@ -183,7 +183,7 @@ class Ingest:
                 self._reassembly_bytes -= self._reassemblers.pop(largest).held_bytes
 
     def _keep_reject(self, streams: NodeStreams, message: bytes, error: PacketError, now: float) -> None:
-        self._store.report(streams.name, "rejected", f"A message was set aside. {error}")
+        self._store.nodes.report(streams.name, "rejected", f"A message was set aside. {error}")
         self._db.execute(
             "INSERT INTO rejects (node, received, reason, data) VALUES (?, ?, ?, ?)",
             (streams.id, now, str(error), message[:_REJECT_BYTES]),

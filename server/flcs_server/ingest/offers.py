@@ -5,7 +5,8 @@ import logging
 import random
 import time
 
-from flcs_server.store import Store, model_digest
+from flcs_server.store import Store
+from flcs_server.store.models import model_digest
 from flcs_shared.errors import ModelError
 from flcs_shared.wire.protocol import MAX_PIECE_BYTES, MAX_PIECES, Ask, Chunk, Message, Offer, Outcome
 
@@ -28,13 +29,13 @@ def offer(store: Store, node: str, model: str) -> None:
     file = len(sampler_data), hashlib.sha256(sampler_data).digest()
     store.db.execute(
         "INSERT OR REPLACE INTO offers VALUES (?, ?, ?, ?, ?, ?, NULL)",
-        (store.node_id(node), random.randrange(1, 1 << 32), sampler, model, *file),
+        (store.nodes.id(node), random.randrange(1, 1 << 32), sampler, model, *file),
     )
 
 
 def answer(store: Store, node: str, ask: Ask) -> list[Message]:
     """The pieces asked for, and last the offer as it now stands."""
-    node_id = store.node_id(node)
+    node_id = store.nodes.id(node)
     row = store.db.execute(
         "SELECT m.rowid, serial, o.sampler, o.sha256, size FROM offers o JOIN models m ON m.id = o.model "
         "WHERE node = ?",
@@ -60,7 +61,7 @@ def answer(store: Store, node: str, ask: Ask) -> list[Message]:
 
 
 def _settle(store: Store, node: str, sampler: str, outcome: Outcome) -> None:
-    node_id = store.node_id(node)
+    node_id = store.nodes.id(node)
     store.db.execute("DELETE FROM offers WHERE node = ?", (node_id,))
     if outcome is Outcome.IN_USE:
         log.info("%s now uses sampler %s.", node, sampler)
@@ -71,4 +72,4 @@ def _settle(store: Store, node: str, sampler: str, outcome: Outcome) -> None:
         (time.time(), node_id, sampler),
     )
     text = f"It keeps its sampler and has refused {sampler}, since {_FAILURES[outcome]}, and roll out again."
-    store.report(node, "rollout", text)
+    store.nodes.report(node, "rollout", text)

@@ -73,12 +73,12 @@ class Chains:
             with suppress(PacketError):  # No frame is blamed for what may be a saved state's fault.
                 return self._follow(head, run)
             run = self._run(frame, None)
-        sampler = read_format(self._store.packet(run[0]).body).sampler_id
+        sampler = read_format(self._store.frames.packet(run[0]).body).sampler_id
         return self._follow(_Head(run[0], sampler, Unpacker(self._sampler(sampler))), run)
 
     def _follow(self, head: _Head, run: list[StoredFrame]) -> Unpacked:
         for frame in run:
-            measurements = head.unpacker.unpack(self._store.packet(frame).body, key=frame.key)
+            measurements = head.unpacker.unpack(self._store.frames.packet(frame).body, key=frame.key)
             self.unpacked += 1
         pixels = measurements.width * measurements.height
         self._keep(replace(head, frame=frame, pixels=pixels, unsaved=head.unsaved + len(run)))
@@ -88,7 +88,7 @@ class Chains:
         """The frames up to `frame` from its key frame, or from the one after row `known`."""
         run = [frame]
         while not run[-1].key:
-            parent = self._store.parent(run[-1])
+            parent = self._store.frames.parent(run[-1])
             if parent is None:
                 raise ChainError(
                     f"It is predicted from frame {run[-1].sequence - 1}, which is missing. "
@@ -103,7 +103,7 @@ class Chains:
 
     def _load_sampler(self, sampler: str) -> Sampler:
         row = self._store.db.execute(
-            "SELECT sampler_data FROM models WHERE id = ?", (self._store.model_for(sampler),)
+            "SELECT sampler_data FROM models WHERE id = ?", (self._store.models.for_sampler(sampler),)
         ).fetchone()
         if row is None:
             raise NoModelError(sampler)
@@ -127,7 +127,7 @@ class Chains:
     def _unshelve(self, wanted: StoredFrame) -> _Head | None:
         if wanted.key or not (saved := self._cache.get(wanted.node)):
             return None
-        for frame in self._store.select(
+        for frame in self._store.frames.select(
             "f.id = ? AND chain = ? AND stream = ? AND sequence < ?",
             *(saved.frame, saved.chain, wanted.stream, wanted.sequence),
         ):

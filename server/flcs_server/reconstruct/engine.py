@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.models import ModelCache
 from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
@@ -60,7 +60,7 @@ class _Finished:
 
 
 class LocalEngine:
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: ModelCache) -> None:
         self._models = models
 
     def capacity(self) -> Capacity:

@@ -12,7 +12,7 @@ from pathlib import Path
 from PIL import Image
 
 from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.models import ModelCache
 from flcs_server.store import State, Store, StoredFrame, folder
 from flcs_server.times import file_stamp
 from flcs_shared.errors import InputError, ModelError, PacketError
@@ -66,7 +66,9 @@ class ImageCache:
         """Delete the oldest images past the cap or the disk's room. Returns whether `needed` bytes fit."""
         (kept,) = self._store.db.execute("SELECT total(image_bytes) FROM nodes").fetchone()
         excess = max(kept - self._cap, needed - folder.room_for_images(self._store.data))
-        while excess > 0 and (oldest := self._store.select("f.image_bytes > 0 ORDER BY f.id LIMIT 256")):
+        while excess > 0 and (
+            oldest := self._store.frames.select("f.image_bytes > 0 ORDER BY f.id LIMIT 256")
+        ):
             with transaction(self._store.db):
                 for frame in oldest:
                     if excess > 0:
@@ -90,7 +92,7 @@ class Images:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._models = Models(store)
+        self._models = ModelCache(store)
         self._chains = Chains(store)
 
     def close(self) -> None:
@@ -103,7 +105,9 @@ class Images:
             require("server", "torch")
             with suppress(PacketError, ModelError):
                 unpacked = self._chains.unpack(frame)
-                model = self._models.get(frame.model or self._store.model_for(unpacked.sampler, frame.node))
+                model = self._models.get(
+                    frame.model or self._store.models.for_sampler(unpacked.sampler, frame.node)
+                )
                 (rgb,) = model.reconstruct([unpacked.measurements], frame.refine)
         return rgb
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from flcs_model.model import Model
 
 
-class Models:
+class ModelCache:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.get = functools.lru_cache(16)(self._load)

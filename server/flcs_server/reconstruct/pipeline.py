@@ -77,4 +77,6 @@ def record(
             "height = ?, checksum = ?, image_bytes = ? WHERE id = ?",
             rows,
         )
-    return [(store.select("f.id = ?", job.frame.id)[0], rgb) for job, rgb in zip(jobs, images, strict=True)]
+    return [
+        (store.frames.select("f.id = ?", job.frame.id)[0], rgb) for job, rgb in zip(jobs, images, strict=True)
+    ]

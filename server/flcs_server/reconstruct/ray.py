@@ -26,7 +26,7 @@ from ray.exceptions import NodeDiedError, OutOfMemoryError, RayError, WorkerCras
 from flcs_model.load import model_from_bytes
 from flcs_model.model import Model
 from flcs_server.reconstruct.engine import BATCH_PIXELS, Capacity, ClusterError, RayAddress, Task, TaskError
-from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.models import ModelCache
 from flcs_shared.codec.unpack import Measurements
 from flcs_shared.images.resize import Rgb
 
@@ -133,7 +133,7 @@ def reconstruct(
 class RayEngine:
     """Uses the cluster's GPUs if it has any, and else its CPUs, a task to each."""
 
-    def __init__(self, models: Models, address: RayAddress, home: Path) -> None:
+    def __init__(self, models: ModelCache, address: RayAddress, home: Path) -> None:
         self._models = models
         self._address = address
         self._home = home

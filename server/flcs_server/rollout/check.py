@@ -92,7 +92,7 @@ def _on_packets(
     pairs = [
         (audit, frame)
         for audit in unseen
-        for frame in store.select("f.id = ?", audit.frame)
+        for frame in store.frames.select("f.id = ?", audit.frame)
         if frame.state == State.RECONSTRUCTED and frame.sampler == new.sampler.id
     ]
     if len(pairs) < LEAST_FRAMES:

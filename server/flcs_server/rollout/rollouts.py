@@ -38,19 +38,19 @@ def choose_nodes(store: Store, named: list[str], everyone: bool) -> list[str]:
     if bool(named) == everyone:
         raise InputError("Say which nodes: give --node NAME for each, or else --all.")
     for name in named:
-        store.node_id(name)
+        store.nodes.id(name)
     query = "SELECT name FROM nodes WHERE received ORDER BY name"
     return list(dict.fromkeys(named)) or [name for (name,) in store.db.execute(query)]
 
 
 def standing(store: Store, node: str) -> Standing:
     """Raises InputError for a node whose model cannot be changed from here."""
-    node_id = store.node_id(node)
+    node_id = store.nodes.id(node)
     one_way = store.db.execute("SELECT 1 FROM one_way_nodes WHERE node = ?", (node_id,)).fetchone()
     form = _latest_format(store, node_id)
     offered = store.db.execute("SELECT sampler FROM offers WHERE node = ?", (node_id,)).fetchone()
     sampler = offered[0] if offered else form.sampler_id
-    if (model := store.model_for(sampler, node)) is None:
+    if (model := store.models.for_sampler(sampler, node)) is None:
         raise InputError(
             f"The store lacks the model of its sampler {sampler}. Run `flcs-server add-model` first."
         )
@@ -63,12 +63,12 @@ def roll_out(store: Store, node: str, model: Model) -> bool:
         now = standing(store, node)
         now.check_reach(model.sampler.id)
         before = now.sampler
-        store.keep_model(model)
+        store.models.keep(model)
         store.db.execute(
             "INSERT INTO rollouts (node, model, sampler, before, time) VALUES (?, ?, ?, ?, ?)",
-            (store.node_id(node), model.id, model.sampler.id, before, time.time()),
+            (store.nodes.id(node), model.id, model.sampler.id, before, time.time()),
         )
-        store.db.execute("DELETE FROM problems WHERE node = ? AND kind = 'rollout'", (store.node_id(node),))
+        store.db.execute("DELETE FROM problems WHERE node = ? AND kind = 'rollout'", (store.nodes.id(node),))
         if before != model.sampler.id:
             offers.offer(store, node, model.id)
     return before != model.sampler.id
@@ -80,14 +80,14 @@ def roll_back(store: Store, node: str) -> tuple[str, bool]:
         now = standing(store, node)
         row = store.db.execute(
             "SELECT id, sampler, before FROM rollouts WHERE node = ? AND undone IS NULL ORDER BY id DESC",
-            (store.node_id(node),),
+            (store.nodes.id(node),),
         ).fetchone()
         if row is None:
             raise InputError("It has no rollout to undo.")
         rollout, sampler, before = row
         store.db.execute("UPDATE rollouts SET undone = ? WHERE id = ?", (time.time(), rollout))
         changes = now.sampler == sampler != before  # One that was since given another by hand keeps that.
-        model = str(store.model_for(before if changes else now.sampler, node))
+        model = str(store.models.for_sampler(before if changes else now.sampler, node))
         if changes:
             now.check_reach(before)
             offers.offer(store, node, model)
@@ -105,6 +105,8 @@ def rolled_out(store: Store) -> list[tuple[str, str, float, bool]]:
 def _latest_format(store: Store, node: int) -> FrameFormat:
     query = "SELECT id FROM streams WHERE node = ? AND NOT audits ORDER BY id DESC"
     for (stream,) in store.db.execute(query, (node,)).fetchall():
-        for key in store.select("f.stream = ? AND f.kind = 0 ORDER BY f.sequence DESC LIMIT 1", stream):
-            return read_format(store.packet(key).body)
+        for key in store.frames.select(
+            "f.stream = ? AND f.kind = 0 ORDER BY f.sequence DESC LIMIT 1", stream
+        ):
+            return read_format(store.frames.packet(key).body)
     raise InputError("It has sent no key frame yet, so its sampler is not known. Wait for its first frame.")

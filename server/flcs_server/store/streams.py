@@ -104,7 +104,7 @@ class NodeStreams:
             if any(self._has(stream.id, packet.sequence, known) for known in (chain, came_one_way)):
                 return
             if not stream.audits and not self._fill(stream.id, packet.sequence):
-                self._store.report(
+                self._store.nodes.report(
                     self.name,
                     "conflict",
                     f"Two different frames came as number {packet.sequence} of one stream, as after a "
@@ -122,7 +122,7 @@ class NodeStreams:
         self._db.execute("INSERT INTO packets VALUES (?, ?)", (frame, data))
         if Flag.GAINS_CHANGED in flags:
             text = f"The colour gains changed at frame {packet.sequence}, so greenness may step there."
-            self._store.report(self.name, "gains", text)
+            self._store.nodes.report(self.name, "gains", text)
 
     def _find(self, label: int) -> _Stream | None:
         row = self._db.execute(
@@ -168,7 +168,9 @@ class NodeStreams:
         )
         if not longer.rowcount:
             self._add_gap(stream, extent, end, self._now)
-        self._store.report(self.name, "gap", f"Frames {extent} to {end - 1} of a stream are missing, {cause}")
+        self._store.nodes.report(
+            self.name, "gap", f"Frames {extent} to {end - 1} of a stream are missing, {cause}"
+        )
 
     def _gap_from(self, stream: int, sequence: int) -> tuple[int, int, float] | None:
         """The gap that holds `sequence`, or else the next after it."""

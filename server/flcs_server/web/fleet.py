@@ -56,7 +56,7 @@ class Fleet:
 def read_fleet(store: Store, only: str | None = None) -> Fleet:
     status, savings, nodes = fleet_status(store), sites.savings(store), {}
     for name in [only] if only else status.nodes:
-        latest, point = previews.latest(store, store.node_id(name)), series.latest(store, name)
+        latest, point = previews.latest(store, store.nodes.id(name)), series.latest(store, name)
         own, as_jpeg = savings.get(name, (0, 0))
         nodes[name] = Node(
             **vars(status.nodes[name]),

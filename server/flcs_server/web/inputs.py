@@ -36,7 +36,7 @@ def store_with(data: Path, node: str) -> Store:
     """The store, or 404 if it has no such node."""
     store = Store(data)
     try:
-        store.node_id(node)
+        store.nodes.id(node)
     except InputError:
         store.db.close()
         raise HTTPException(404, f"There is no node {node[:80]!r}.") from None

@@ -31,7 +31,7 @@ def rebuild(store: Store) -> Generator[bytes, None, None]:
     """For each frame id on standard input, a line with a length and then a PNG, which is empty on failure."""
     with closing(Images(store)) as images:
         for line in sys.stdin:
-            rgb, png = images.get(store.select("f.id = ?", int(line))[0]), io.BytesIO()
+            rgb, png = images.get(store.frames.select("f.id = ?", int(line))[0]), io.BytesIO()
             if rgb is not None:
                 Image.fromarray(rgb).save(png, "PNG", compress_level=1)
             yield b"%d\n%b" % (png.tell(), png.getvalue())

@@ -42,7 +42,7 @@ class Timeline:
 
 
 def timeline(store: Store, node: str, span: Span, *, daylight: bool, limit: int) -> Timeline:
-    key = store.node_id(node), daylight, *span
+    key = store.nodes.id(node), daylight, *span
     stops = _stops(store, f"{_STOPS} WHERE {_IN_SPAN} ORDER BY f.time, f.id LIMIT ?5", *key, limit + 1)
     if len(stops) <= limit:
         return Timeline(stops, complete=True)
@@ -70,7 +70,7 @@ def nearest(store: Store, node: str, time: float, *, daylight: bool) -> Stop | N
 
 def _end(store: Store, node: str, span: Span, daylight: bool, order: str) -> Stop | None:
     query = f"{_STOPS} WHERE {_IN_SPAN} ORDER BY f.time {order}, f.id {order} LIMIT 1"
-    return next(iter(_stops(store, query, store.node_id(node), daylight, *span)), None)
+    return next(iter(_stops(store, query, store.nodes.id(node), daylight, *span)), None)
 
 
 def _stops(store: Store, query: str, *values: float) -> list[Stop]:

@@ -21,7 +21,7 @@ from flcs_server.reconstruct.engine import (
     TaskError,
 )
 from flcs_server.reconstruct.images import DEFAULT_CAP, ImageCache
-from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.models import ModelCache
 from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.worker.followers import Followers
@@ -43,7 +43,7 @@ class Worker:
         self._store = store
         self._db = store.db
         self._refine = refine
-        self._models = Models(store)
+        self._models = ModelCache(store)
         self._engine = open_engine(self._models, ray, store.data)
         self._pipeline = Pipeline(self._engine, refine)
         self._followers = Followers(store)
@@ -142,7 +142,7 @@ class Worker:
                 (node,) = self._db.execute(next_node, (0,)).fetchone()
             if node is None or node in served:
                 return
-            frames = self._store.select(
+            frames = self._store.frames.select(
                 "f.id IN (SELECT id FROM frames INDEXED BY frames_pending WHERE state = 0 AND node = ? "
                 "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?) ORDER BY f.id",
                 node,
@@ -158,7 +158,7 @@ class Worker:
                 yield from frames
 
     def _unpack(self, frame: StoredFrame) -> Job | None:
-        parent = self._store.parent(frame)
+        parent = self._store.frames.parent(frame)
         after_failure = parent is not None and parent.state == State.UNDECODABLE
         try:
             if frame.crashes >= _MAX_CRASHES:
@@ -167,26 +167,28 @@ class Worker:
                 raise NoModelError(parent.sampler)
             if not frame.key and after_failure:
                 with transaction(self._db):
-                    if self._store.parent(frame) == parent:
+                    if self._store.frames.parent(frame) == parent:
                         problem = "It is predicted from a frame that cannot be decoded."
                         self._settle(frame, State.UNDECODABLE, problem)
                 return None
             unpacked = self.chains.unpack(frame)
-            model = self._store.model_for(unpacked.sampler, frame.node)
+            model = self._store.models.for_sampler(unpacked.sampler, frame.node)
             self._models.get(model)
         except NoModelError as error:
             with transaction(self._db):
                 self._settle(frame, State.NEEDS_MODEL, str(error), error.sampler)
-                self._store.report(frame.node, "model", str(error))
+                self._store.nodes.report(frame.node, "model", str(error))
         except (sqlite3.Error, MemoryError):
             raise
         except Exception as error:  # Whatever one node's bytes set off must not stop the others' frames.
             log.debug("Raised here:", exc_info=True)
             with transaction(self._db):
-                if self._store.parent(frame) != parent:  # On a one-way link, it may just have arrived.
+                if self._store.frames.parent(frame) != parent:  # On a one-way link, it may just have arrived.
                     return None
                 self._settle(frame, State.UNDECODABLE, str(error))
-                self._store.report(frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}")
+                self._store.nodes.report(
+                    frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}"
+                )
                 if not after_failure:  # If one key frame did not help, more would only cost the node bytes.
                     self._db.execute(
                         "UPDATE streams SET broken = max(broken, ?) WHERE id = ?",
@@ -218,7 +220,7 @@ class Worker:
         self._suspect([])
 
 
-def open_engine(models: Models, ray: str | None, data: Path) -> Engine:
+def open_engine(models: ModelCache, ray: str | None, data: Path) -> Engine:
     if ray is None:
         return LocalEngine(models)
     address = RayAddress.parse(ray)

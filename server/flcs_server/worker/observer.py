@@ -34,14 +34,14 @@ class Observer:
 
     def see(self, frame: StoredFrame, rgb: Rgb) -> None:
         """Take in a frame whose row already says that it is reconstructed."""
-        store, node = self._store, self._store.node_id(frame.node)
+        store, node = self._store, self._store.nodes.id(frame.node)
         named = regions.of_node(store, frame.node)
         whole, *parts = traits.measure(rgb, [region.shape for region in (WHOLE, *named)])
         assert whole is not None
         light, site = Light(whole.light), sites.get(store, frame.node)
         days = previews.wanted(store, node, site, frame.id, frame.time) if light.lit else []
         preview = previews.to_jpeg(rgb, 80, width=previews.PREVIEW_WIDTH) if days else b""
-        as_jpeg = previews.jpeg_bytes(rgb, store.packet(frame).body)
+        as_jpeg = previews.jpeg_bytes(rgb, store.frames.packet(frame).body)
         with transaction(self._db):
             known = "SELECT 1 FROM traits WHERE node = ? AND region = 0 AND time = ? AND frame = ?"
             if not self._db.execute(known, (node, frame.time, frame.id)).fetchone():
@@ -74,7 +74,7 @@ class Observer:
     def advance(self, node: int) -> bool:
         """Measure one frame that the node's traits lack. Returns whether there was one."""
         missed = "f.id = (SELECT min(frame) FROM unmeasured WHERE node = ?)"
-        for frame in self._store.select(missed, node):
+        for frame in self._store.frames.select(missed, node):
             if (rgb := self._images.get(frame)) is not None:
                 self.see(frame, rgb)
             self._db.execute("DELETE FROM unmeasured WHERE frame = ?", (frame.id,))
@@ -90,7 +90,7 @@ class Observer:
         after = min(cursors.values())
         last = [region for region, cursor in cursors.items() if cursor == after]
         following = "f.node = ? AND (f.time, f.id) > (?, ?) AND f.state = 1 ORDER BY f.time, f.id LIMIT 1"
-        frame = next(iter(self._store.select(following, node, *after)), None)
+        frame = next(iter(self._store.frames.select(following, node, *after)), None)
         rgb = self._images.get(frame) if frame else None
         due = [r for r in regions.of_node(self._store, frame.node) if r.id in last] if frame else []
         readings = [] if rgb is None else traits.measure(rgb, [region.shape for region in due])
@@ -154,14 +154,14 @@ def frames_behind(store: Store, node: str) -> int:
         "SELECT (SELECT count(*) FROM unmeasured WHERE node = ?1) + "
         "(SELECT count(*) FROM frames WHERE node = ?1 "
         "AND time >= (SELECT min(after_time) FROM regions WHERE node = ?1 AND after_time NOT NULL))",
-        (store.node_id(node),),
+        (store.nodes.id(node),),
     ).fetchone()
     return int(count)
 
 
 def catch_up(store: Store, node: str) -> None:
     """Measure all that the node's traits lack, whether or not `listen` is doing the same."""
-    node_id = store.node_id(node)
+    node_id = store.nodes.id(node)
     with closing(Observer(store)) as observer:
         while behind := frames_behind(store, node):
             for _ in progress(range(behind), "Measuring"):

@@ -94,9 +94,9 @@ def _work(data: str, model: str | None, refine: int | None, cap: int, ray: str |
         while True:
             try:
                 if not ready:
-                    store.add_model(starter, chosen=False)
+                    store.models.add(starter, chosen=False)
                     if chosen:
-                        store.add_model(chosen)
+                        store.models.add(chosen)
                     if crashed:
                         worker.count_crash()
                     else:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.engine import BATCH_PIXELS, TaskError
 from flcs_server.reconstruct.images import ImageCache, image_path
-from flcs_server.reconstruct.models import Models
+from flcs_server.reconstruct.models import ModelCache
 from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.times import ALWAYS
@@ -57,16 +57,16 @@ def reprocess(
     if not wanted:
         return totals
     with (
-        closing(open_engine(Models(store), ray, store.data)) as engine,
+        closing(open_engine(ModelCache(store), ray, store.data)) as engine,
         closing(Chains(store)) as chains,
         closing(Followers(store)) as followers,
     ):
         engine.capacity()
         if model:
-            store.keep_model(model)
+            store.models.keep(model)
         run = _Run(store, Pipeline(engine, refine), followers, refine, totals)
         for row in progress(wanted, "Reprocessing"):
-            (frame,) = store.select("f.id = ?", row)
+            (frame,) = store.frames.select("f.id = ?", row)
             try:
                 run.add(Job(frame, chains.unpack(frame), wanted[row]))
             except (PacketError, ModelError) as error:
@@ -86,11 +86,11 @@ def _choose(
 ) -> dict[int, str]:
     """The row of each frame to rebuild, with its model, in the order that unpacks each packet once."""
     wanted: dict[int, str] = {}
-    model_for = cache(store.model_for)
-    names = dict.fromkeys(nodes) or store.node_names()
+    model_for = cache(store.models.for_sampler)
+    names = dict.fromkeys(nodes) or store.nodes.names()
     for name in names:
         found = []
-        for frame in store.frames(name, since=since, until=until):
+        for frame in store.frames.between(name, since=since, until=until):
             if frame.state != State.RECONSTRUCTED:
                 totals.unreconstructed += 1
             elif model and model.sampler.id != frame.sampler:

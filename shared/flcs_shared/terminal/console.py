@@ -37,7 +37,7 @@ def run(app: Callable[[], object]) -> None:
         app()
     except FlcsError as error:
         logging.getLogger(__name__).debug("Raised here:", exc_info=True)
-        say(f"Error: {error}")
+        say(f"Error: {error.spelled(as_flag)}")
         sys.exit(error.exit_code)
     except OSError as error:
         if error.strerror is None:
@@ -48,6 +48,26 @@ def run(app: Callable[[], object]) -> None:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+def as_flag(parameter: str) -> str:
+    return "--" + parameter.replace("_", "-")
+
+
+class LogOnce:
+    """Logs each message once until `reset`, so that a lasting fault or a flood cannot fill the log."""
+
+    def __init__(self, log: logging.Logger, *, level: int = logging.WARNING, most: int = 1000) -> None:
+        self._log, self._level, self._most = log, level, most
+        self._seen: set[str] = set()
+
+    def __call__(self, message: str) -> None:
+        if message not in self._seen and len(self._seen) < self._most:
+            self._seen.add(message)
+            self._log.log(self._level, "%s", message)
+
+    def reset(self) -> None:
+        self._seen.clear()
 
 
 def say(message: str) -> None:

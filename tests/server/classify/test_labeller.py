@@ -41,7 +41,7 @@ class Bench:
     def __init__(self, folder, node="cam"):
         self.depot, self.node, starter = Depot(folder), node, load_model(None)
         self.store = self.depot.store
-        self.store.add_model(starter, chosen=False)
+        self.store.models.add(starter, chosen=False)
         self._encoder, self._sent = Encoder(starter.sampler), 0
         self._rng, self._worker = np.random.default_rng(5), Worker(self.store)
 

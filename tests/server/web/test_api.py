@@ -50,7 +50,7 @@ def test_the_fleet_gives_counts_and_marks_the_jpeg_figure_as_an_estimate(web, st
     east = web.get("/api/nodes").json()["nodes"]["east"]
     assert east == web.get("/api/nodes/east").json()
     assert (east["received"], east["missing"], east["latest"]["time"]) == (60, 0, NOON + 59 * 3600)
-    assert east["savings"]["bytes"] == sum(frame.bytes for frame in store.frames("east"))
+    assert east["savings"]["bytes"] == sum(frame.bytes for frame in store.frames.between("east"))
     ratio = east["savings"]["estimated_jpeg_bytes"] / east["savings"]["bytes"]
     assert f"{ratio:.1f}\N{MULTIPLICATION SIGN} less than JPEG (estimated)" in web.get("/").text
 
@@ -95,7 +95,7 @@ def test_a_scale_gives_areas_and_can_be_cleared(web):
 
 
 def test_a_picture_that_is_no_longer_kept_is_rebuilt_while_the_rest_answers(web, store):
-    frame = list(store.frames("west"))[8]
+    frame = list(store.frames.between("west"))[8]
     url = f"/api/frames/{frame.id}.png"
     before = web.get(url)
     assert web.get(url, headers={"If-None-Match": before.headers["etag"]}).status_code == 304
@@ -141,7 +141,7 @@ def test_an_alert_shows_on_the_pages_and_in_the_metrics_until_it_is_dismissed(we
 def test_health_true_psnr_and_labels_reach_the_pages_and_the_metrics(web, store):
     health = Health(Activity.DARK, 1234, 5000, 900, temperature_c=51.2, battery_percent=87)
     Ingest(store).handle({"east": [Packet(Kind.HEALTH, 0, 0, NOON, health.to_bytes()).to_bytes()]})
-    node, frame = store.node_id("east"), list(store.frames("east"))[-1]
+    node, frame = store.nodes.id("east"), list(store.frames.between("east"))[-1]
     store.db.execute("INSERT INTO verdicts VALUES (?, 29.44, ?, 1)", (node, frame.time))
     store.db.execute("INSERT INTO labels VALUES (?, 0, ?, ?, 'basil', 0.5)", (node, frame.time, frame.id))
     for page in (web.get("/").text, web.get("/nodes/east").text):

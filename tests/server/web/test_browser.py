@@ -144,11 +144,11 @@ def test_on_a_phone_compare_dates_lay_a_grid_and_set_the_scale(browser, server):
         return page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
 
     with Store(server.data) as store:
-        frames = list(store.frames("west"))
+        frames = list(store.frames.between("west"))
         image_path(store.data, frames[3]).unlink()
         record.begin(store, "west", record.Kind.MOVED, NOON, "The view has shifted.")
-        store.report("west", "behind", "The scene has left the model behind.")
-        row = store.node_id("west"), frames[-1].time, frames[-1].id, "<i>basil"
+        store.nodes.report("west", "behind", "The scene has left the model behind.")
+        row = store.nodes.id("west"), frames[-1].time, frames[-1].id, "<i>basil"
         store.db.execute("INSERT INTO labels VALUES (?, 0, ?, ?, ?, 0.93)", row)
         store.db.execute("INSERT INTO audits (node, frame, run, psnr) VALUES (?, ?, 1, 31.5)", row[::2])
     with visit(browser, server, "/", **PHONE) as page:

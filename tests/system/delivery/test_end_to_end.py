@@ -98,9 +98,9 @@ def test_a_live_camera_is_retried_after_a_failure_and_its_frames_arrive(tmp_path
         wait_until(lambda: server.status("live").reconstructed, 120)
         assert node.output.count("No frame from camera") == 1
     with Store(server.data) as store:
-        frame = next(store.frames("live"))
+        frame = next(store.frames.between("live"))
         assert (frame.width, frame.flags) == (640, 0)
-        assert CameraSettings.from_extensions(store.packet(frame).extensions).exposure_s > 0
+        assert CameraSettings.from_extensions(store.frames.packet(frame).extensions).exposure_s > 0
 
 
 def test_the_broker_sees_no_more_than_the_budget_or_the_packet_limit(tmp_path, source, server):

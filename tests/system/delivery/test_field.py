@@ -159,7 +159,7 @@ def test_a_card_moved_to_a_replacement_board_loses_nothing(tmp_path, card, depot
     assert moved.outbox.adopt() == 2
     made += moved.take()
     if remedy == "rebind":
-        depot.store.unbind("cam")
+        depot.store.nodes.unbind("cam")
     else:
         Access(tmp_path / "data").enroll("cam", tmp_path / "cam.flcsnode", b"sampler", host="127.0.0.1")
     moved.deliver(depot)
@@ -183,8 +183,8 @@ def test_a_card_restored_from_a_backup_keeps_both_histories(tmp_path, card, depo
     assert Packet.from_bytes(fresh).stream != Packet.from_bytes(shared[0]).stream
     assert gaps(depot) == []
     assert [problem.kind for problem in depot.status().problems] == ["conflict"]
-    by_bytes = {depot.store.packet_bytes(frame): frame for frame in depot.store.frames("cam")}
-    parents = [depot.store.packet_bytes(depot.store.parent(by_bytes[data])) for data in forked]
+    by_bytes = {depot.store.frames.packet_bytes(frame): frame for frame in depot.store.frames.between("cam")}
+    parents = [depot.store.frames.packet_bytes(depot.store.frames.parent(by_bytes[data])) for data in forked]
     assert parents == [shared[-1], *forked[:2]]
 
 
@@ -261,8 +261,8 @@ def test_a_backlog_sent_under_a_new_name_keeps_the_frames_that_it_is_predicted_f
     waiting = card.take(2)
     Card(tmp_path / "state", node="bed-1").deliver(depot)
     assert (depot.packets("cam"), depot.packets("bed-1")) == (before, waiting)
-    parent = depot.store.parent(next(depot.store.frames("bed-1")))
-    assert parent and depot.store.packet_bytes(parent) == before[-1]
+    parent = depot.store.frames.parent(next(depot.store.frames.between("bed-1")))
+    assert parent and depot.store.frames.packet_bytes(parent) == before[-1]
     assert gaps(depot, "bed-1") == []
 
 

@@ -75,7 +75,7 @@ def settle(depot, messages):
     worker = Worker(depot.store)
     while worker.step():
         pass
-    return {frame.sequence: frame.state for frame in depot.store.frames("cam")}
+    return {frame.sequence: frame.state for frame in depot.store.frames.between("cam")}
 
 
 def test_events_of_both_network_servers_become_frames(sent, tmp_path):
@@ -114,7 +114,7 @@ def test_a_restart_of_the_server_loses_no_half_received_frame(sent, tmp_path):
 
 def test_a_frame_that_is_mended_late_frees_those_predicted_from_it(sent, tmp_path):
     depot = Depot(tmp_path)
-    depot.store.add_model(load_model(None))
+    depot.store.models.add(load_model(None))
     data = (m for frame, m in frames_of(sent) if frame not in (2, 3, 4, 5) and not Message.from_bytes(m).span)
     states = settle(depot, data)
     assert [n for n, state in states.items() if state == State.UNDECODABLE] == [6, 7]

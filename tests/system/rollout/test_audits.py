@@ -72,7 +72,7 @@ def test_audits_give_the_true_psnr_and_follow_a_rebuild(plot, cli, tmp_path):
     def check():
         found = record.listed(plot.store, "cam")
         assert [audit.frame for audit in found] == [frames[n].id for n in (0, 1, 6, 7, 12, 13)]
-        images = [rgb for _, rgb in frame_images(plot.store, plot.store.frames("cam"))]
+        images = [rgb for _, rgb in frame_images(plot.store, plot.store.frames.between("cam"))]
         true = [psnr(plot.taken[n], images[n]) for n in (0, 1, 6, 7, 12, 13)]
         assert [audit.psnr for audit in found] == pytest.approx(true, abs=0.6)
         assert model_statuses(plot.store)["cam"].psnr == pytest.approx(np.mean(true[-2:]), abs=0.5)

@@ -48,7 +48,7 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
         server.wait_for("Listening")
         with Store(data) as store:
             with capture(AUDITED, "--audit-every", 4, "--max-packet", 115) as node:
-                wait_until(lambda: store.select("f.kind = 3"), 120)
+                wait_until(lambda: store.frames.select("f.kind = 3"), 120)
                 restart(node, server)
                 assert node.process.wait(120) == 0, node.output
             # A kill just after a frame's commit costs that frame's audit.
@@ -87,7 +87,7 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
     assert (status.received, status.reconstructed, status.missing, status.problems) == (FRAMES, FRAMES, 0, [])
     with Store(data) as store:
         assert list(faults(store, decode=True)) == []
-        frames, images = zip(*frame_images(store, store.frames("cam")), strict=True)
+        frames, images = zip(*frame_images(store, store.frames.between("cam")), strict=True)
     expected = [starter.id] * (AUDITED + 2) + [site.id] * 6 + [starter.id] * 4
     assert [frame.model for frame in frames] == expected
     assert np.min([psnr(read_image(path), rgb) for path, rgb in zip(paths, images, strict=True)]) > 26

@@ -162,7 +162,7 @@ def test_a_sampler_given_by_hand_afterwards_beats_the_rollout(offered, new, tmp_
     plot, third = offered, other_model(1)
     plot.send()
     plot.send()
-    plot.store.add_model(third, chosen=False)
+    plot.store.models.add(third, chosen=False)
     (tmp_path / "own.npz").write_bytes(third.sampler.to_bytes())
     plot.send(sampler=tmp_path / "own.npz")
     assert models(plot)[-2:] == [new.id, third.id]
@@ -242,7 +242,10 @@ def test_only_a_better_decoder_is_rolled_out_and_it_needs_no_download(
 
     assert cli("rollout", files[1], "--node", "cam", "--force")[0] == 0
     plot.send()
-    assert models(plot)[-1] == worse.id and plot.store.model_for(starter.sampler.id, "other") == starter.id
+    assert (
+        models(plot)[-1] == worse.id
+        and plot.store.models.for_sampler(starter.sampler.id, "other") == starter.id
+    )
     assert "would be" in cli("rollout", files[0], "--all", "--check")[1]
     assert rollouts.standing(plot.store, "cam").model == worse.id
     assert "nothing is sent" in cli("rollout", files[0], "--all")[1]

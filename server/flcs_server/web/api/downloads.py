@@ -63,7 +63,7 @@ def traits(
     def measuring() -> bool:
         query = "SELECT 1 FROM regions WHERE node = ? AND after_time NOT NULL AND name = coalesce(?, name)"
         with Store(data) as store:
-            return not partial and bool(store.db.execute(query, (store.node_id(node), region)).fetchone())
+            return not partial and bool(store.db.execute(query, (store.nodes.id(node), region)).fetchone())
 
     def export(store: Store) -> Generator[bytes, None, None]:
         return table.trait_csv(store, [node], span, region=region, daily=daily)

@@ -132,7 +132,7 @@ def describe(data: Data, id: Id) -> Frame:
 
 
 def _frame(store: Store, id: int) -> StoredFrame:
-    for frame in store.select("f.id = ? AND f.state = ?", id, State.RECONSTRUCTED):
+    for frame in store.frames.select("f.id = ? AND f.state = ?", id, State.RECONSTRUCTED):
         return frame
     raise HTTPException(404, f"There is no reconstructed frame {id}.")
 
