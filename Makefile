@@ -6,13 +6,16 @@ BIN := .venv/bin
 
 WHEELS := build/wheel
 
-.PHONY: demo test lint wheel test-arm test-oldest test-install
+.PHONY: demo test test-fast lint wheel test-arm test-oldest test-install
 
 demo: .venv/server.done
 	$(BIN)/flcs-server demo
 
 test: .venv/dev.done
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ARGS)
+
+test-fast:
+	$(MAKE) test ARGS="-m 'not slow' $(ARGS)"
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .

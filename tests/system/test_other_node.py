@@ -13,7 +13,9 @@ from support.brokers import free_port
 from support.services import Server, command, run
 
 PYTHON = os.environ.get("FLCS_NODE_PYTHON")
-pytestmark = pytest.mark.skipif(not PYTHON, reason="run `make test-arm` or `make test-oldest`")
+pytestmark = pytest.mark.skipif(
+    not PYTHON, reason="`make test-arm` and `make test-oldest` set FLCS_NODE_PYTHON"
+)
 
 FRAMES = 12
 UNPACK = """
