@@ -43,6 +43,12 @@ def named(store: Store, node: str, name: str) -> Region:
     raise InputError(f"{node} has no region {name!r}. `flcs-server region list {node}` shows those it has.")
 
 
+def measuring(store: Store, node: str, name: str | None = None) -> bool:
+    """Whether the history of this region, or of any of the node's, is still being measured."""
+    query = "SELECT 1 FROM regions WHERE node = ? AND after_time NOT NULL AND name = coalesce(?, name)"
+    return store.db.execute(query, (store.nodes.id(node), name)).fetchone() is not None
+
+
 def frame_size(store: Store, node: str) -> tuple[int, int] | None:
     """The size of the node's latest reconstructed frame."""
     latest = store.frames.select(

@@ -14,7 +14,7 @@ from flcs_server import SOFTWARE
 from flcs_server.crop import previews, sites, traits
 from flcs_server.exports.output import Pipe, whole
 from flcs_server.exports.selection import Selection
-from flcs_server.reconstruct.images import Images, _kept_file, image_name
+from flcs_server.reconstruct.images import Images, image_name, kept_file
 from flcs_server.store import Store, StoredFrame
 from flcs_server.times import ALWAYS, Span, file_stamp
 from flcs_shared.errors import InputError
@@ -94,7 +94,7 @@ def export(
     with filling(out), closing(Images(store)) as source:
         for row in progress(ids, "Writing"):
             (frame,) = store.frames.select("f.id = ?", row)
-            if data := _kept_file(store, frame):
+            if data := kept_file(store, frame):
                 (out / image_name(frame)).write_bytes(data)
             elif (rgb := source.get(frame)) is not None:
                 write_png(out / image_name(frame), rgb)

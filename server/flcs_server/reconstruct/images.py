@@ -119,7 +119,7 @@ def frame_images(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[
             yield frame, source.get(frame)
 
 
-def _kept_file(store: Store, frame: StoredFrame) -> bytes | None:
+def kept_file(store: Store, frame: StoredFrame) -> bytes | None:
     """The frame's PNG file, if it is still there and passes its checksums."""
     with suppress(OSError, SyntaxError):
         if len(data := image_path(store.data, frame).read_bytes()) == frame.image_bytes:

@@ -54,6 +54,13 @@ class Store:
         if isinstance(error, sqlite3.Error):
             raise self.explain(error) from error
 
+    def close(self) -> None:
+        self.db.close()
+
+    def sync_lazily(self) -> None:
+        """Do not wait for the disk at each commit. It is for work that is done again after a power cut."""
+        self.db.execute("PRAGMA synchronous = NORMAL")
+
     def explain(self, error: sqlite3.Error) -> StorageError:
         if is_damage(error):
             return StorageError(

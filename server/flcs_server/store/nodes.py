@@ -28,6 +28,11 @@ class Nodes:
     def names(self) -> list[str]:
         return [name for (name,) in self._db.execute("SELECT name FROM nodes ORDER BY name")]
 
+    def totals(self) -> tuple[int, int]:
+        """How many frames the fleet has sent, and how many of them are reconstructed."""
+        row = self._db.execute("SELECT total(received), total(reconstructed) FROM nodes").fetchone()
+        return int(row[0]), int(row[1])
+
     def unbind(self, node: str) -> None:
         """Let the next device that uses this name have it."""
         with transaction(self._db):
