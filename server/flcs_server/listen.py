@@ -20,6 +20,7 @@ from flcs_shared.mqtt import topics
 from flcs_shared.mqtt.broker import PLAIN_PORT, Broker, BrokerError, LoginError, UnreachableError
 from flcs_shared.mqtt.client import Link
 from flcs_shared.storage.sqlite import sole_use
+from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class _Connection:
         self._data = data
         self._link: Link | None = None
         self._ever_connected = False
-        self._complaint = ""
+        self._complain = LogOnce(log, level=logging.ERROR)
         self._retry_at = self._up_at = time.monotonic()
 
     @property
@@ -101,12 +102,15 @@ class _Connection:
             )
             if not self._ever_connected:
                 raise LoginError(refused) from error
-            self._complain(refused)
+            self._complain(f"{refused} Trying again.")
         except BrokerError as error:
             cause = error.cause if isinstance(error, UnreachableError) else error
-            self._complain(f"{cause} Start the broker, or leave --broker out to use the embedded one.")
+            self._complain(
+                f"{cause} Start the broker, or leave --broker out to use the embedded one. Trying again."
+            )
         else:
-            self._ever_connected, self._complaint = True, ""
+            self._ever_connected = True
+            self._complain.reset()
             log.info("Listening on %s, and storing in %s.", self._broker, self._data)
         self._retry_at = time.monotonic() + min(max((now - self._up_at) / 4, _TICK_S), _MAX_RETRY_S)
 
@@ -126,25 +130,16 @@ class _Connection:
         elif not topic.startswith("flcs/"):
             self.uplinks.received(topic, message)
 
-    def _complain(self, text: str) -> None:
-        if text != self._complaint:
-            log.error("%s Trying again.", text)
-        self._complaint = text
-
 
 class _Summary:
     """A line in the log when the totals have moved, at most every few seconds."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._totals = self._read()
+        self._totals = store.nodes.totals()
         self._due = 0.0
 
     def tick(self) -> None:
-        if time.monotonic() >= self._due and (totals := self._read()) != self._totals:
+        if time.monotonic() >= self._due and (totals := self._store.nodes.totals()) != self._totals:
             self._totals, self._due = totals, time.monotonic() + _SUMMARY_S
             log.info("In all, %d frames received and %d reconstructed.", *totals)
-
-    def _read(self) -> tuple[int, int]:
-        row = self._store.db.execute("SELECT total(received), total(reconstructed) FROM nodes").fetchone()
-        return int(row[0]), int(row[1])

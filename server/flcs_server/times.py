@@ -19,15 +19,13 @@ class Span(NamedTuple):
 ALWAYS = Span()
 
 
-def parse_span(since: Moment, until: Moment, *, prefix: str = "--") -> Span:
-    """A time that names no zone is in UTC. `prefix` makes the two names into options in a message."""
-    start = parse_time(f"{prefix}since", since) if since else ALWAYS.since
-    end = parse_time(f"{prefix}until", until) if until else ALWAYS.until
+def parse_span(since: Moment, until: Moment, *, prefix: str = "") -> Span:
+    """A time that names no zone is in UTC."""
+    start = parse_time("since", since) if since else ALWAYS.since
+    end = parse_time("until", until) if until else ALWAYS.until
     if since and until and start >= end:
-        raise InputError(
-            f"The range is empty: {prefix}since ({since}) must come before {prefix}until ({until}). "
-            "For one day, end it at the next."
-        )
+        cause = f"`since` ({since}) must come before `until` ({until})"
+        raise InputError(f"The range is empty: {cause}. For one day, end it at the next.", "since", "until")
     return Span(*(min(max(moment, ALWAYS.since), ALWAYS.until) for moment in (start, end)))
 
 
@@ -44,7 +42,6 @@ def parse_time(name: str, given: str | date) -> float:
     try:
         moment = datetime.fromisoformat(str(given).strip())
     except ValueError:
-        raise InputError(
-            f"{name} must be a time such as 2027-05-01 or 2027-05-01T06:00+02:00, not {str(given)[:40]!r}."
-        ) from None
+        expected = "a time such as 2027-05-01 or 2027-05-01T06:00+02:00"
+        raise InputError(f"`{name}` must be {expected}, not {str(given)[:40]!r}.", name) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

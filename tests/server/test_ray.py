@@ -29,23 +29,25 @@ _FAULTS = """
 import sys
 from dataclasses import replace
 from pathlib import Path
-from flcs_server.reconstruct import worker
-from flcs_server.store import Store
+from flcs_server.reconstruct import ray
+from flcs_server.store import State, Store
+from flcs_server.worker import loop
 
-worker._REJOIN_S = 0
+loop._REJOIN_S = 0
 with Store(Path(sys.argv[1])) as store:
-    work = worker.Worker(store, ray=sys.argv[2])
-    release, work._engine._release = work._engine._release, "0.0.1"
+    work = loop.Worker(store, ray=sys.argv[2])
+    release, ray.RELEASE = ray.RELEASE, "0.0.1"
     while work.step():
         pass
-    assert len(store.frames.select("f.state = 0 AND f.crashes = 0")) == 6
+    frames = [frame for node in store.nodes.names() for frame in store.frames.between(node)]
+    assert [(frame.state, frame.crashes) for frame in frames] == [(State.PENDING, 0)] * 6
 
     def unpack(frame, sound=work.chains.unpack):
         found = sound(frame)
         bad = replace(found, measurements=replace(found.measurements, pieces=[]))
         return bad if (frame.node, frame.sequence) == ("a", 2) else found
 
-    work._engine._release, work.chains.unpack = release, unpack
+    ray.RELEASE, work.chains.unpack = release, unpack
     while work.step():
         pass
 """

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from flcs_server.access import topics as alert_topics
 from flcs_shared.errors import InputError
@@ -127,9 +128,7 @@ class Access:
 
     def server_login(self, broker: Broker) -> Broker:
         """An external broker with the login and CA of login.toml, if there is one."""
-        if not self._login.exists():
-            return broker
-        return with_login(broker, read_settings(self._login, LOGIN_KEYS), self._login)
+        return read_broker(self._login, at=broker)[0] if self._login.exists() else broker
 
     @contextmanager
     def _locked(self) -> Iterator[Roster]:
@@ -184,6 +183,17 @@ class Access:
         write_private(self.folder / "mosquitto.acl", _MOSQUITTO_ACL.encode())
         write_private(self.folder / "mosquitto.passwd", passwords.encode())
         write_private(self._record, json.dumps({"version": VERSION, **asdict(roster)}, indent=1).encode())
+
+
+def read_broker(path: Path, *keys: str, at: Broker | None = None) -> tuple[Broker, dict[str, Any]]:
+    """A broker with its login from a TOML file, and the file's settings, which may also have `keys`.
+
+    The file gives the address, unless `at` does.
+    """
+    settings = read_settings(path, [*keys, *LOGIN_KEYS, *([] if at else ["broker"])])
+    if not (at or isinstance(settings.get("broker"), str)):
+        raise InputError(f'{path} needs an address, as in broker = "mqtts://HOST:8883".')
+    return with_login(at or Broker.parse(settings["broker"]), settings, path), settings
 
 
 def _address(roster: Roster, host: str | None, port: int | None) -> Broker:

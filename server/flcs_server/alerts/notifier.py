@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, Self
 
+from flcs_server.access.roster import read_broker
 from flcs_server.alerts.mqtt import Publisher
 from flcs_server.alerts.silence import Silence
 from flcs_server.alerts.webhook import Webhook, check_url
 from flcs_server.store import Store
-from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.broker import Broker
-from flcs_shared.settings import LOGIN_KEYS, read_settings, with_login
+from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,7 @@ class Outlets:
 
     @classmethod
     def read(cls, webhook: str | None, home_assistant: bool, publish_to: Path | None) -> Self:
-        broker = None
-        if publish_to:
-            settings = read_settings(publish_to, ["broker", *LOGIN_KEYS])
-            if not isinstance(settings.get("broker"), str):
-                raise InputError(f'{publish_to} needs an address, as in broker = "mqtts://HOST:8883".')
-            broker = with_login(Broker.parse(settings["broker"]), settings, publish_to)
+        broker = read_broker(publish_to)[0] if publish_to else None
         return cls(check_url(webhook) if webhook else None, home_assistant, broker)
 
 
@@ -90,15 +86,15 @@ class Notifier:
 
     def _run(self, name: str, period: float, make: Callable[[Store], _Job]) -> None:
         with Store(self._data) as store, closing(make(store)) as job:
-            wait, complaint = period, ""
+            wait, complain = period, LogOnce(log, level=logging.ERROR)
             while not self._stop.wait(wait):
                 try:
                     job.step()
-                    wait, complaint = period, ""
+                    wait = period
+                    complain.reset()
                 except Exception as error:
                     log.debug("Raised here:", exc_info=True)
                     cause = store.explain(error) if isinstance(error, sqlite3.Error) else error
                     text = str(cause) if isinstance(cause, FlcsError) else repr(cause)
-                    if text != complaint:
-                        log.error("%s waits, and will try again. %s", name, text)
-                    wait, complaint = min(2 * wait, _MAX_RETRY_S), text
+                    complain(f"{name} waits, and will try again. {text}")
+                    wait = min(2 * wait, _MAX_RETRY_S)

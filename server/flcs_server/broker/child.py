@@ -1,25 +1,19 @@
 """The embedded broker's process. Its first line of output is READY or the reason why it cannot run."""
 
 import asyncio
-import json
 import logging
 import resource
 import socket
 import ssl
-import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from flcs_server.access.roster import Access, Roster
+from flcs_server.broker.gate import LoginGate
 from flcs_server.broker.launch import READY
-from flcs_server.children import end_with_parent
+from flcs_server.children import run_child
 from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.broker import BrokerError
-from flcs_shared.terminal import console
-
-if TYPE_CHECKING:
-    from flcs_server.broker.gate import LoginGate
 
 log = logging.getLogger("flcs_server.broker.launch")
 
@@ -29,7 +23,7 @@ POLL_SECONDS = 0.25
 class TlsPort:
     """Keeps the network port and its certificate in step with the enrolments."""
 
-    def __init__(self, access: Access, gate: "LoginGate", bind: str | None) -> None:
+    def __init__(self, access: Access, gate: LoginGate, bind: str | None) -> None:
         self._access = access
         self._gate = gate
         self._bind = bind
@@ -73,8 +67,6 @@ class TlsPort:
 
 
 async def serve(data: Path, listener: socket.socket, bind: str | None) -> None:
-    from flcs_server.broker.gate import LoginGate
-
     access = Access(data)
     gate = await LoginGate.open(access)
     tls = TlsPort(access, gate, bind)
@@ -89,20 +81,18 @@ async def serve(data: Path, listener: socket.socket, bind: str | None) -> None:
                 gate.warn(str(error))
 
 
-def main() -> None:
-    end_with_parent()
-    settings = json.loads(sys.argv[1])
-    log.setLevel(settings["log_level"])
+def main(data: str, descriptor: int, bind: str | None, level: int) -> None:
+    log.setLevel(level)
     for noisy in ("amqtt", "asyncio"):  # both log a traceback when a link drops, which is routine here
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
     with suppress(ValueError):  # a node takes a descriptor, and the usual soft limit is 1,024
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
-        asyncio.run(serve(Path(settings["data"]), socket.socket(fileno=int(sys.argv[2])), settings["bind"]))
+        asyncio.run(serve(Path(data), socket.socket(fileno=descriptor), bind))
     except (FlcsError, OSError) as error:
         print(error, flush=True)
 
 
 if __name__ == "__main__":
-    console.run(main)
+    run_child(main)

@@ -1,4 +1,4 @@
-"""Logs clients in before amqtt sees them.
+"""Logs clients in before amqtt sees them, and routes their messages.
 
 amqtt's own plugins come too late. It replaces the session that has a client's id before it checks the
 password, sends wills without asking the ACL, and has no limit on size or silence. So the gate reads CONNECT
@@ -11,15 +11,17 @@ import time
 from typing import Self
 
 from amqtt.adapters import BufferReader
+from amqtt.broker import Broker
 from amqtt.mqtt.connack import NOT_AUTHORIZED, UNACCEPTABLE_PROTOCOL_VERSION, ConnackPacket
 from amqtt.mqtt.connect import ConnectPacket, ConnectPayload, ConnectVariableHeader
+from amqtt.session import Session
 from amqtt.utils import gen_client_id
 
 from flcs_server.access.roster import Access, Roster
 from flcs_server.broker.client import BROKEN, Client, RefusedError
-from flcs_server.broker.router import Router
 from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.topics import SERVER_LOGIN
+from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger("flcs_server.broker.launch")
 
@@ -27,16 +29,66 @@ LOGIN_SECONDS = 30
 MAX_CLIENTS = 4  # for one login; a fifth replaces the oldest
 MAX_WARNINGS = 100  # a minute
 _MQTT_311 = 4
+_REFUSED = 0x80
+
+
+class Router(Broker):
+    """amqtt's broker, with routing whose cost does not grow with the fleet.
+
+    It binds no port and admits every client: both are the gate's work. amqtt compares each message with every
+    subscription, and each node has one. These overrides reach into its private methods, which is why
+    pyproject.toml holds it to one minor release.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "listeners": {"default": {"type": "external"}},
+                "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+            }
+        )
+        self._wildcards: set[str] = set()
+
+    def waiting(self, client_id: str) -> int:
+        """How many of a client's messages have been read and not yet routed."""
+        session, _ = self.sessions.get(client_id, (None, None))
+        return 0 if session is None else session.delivered_message_queue.qsize()
+
+    async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
+        """Grants QoS 0, so that passing a message on never waits for its receiver."""
+        name, _ = subscription
+        granted = await super().add_subscription((name, 0), session)
+        if granted != _REFUSED and ("+" in name or "#" in name):
+            self._wildcards = (self._wildcards & self.subscriptions.keys()) | {name}
+        return granted
+
+    async def _broadcast_message(
+        self,
+        session: Session | None,
+        topic: str | None,
+        data: bytes | bytearray | None,
+        force_qos: object = None,
+    ) -> None:
+        assert topic is not None and data is not None  # only a will could lack them
+        names = [topic, *(name for name in self._wildcards if self._matches(topic, name))]
+        for receiver in [receiver for name in names for receiver, _ in self.subscriptions.get(name, ())]:
+            if handler := self._get_handler(receiver):
+                await handler.mqtt_publish(topic, data, 0, retain=False)
+
+    async def retain_message(self, *_: object, **__: object) -> None:
+        """Keeps nothing. amqtt would send it to clients that never subscribed."""
+
+    async def _publish_retained_messages_for_subscription(self, *_: object, **__: object) -> None:
+        """There are none, and amqtt asks once for every subscription at every login."""
 
 
 class LoginGate:
     def __init__(self, access: Access, router: Router) -> None:
         self._access = access
         self._router = router
-        self._clients: dict[
-            tuple[str, str], list[Client]
-        ] = {}  # by user name and password hash, oldest first
-        self._warned: set[str] = set()
+        # By user name and password hash, oldest first.
+        self._clients: dict[tuple[str, str], list[Client]] = {}
+        self._warn_once = LogOnce(log, most=MAX_WARNINGS)
         self._warned_since = time.monotonic()
 
     @classmethod
@@ -61,10 +113,9 @@ class LoginGate:
     def warn(self, message: str) -> None:
         """Log each message once a minute, so that a client in a loop cannot fill the disk."""
         if time.monotonic() - self._warned_since > 60:
-            self._warned, self._warned_since = set(), time.monotonic()
-        if message not in self._warned and len(self._warned) < MAX_WARNINGS:
-            self._warned.add(message)
-            log.warning("%s", message)
+            self._warn_once.reset()
+            self._warned_since = time.monotonic()
+        self._warn_once(message)
 
     async def _serve(self, client: Client, *, local: bool) -> None:
         try:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption, NodeArgument
+from flcs_server.cli.options import DataOption, NodeArgument, open_model
+from flcs_server.store import Store
 from flcs_server.store.folder import data_folder
 from flcs_shared.extras import require
 
@@ -55,11 +56,7 @@ def _sampler(model_file: Path | None, data: Path) -> bytes:
         from flcs_shared.codec.load import load_sampler
 
         return load_sampler().to_bytes()
-    require("server", "torch")
-    from flcs_model.load import load_model
-    from flcs_server.store import Store
-
-    model = load_model(model_file, "cpu")
+    model = open_model(model_file, "cpu")
     with Store(data, create=True) as store:
         store.models.add(model, chosen=False)
     return model.sampler.to_bytes()

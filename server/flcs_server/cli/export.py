@@ -1,28 +1,31 @@
-"""flcs-server export"""
+"""The commands that write frames and traits to files: export, frames and decode."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption, NodeArgument, OutFolderOption, SinceOption, UntilOption
-from flcs_server.cli.traits import DailyOption
-from flcs_server.store.folder import data_folder
-from flcs_server.times import parse_span
+from flcs_server.cli.options import (
+    DailyOption,
+    DataOption,
+    NodeArgument,
+    OutFolderOption,
+    RefineOption,
+    SinceOption,
+    UntilOption,
+    open_model,
+    open_store,
+)
+from flcs_server.times import Span, parse_span
 from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
 from flcs_shared.terminal.console import progress, say
 from flcs_shared.terminal.program import group
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from flcs_server.exports.selection import Selection
-
 export = group("Write traits as CSV, and frames for PhenoCam, for PlantCV or as a video.")
 
+_Tell = Callable[[str], None]
 _Nights = Annotated[bool, typer.Option(help="Whether to take dark and infrared frames.")]
 
 
@@ -43,12 +46,11 @@ def csv(
     from flcs_server.exports import output
     from flcs_server.exports.selection import check_range
     from flcs_server.exports.table import trait_table
-    from flcs_server.store import Store
     from flcs_server.worker.observer import catch_up
 
     span = parse_span(since, until)
     output.check(out)
-    with Store(data_folder(data)) as store:
+    with open_store(data) as store:
         nodes = nodes or store.nodes.names()
         check_range(store, nodes, span)
         table = trait_table(store, nodes, span, region=region, daily=daily, show_progress=True)
@@ -66,21 +68,7 @@ def _stills(layout: str) -> Callable[..., None]:
         until: UntilOption = None,
         data: DataOption = None,
     ) -> None:
-        require("server", "cv2")
-        from flcs_server.crop import sites
-        from flcs_server.exports import stills
-        from flcs_server.exports.selection import Selection
-        from flcs_server.store import Store
-        from flcs_shared.storage.files import filling
-
-        with Store(data_folder(data)) as store:
-            frames = Selection(store, node, parse_span(since, until), nights=nights)
-            with filling(out):
-                files = stills.files(
-                    progress(frames, "Writing"), sites.get(store, node), stills.Layout(layout)
-                )
-                stills.write_folder(out, files)
-        _report(frames, out)
+        _write_stills(data, node, out, parse_span(since, until), layout, nights)
 
     return command
 
@@ -105,17 +93,59 @@ def mp4(
     require("server", "cv2", "av")
     from flcs_server.exports.selection import Selection
     from flcs_server.exports.video import write_mp4
-    from flcs_server.store import Store
 
-    with Store(data_folder(data)) as store:
+    with open_store(data) as store:
         frames = Selection(store, node, parse_span(since, until), nights=nights)
         write_mp4(out, progress(frames, "Encoding"), fps)
-    _report(frames, out)
+    _report(out, frames.given, frames.failed)
 
 
-def _report(frames: Selection, out: Path) -> None:
-    say(f"Wrote {frames.given} frames to {out}.")
-    if frames.failed:
-        raise FlcsError(
-            f"{frames.failed} frames could not be decoded. `flcs-server status` and `verify` say why."
-        )
+def frames(
+    node: NodeArgument,
+    out: OutFolderOption,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    data: DataOption = None,
+) -> None:
+    """Write a node's frames as PNG files, making again any that are no longer kept."""
+    _write_stills(data, node, out, parse_span(since, until), "frames", tell=print)
+
+
+def decode(
+    packets: Annotated[Path, typer.Argument(help="A folder of packets, as flcs-edge encode writes.")],
+    out: OutFolderOption,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The model of the node's sampler. Default: the starter."),
+    ] = None,
+    refine: RefineOption = None,
+) -> None:
+    """Turn packets into PNG frames, named in capture order.
+
+    A packet that cannot be decoded is named and skipped, and the exit code is then 1.
+    """
+    require("server", "torch")
+    from flcs_server.offline.decode import decode_folder
+
+    totals = decode_folder(packets, out, open_model(model), refine=refine)
+    lost = f" {totals.undecodable} more could not be decoded." if totals.undecodable else ""
+    if totals.concealed:
+        lost += f" {totals.concealed} of those written were lost on the link, and repeat the picture before."
+    print(f"{totals.written} frames in {out}.{lost}")
+    if totals.problems or not totals.written:
+        raise typer.Exit(1)
+
+
+def _write_stills(
+    data: Path | None, node: str, out: Path, span: Span, layout: str, nights: bool = True, tell: _Tell = say
+) -> None:
+    with open_store(data, "cv2") as store:
+        from flcs_server.exports import stills
+
+        _report(out, *stills.export(store, node, out, span, stills.Layout(layout), nights), tell)
+
+
+def _report(out: Path, written: int, failed: int, tell: _Tell = say) -> None:
+    tell(f"Wrote {written} frames to {out}.")
+    if failed:
+        raise FlcsError(f"{failed} frames could not be decoded. `flcs-server status` and `verify` say why.")

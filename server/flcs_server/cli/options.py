@@ -1,9 +1,16 @@
-"""The arguments and options that several commands share."""
+"""What several commands share: arguments and options, and how the store and a model are opened."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+from flcs_server.store import Store
+from flcs_server.store.folder import data_folder
+from flcs_shared.extras import require
+
+if TYPE_CHECKING:
+    from flcs_model.model import Model
 
 NodeArgument = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
 DataOption = Annotated[
@@ -12,6 +19,7 @@ DataOption = Annotated[
 SinceOption = Annotated[str | None, Option(metavar="TIME", help="Such as 2027-05-01, in UTC.")]
 UntilOption = Annotated[str | None, Option(metavar="TIME", help="Up to, and without, this time.")]
 OutFolderOption = Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder.")]
+DailyOption = Annotated[bool, Option("--daily", help="A row a day, in place of a row a frame.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 ModelOption = Annotated[Path | None, Option(metavar="FILE", help="Default: the starter.")]
 RefineOption = Annotated[
@@ -24,3 +32,18 @@ WebPortOption = Annotated[
     int | None,
     Option(min=0, max=65535, metavar="N", help="The dashboard's. Default: 8760, or the next that is free."),
 ]
+
+
+def open_store(data: Path | None, *needs: str) -> Store:
+    """The store of --data. `needs` are the modules of the server extra that the command goes on to use."""
+    if needs:
+        require("server", *needs)
+    return Store(data_folder(data))
+
+
+def open_model(file: Path | None, device: str | None = None) -> "Model":
+    """The model of --model, or the starter."""
+    require("server", "torch")
+    from flcs_model.load import load_model
+
+    return load_model(file, device)

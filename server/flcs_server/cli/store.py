@@ -5,42 +5,30 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption, NodeArgument, OutFolderOption, SinceOption, UntilOption
-from flcs_server.store.folder import data_folder
+from flcs_server.cli.options import (
+    DataOption,
+    NodeArgument,
+    OutFolderOption,
+    RayOption,
+    RefineOption,
+    SinceOption,
+    UntilOption,
+    open_model,
+    open_store,
+)
+from flcs_server.times import parse_span
 from flcs_shared.errors import FlcsError
-from flcs_shared.extras import require
 from flcs_shared.terminal.console import say
 from flcs_shared.terminal.text import amount
 
 _LISTED_FAULTS = 100
 
 
-def frames(
-    node: NodeArgument,
-    out: OutFolderOption,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    data: DataOption = None,
-) -> None:
-    """Write a node's frames as PNG files, making again any that are no longer kept."""
-    from flcs_server.exports.stills import export
-    from flcs_server.store import Store
-    from flcs_server.times import parse_span
-
-    start, end = parse_span(since, until)
-    with Store(data_folder(data)) as store:
-        written, failed = export(store, node, out, since=start, until=end)
-    print(f"Wrote {written} frames to {out}.")
-    if failed:
-        raise FlcsError(f"{failed} frames could not be decoded. `flcs-server status` and `verify` say why.")
-
-
 def backup(out: OutFolderOption, data: DataOption = None) -> None:
     """Copy the packets, models and logins. To restore, give the copy to --data."""
     from flcs_server.admin.backup import back_up
-    from flcs_server.store import Store
 
-    with Store(data_folder(data)) as store:
+    with open_store(data) as store:
         print(f"Backed up {amount(back_up(store, out))} to {out}.")
 
 
@@ -50,10 +38,9 @@ def verify(
 ) -> None:
     """Check that every stored packet and model is still what was received."""
     from flcs_server.admin.verify import faults
-    from flcs_server.store import Store
 
     count = 0
-    with Store(data_folder(data)) as store:
+    with open_store(data) as store:
         for count, fault in enumerate(faults(store, decode=decode), 1):
             if count <= _LISTED_FAULTS:
                 say(fault)
@@ -64,20 +51,54 @@ def verify(
 
 def add_model(file: Annotated[Path, typer.Argument(metavar="MODEL")], data: DataOption = None) -> None:
     """Copy a model into the store. A running `listen` takes up the frames that waited for it."""
-    require("server", "torch")
-    from flcs_model.load import load_model
-    from flcs_server.store import Store
-
-    with Store(data_folder(data)) as store:
-        model = load_model(file)
+    with open_store(data) as store:
+        model = open_model(file)
         store.models.add(model)
     print(f"Model {model.id} now reconstructs the frames of sampler {model.sampler.id}.")
 
 
 def rebind(node: NodeArgument, data: DataOption = None) -> None:
     """Free a node's name for the device that replaces it."""
-    from flcs_server.store import Store
 
-    with Store(data_folder(data)) as store:
+    with open_store(data) as store:
         store.nodes.unbind(node)
     print(f"The next device that sends as {node} gets the name.")
+
+
+def reprocess(
+    node: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Default: every node.")
+    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: the model that new frames would get.")
+    ] = None,
+    refine: RefineOption = None,
+    ray: RayOption = None,
+    data: DataOption = None,
+) -> None:
+    """Rebuild stored frames with a better decoder or more refinement.
+
+    It works while `listen` runs. If it is stopped, the same command goes on where it was.
+    """
+    start, end = parse_span(since, until)
+    with open_store(data, "torch") as store:
+        from flcs_server.worker import reprocess as job
+
+        decoder = open_model(model) if model else None
+        totals = job.reprocess(
+            store, node or (), since=start, until=end, model=decoder, refine=refine, ray=ray
+        )
+    print(f"Rebuilt {totals.rebuilt} frames.")
+    for count, why in (
+        (totals.current, "were already made with this model and refinement"),
+        (totals.other_sampler, "were left, since their sampler is not this model's"),
+        (totals.unreconstructed, "were left, since `listen` has not reconstructed them"),
+    ):
+        if count:
+            print(f"{count} {why}.")
+    if totals.failed:
+        raise FlcsError(
+            f"{totals.failed} frames could not be rebuilt. `flcs-server verify` checks the store."
+        )

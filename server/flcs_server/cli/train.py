@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption, JsonOption, ModelOption
-from flcs_server.store.folder import data_folder
+from flcs_server.cli.options import DataOption, JsonOption, ModelOption, open_model, open_store
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
 from flcs_shared.terminal.console import INTERRUPTED, say
@@ -134,9 +133,8 @@ def train(
 
 def _audits(data: Path | None, nodes: list[str]) -> "tuple[Footage, Model | None]":
     from flcs_server.rollout.footage import audit_footage, model_in_use
-    from flcs_server.store import Store
 
-    with Store(data_folder(data)) as store:
+    with open_store(data) as store:
         return audit_footage(store, nodes), model_in_use(store, nodes)
 
 
@@ -156,12 +154,11 @@ def evaluate(
     """PSNR and SSIM from unquantised measurements. For bytes on the wire, use `benchmark`."""
     require("server", "torch", "cv2")
     from flcs_model.evaluate import evaluate
-    from flcs_model.load import load_model
     from flcs_shared.images.files import list_images, read_frames
     from flcs_shared.images.resize import parse_size
 
     images = read_frames(list_images(folder), parse_size(size), "Evaluating")
-    loaded = load_model(model)
+    loaded = open_model(model)
     result = evaluate(loaded, images, loaded.rate if rate is None else rate, refine)
     text = (
         f"{result.images} images at rate {result.rate:.4f}: PSNR {result.psnr:.2f} dB, SSIM {result.ssim:.4f}"

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption, NodeArgument
-from flcs_server.store.folder import data_folder
+from flcs_server.cli.options import DailyOption, DataOption, NodeArgument, open_store
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
 from flcs_shared.terminal.console import say
@@ -18,7 +17,6 @@ from flcs_shared.terminal.program import group
 
 if TYPE_CHECKING:
     from flcs_server.crop.shapes import Shape
-    from flcs_server.store import Store
     from flcs_shared.images.resize import Size
 
 
@@ -45,7 +43,6 @@ DrawnOnOption = Annotated[
     str | None,
     typer.Option(metavar="WxH", help="Points are pixels of, or the mask fits, a picture of this size."),
 ]
-DailyOption = Annotated[bool, typer.Option("--daily", help="A row a day, in place of a row a frame.")]
 
 region = group("Name the parts of a node's picture that get their own traits, and set its scale.")
 
@@ -131,7 +128,7 @@ def add(
 
     After Ctrl-C the regions stay, and `listen` or the next export measures the rest.
     """
-    with _open(data) as store:
+    with open_store(data, "cv2") as store:
         from flcs_server.crop import regions as stored
         from flcs_server.worker.observer import catch_up
         from flcs_shared.images.resize import parse_size
@@ -156,7 +153,7 @@ def show(
     data: DataOption = None,
 ) -> None:
     """Show a node's regions, with their latest canopy cover."""
-    with _open(data) as store:
+    with open_store(data, "cv2") as store:
         from flcs_server.crop import regions, series
 
         named = regions.of_node(store, node)
@@ -175,7 +172,7 @@ def remove(
     data: DataOption = None,
 ) -> None:
     """Forget regions and their traits. The frames stay."""
-    with _open(data) as store:
+    with open_store(data, "cv2") as store:
         from flcs_server.crop import regions
 
         regions.remove(store, node, *names)
@@ -190,7 +187,7 @@ def site(
     data: DataOption = None,
 ) -> None:
     """Set or show a node's scale and time zone. Both apply to its whole history."""
-    with _open(data) as store:
+    with open_store(data, "cv2") as store:
         from flcs_server.crop import sites
 
         now = sites.get(store, node).changed(width_cm, utc_offset)
@@ -198,10 +195,3 @@ def site(
             sites.put(store, node, now)
     scale = f"is {now.width_cm:g} cm wide" if now.width_cm else "has no scale"
     print(f"The view of {node} {scale}, and its days are those of UTC{now.utc_offset:+g}.")
-
-
-def _open(data: Path | None) -> Store:
-    require("server", "cv2")
-    from flcs_server.store import Store
-
-    return Store(data_folder(data))

@@ -1,4 +1,4 @@
-"""Frames as files that PhenoCam's and PlantCV's tools find by name, with the capture time in EXIF."""
+"""Frames as files: as the server keeps them, or named for PhenoCam or PlantCV with the time in EXIF."""
 
 import io
 import zipfile
@@ -12,54 +12,95 @@ from PIL import ExifTags, Image
 
 from flcs_server import SOFTWARE
 from flcs_server.crop import previews, sites, traits
-from flcs_server.exports.output import Pipe, whole
+from flcs_server.exports.output import Pipe
 from flcs_server.exports.selection import Selection
 from flcs_server.reconstruct.images import Images, image_name, kept_file
 from flcs_server.store import Store, StoredFrame
 from flcs_server.times import ALWAYS, Span, file_stamp
-from flcs_shared.errors import InputError
-from flcs_shared.images.files import write_png
 from flcs_shared.images.resize import Rgb
-from flcs_shared.storage.files import filling
+from flcs_shared.storage.files import filling, replacing
 from flcs_shared.terminal.console import progress
-from flcs_shared.wire.packet import MAX_TIME
 
 File = tuple[str, bytes]
 """A relative path and its contents."""
 
 
 class Layout(StrEnum):
+    FRAMES = "frames"
+    """PNG files as the server keeps and names them, nights included."""
     PHENOCAM = "phenocam"
     PLANTCV = "plantcv"
 
 
-def files(frames: Iterable[tuple[StoredFrame, Rgb]], site: sites.Site, layout: Layout) -> Iterator[File]:
-    """Neither naming has room for a counter, so a frame whose second is taken is named for the next."""
-    zone, second = site.zone, -1
-    for frame, rgb in frames:
-        second, exif = max(frame.time, second + 1), _exif(frame, rgb, zone)
-        if layout is Layout.PHENOCAM:
-            local = datetime.fromtimestamp(second, zone)
-            name = f"{frame.node}/{local:%Y/%m}/{frame.node}_{local:%Y_%m_%d_%H%M%S}.jpg"
-            yield name, previews.to_jpeg(rgb, 95, subsampling=0, exif=exif)
+class Stills:
+    """A node's frames as files. `frames` counts those given so far, and those that could not be decoded."""
+
+    def __init__(self, store: Store, node: str, span: Span, layout: Layout, nights: bool) -> None:
+        self.frames = Selection(store, node, span, nights=nights)
+        if layout is Layout.FRAMES:
+            self._files = self._as_kept(store, store.frames.between(node, since=span.since, until=span.until))
         else:
-            file = io.BytesIO()
-            Image.fromarray(rgb).save(file, "PNG", compress_level=1, exif=exif)
-            stamp = file_stamp(second)
-            yield f"{frame.node.replace('_', '-')}_{stamp}.png", file.getvalue()
+            self._files = self._for_tools(sites.get(store, node).zone, layout)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __iter__(self) -> Iterator[File]:
+        return self._files
+
+    def _as_kept(self, store: Store, frames: Iterable[StoredFrame]) -> Iterator[File]:
+        """A sound file is copied, which is much quicker than decoding it."""
+        with closing(Images(store)) as images:
+            for frame in frames:
+                if not (data := kept_file(store, frame)):
+                    if (rgb := images.get(frame)) is None:
+                        self.frames.failed += 1
+                        continue
+                    data = to_png(rgb)
+                self.frames.given += 1
+                yield image_name(frame), data
+
+    def _for_tools(self, zone: timezone, layout: Layout) -> Iterator[File]:
+        """Neither naming has room for a counter, so a frame whose second is taken is named for the next."""
+        second = -1
+        for frame, rgb in self.frames:
+            second, exif = max(frame.time, second + 1), _exif(frame, rgb, zone)
+            if layout is Layout.PHENOCAM:
+                local = datetime.fromtimestamp(second, zone)
+                name = f"{frame.node}/{local:%Y/%m}/{frame.node}_{local:%Y_%m_%d_%H%M%S}.jpg"
+                yield name, previews.to_jpeg(rgb, 95, subsampling=0, exif=exif)
+            else:
+                yield f"{frame.node.replace('_', '-')}_{file_stamp(second)}.png", to_png(rgb, exif)
 
 
-def write_folder(out: Path, pictures: Iterable[File]) -> None:
-    for name, data in pictures:
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        with whole(out / name) as partial:
-            partial.write_bytes(data)
+def export(
+    store: Store,
+    node: str,
+    out: Path,
+    span: Span = ALWAYS,
+    layout: Layout = Layout.FRAMES,
+    nights: bool = True,
+) -> tuple[int, int]:
+    """Write the files in a new or empty folder. Returns the numbers of frames written and not decoded."""
+    stills = Stills(store, node, span, layout, nights)
+    with filling(out):
+        for name, data in progress(stills, "Writing"):
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(out / name) as partial:
+                partial.write_bytes(data)
+    return stills.frames.given, stills.frames.failed
 
 
 def zipped(
     store: Store, node: str, span: Span = ALWAYS, *, layout: Layout = Layout.PHENOCAM, nights: bool = True
 ) -> Generator[bytes, None, None]:
-    return _zip(files(Selection(store, node, span, nights=nights), sites.get(store, node), Layout(layout)))
+    return _zip(Stills(store, node, span, Layout(layout), nights))
+
+
+def to_png(rgb: Rgb, exif: bytes = b"") -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(rgb).save(file, "PNG", compress_level=1, exif=exif)
+    return file.getvalue()
 
 
 def _zip(pictures: Iterable[File]) -> Generator[bytes, None, None]:
@@ -81,24 +122,3 @@ def _exif(frame: StoredFrame, rgb: Rgb, zone: timezone) -> bytes:
         ExifTags.Base.OffsetTimeOriginal: local.isoformat()[-6:],
     }
     return exif.tobytes()
-
-
-def export(
-    store: Store, node: str, out: Path, *, since: float = 0, until: float = MAX_TIME + 1
-) -> tuple[int, int]:
-    """Write a node's frames to `out` as PNG files. Returns the numbers written and not written."""
-    ids = [frame.id for frame in store.frames.between(node, since=since, until=until)]
-    if not ids:
-        raise InputError(f"{node} has no frames in that span of time. Check --since and --until.")
-    written = 0
-    with filling(out), closing(Images(store)) as source:
-        for row in progress(ids, "Writing"):
-            (frame,) = store.frames.select("f.id = ?", row)
-            if data := kept_file(store, frame):
-                (out / image_name(frame)).write_bytes(data)
-            elif (rgb := source.get(frame)) is not None:
-                write_png(out / image_name(frame), rgb)
-            else:
-                continue
-            written += 1
-    return written, len(ids) - written

@@ -10,18 +10,17 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from flcs_server.access.roster import Access
+from flcs_server.access.roster import Access, read_broker
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.mqtt.broker import Broker, LoginError
 from flcs_shared.mqtt.client import Link
 from flcs_shared.mqtt.topics import CHIRPSTACK_UP, THINGS_STACK_UP, check_node_name
-from flcs_shared.settings import LOGIN_KEYS, read_settings, with_login
+from flcs_shared.terminal.console import LogOnce
 from flcs_shared.wire.one_way import is_one_way
 
 log = logging.getLogger(__name__)
 
 MAX_EVENT_BYTES = 256 << 10
-_MAX_REMARKS = 1000
 _RETRY_S = 2
 _NETWORKS = {"chirpstack": CHIRPSTACK_UP, "things-stack": THINGS_STACK_UP}
 UPLINK_TOPICS = tuple(_NETWORKS.values())
@@ -35,13 +34,10 @@ class Network:
 
 def read_network(path: Path) -> Network:
     """The network server that a --lorawan file names."""
-    settings = read_settings(path, ["network", "broker", "application", *LOGIN_KEYS])
-    name, address = str(settings.get("network")).strip().lower(), settings.get("broker")
+    broker, settings = read_broker(path, "network", "application")
+    name = str(settings.get("network")).strip().lower()
     if name not in _NETWORKS:
         raise InputError(f'{path} needs network = "chirpstack" or network = "things-stack".')
-    if not isinstance(address, str):
-        raise InputError(f'{path} needs the network server\'s address, as in broker = "mqtts://HOST:8883".')
-    broker = with_login(Broker.parse(address), settings, path)
     application = settings.get("application", broker.username if name == "things-stack" else None)
     if application is None:
         return Network(broker, _NETWORKS[name])
@@ -56,7 +52,7 @@ class Uplinks:
     def __init__(self, access: Access, deliver: Callable[[str, bytes], object]) -> None:
         self._access = access
         self._deliver = deliver
-        self._remarked: set[str] = set()
+        self._remark = LogOnce(log)
 
     def received(self, topic: str, event: bytes) -> None:
         device = topic.split("/")[3]  # ChirpStack's DevEUI, or The Things Stack's device id
@@ -69,9 +65,7 @@ class Uplinks:
             if self._access.enrolment_id(check_node_name(device)):
                 raise InputError("An enrolled node has this name. Revoke it, or rename the device.")
         except FlcsError as error:
-            if device not in self._remarked and len(self._remarked) < _MAX_REMARKS:
-                self._remarked.add(device)
-                log.warning("Ignoring uplinks of LoRaWAN device %r. %s", device[:64], error)
+            self._remark(f"Ignoring uplinks of LoRaWAN device {device[:64]!r}. {error}")
         else:
             self._deliver(device, message)
 
@@ -82,23 +76,20 @@ def subscribed(network: Network, uplinks: Uplinks) -> Iterator[None]:
     stop = threading.Event()
 
     def stay() -> None:
-        complaint = ""
+        complain = LogOnce(log, level=logging.ERROR)
         while not stop.is_set():
             try:
                 with closing(Link(network.broker, network.topic, uplinks.received, lambda: None)) as link:
-                    complaint = ""
+                    complain.reset()
                     log.info("Taking LoRaWAN uplinks from %s.", network.broker)
                     while link.alive and not stop.wait(_RETRY_S / 10):
                         pass
             except FlcsError as error:
                 cause = "refused the login" if isinstance(error, LoginError) else "cannot be reached"
-                if cause != complaint:
-                    log.error(
-                        "The LoRaWAN network server at %s %s, and uplinks are lost meanwhile. "
-                        "Check the --lorawan file. Trying again.",
-                        *(network.broker, cause),
-                    )
-                complaint = cause
+                complain(
+                    f"The LoRaWAN network server at {network.broker} {cause}, and uplinks are lost "
+                    "meanwhile. Check the --lorawan file. Trying again."
+                )
             stop.wait(_RETRY_S)
 
     threading.Thread(target=stay, name="lorawan", daemon=True).start()

@@ -12,6 +12,7 @@ from flcs_server.times import file_stamp
 from flcs_shared.codec.sampler import Sampler
 from flcs_shared.codec.unpack import Measurements, Unpacker
 from flcs_shared.errors import InputError, ModelError, PacketError
+from flcs_shared.images.batches import batches
 from flcs_shared.images.files import list_files, write_png
 from flcs_shared.storage.files import UNFINISHED, filling
 from flcs_shared.terminal.console import progress, say
@@ -113,19 +114,9 @@ def decode_folder(source: Path, out: Path, model: Model, *, refine: int | None =
     totals = Totals()
     frames = read_measurements(source, model.sampler, totals)
     with filling(out):
-        for batch in _batches(frames):
-            for name, rgb in zip(batch, model.reconstruct(list(batch.values()), refine), strict=True):
+        for batch in batches(frames, lambda named: named[1].width * named[1].height, BATCH_PIXELS):
+            names, measurements = zip(*batch, strict=True)
+            for name, rgb in zip(names, model.reconstruct(measurements, refine), strict=True):
                 write_png(out / name, rgb)
                 totals.written += 1
     return totals
-
-
-def _batches(frames: Iterable[tuple[str, Measurements]]) -> Iterator[dict[str, Measurements]]:
-    batch: dict[str, Measurements] = {}
-    for name, measurements in frames:
-        batch[name] = measurements
-        if sum(frame.width * frame.height for frame in batch.values()) >= BATCH_PIXELS:
-            yield batch
-            batch = {}
-    if batch:
-        yield batch

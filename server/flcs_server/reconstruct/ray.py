@@ -41,7 +41,7 @@ _QUIET = {
 
 log = logging.getLogger(__name__)
 
-_RELEASE = version("flcs")
+RELEASE = version("flcs")
 _CPU_TASK_PIXELS = 640 * 480
 _MOST_PIXELS = 256 * 640 * 480  # in flight, at about 12 bytes each in Ray's object store
 _RETRIES = 3
@@ -121,8 +121,8 @@ def reconstruct(
     release: str, model_id: str, file: list[Any], frames: Sequence[Measurements], refine: int | None
 ) -> list[Rgb]:
     """Runs on a worker. The model's file is in a list, so that Ray fetches it only when it is not cached."""
-    if release != _RELEASE:
-        raise RuntimeError(f"a worker has flcs {_RELEASE}, and this server has {release}")
+    if release != RELEASE:
+        raise RuntimeError(f"a worker has flcs {RELEASE}, and this server has {release}")
     model = _model(model_id, file[0])
     try:
         return model.reconstruct(frames, refine)
@@ -137,7 +137,6 @@ class RayEngine:
         self._models = models
         self._address = address
         self._home = home
-        self._release = _RELEASE
         self._files: dict[str, Any] = {}
         self._workers: int | None = None
         self._kind = "CPU"
@@ -154,7 +153,7 @@ class RayEngine:
         with _explained():
             if model not in self._files:
                 self._files[model] = ray.put(self._models.file(model))
-            result = self._task.remote(self._release, model, [self._files[model]], frames, refine)
+            result = self._task.remote(RELEASE, model, [self._files[model]], frames, refine)
         return _RayTask(result, self._kind)
 
     def close(self) -> None:

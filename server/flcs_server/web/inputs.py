@@ -22,7 +22,7 @@ async def _span(
     since: Annotated[str | None, Query(description=_TIME)] = None,
     until: Annotated[str | None, Query(description="Up to, and without, this time.")] = None,
 ) -> Span:
-    return parse_span(since, until, prefix="")
+    return parse_span(since, until)
 
 
 Data = Annotated[Path, Depends(_data)]
@@ -38,6 +38,6 @@ def store_with(data: Path, node: str) -> Store:
     try:
         store.nodes.id(node)
     except InputError:
-        store.db.close()
+        store.close()
         raise HTTPException(404, f"There is no node {node[:80]!r}.") from None
     return store

@@ -1,22 +1,25 @@
 """A frame's picture for a browser: from its file, from its preview, or else rebuilt from its packets."""
 
 import io
+import logging
+import multiprocessing
 import os
-import subprocess
 import threading
 import time
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from flcs_server.crop import previews
+from flcs_server.exports.stills import to_png
 from flcs_server.reconstruct import images
-from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store, StoredFrame
-from flcs_server.web import jobs
 from flcs_shared.errors import FlcsError
+
+log = logging.getLogger(__name__)
 
 _REMEMBERED = 16
 _PATIENCE_S = 30
@@ -34,11 +37,8 @@ class Pictures:
         threading.Thread(target=self._work, daemon=True).start()
 
     def png(self, frame: StoredFrame) -> bytes | None:
-        with suppress(OSError):
-            data = image_path(self._data, frame).read_bytes()
-            if data and len(data) == frame.image_bytes:
-                return data
-        return self._rebuilt(frame)
+        with Store(self._data) as store:
+            return images.kept_file(store, frame) or self._rebuilt(frame)
 
     def jpeg(self, store: Store, frame: StoredFrame, width: int) -> bytes | None:
         preview = previews.of_frame(store, frame.id)
@@ -74,20 +74,42 @@ class Pictures:
             return max(self._asked, key=self._asked.__getitem__, default=None)
 
     def _work(self) -> None:
-        """The rebuilder is started when needed, and ended when idle or failing."""
-        command = jobs.command("rebuild", self._data)
+        """The process that holds the model is started when needed, and ended when idle or failing."""
+        context = multiprocessing.get_context("spawn")
         while frame := self._next(None):
-            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-                while frame and self._rebuild(child, frame):
+            with ProcessPoolExecutor(1, context, _end_with_parent) as pool:
+                while frame and self._make(pool, frame):
                     frame = self._next(_IDLE_S)
 
-    def _rebuild(self, child: "subprocess.Popen[bytes]", frame: StoredFrame) -> bool:
-        assert child.stdin and child.stdout
-        png = b""
-        with suppress(OSError, ValueError):  # The child died.
-            os.write(child.stdin.fileno(), b"%d\n" % frame.id)
-            png = child.stdout.read(int(child.stdout.readline()))
+    def _make(self, pool: ProcessPoolExecutor, frame: StoredFrame) -> bool:
+        try:
+            png = pool.submit(_rebuild, self._data, frame).result()
+        except Exception as error:  # This thread must go on, whatever became of the process.
+            log.error("Frame %d could not be rebuilt. %s", frame.id, error)
+            png = b""
         with self._changed:
             self._asked.pop(frame, None)
             self._made = dict([*self._made.items(), (frame, png)][-_REMEMBERED:])
         return bool(png)
+
+
+def _end_with_parent() -> None:
+    """A pool's process would otherwise wait for ever after its parent is killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(0)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@cache
+def _images(data: Path) -> images.Images:
+    return images.Images(Store(data))
+
+
+def _rebuild(data: Path, frame: StoredFrame) -> bytes:
+    """Runs in the pool. Gives a PNG, or nothing if the frame cannot be decoded."""
+    rgb = _images(data).get(frame)
+    return b"" if rgb is None else to_png(rgb)

@@ -1,28 +1,29 @@
-"""The dashboard in a process of its own, so that no visitor can slow or stop ingest."""
+"""The dashboard in a process of its own, so that no visitor can slow or stop ingest.
+
+Its port and its certificate are made ready here, in the parent.
+"""
 
 import errno
-import json
 import logging
 import socket
+import ssl
 import sys
-import time
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
-from flcs_server.children import end_with_parent, start_child
-from flcs_server.web import https
+from flcs_server.access.roster import Access
+from flcs_server.children import Child, run_child
 from flcs_server.web.password import Password
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
-from flcs_shared.terminal import console
+from flcs_shared.storage.files import make_private_folder, write_private
 
 log = logging.getLogger("flcs_server.web")
 
 DEFAULT_PORT = 8760
-
-_RESTART_S = 5
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,13 @@ class Web:
     """PEM, holding the key and the chain. Beyond loopback, the default is one that the server makes."""
 
 
-class Dashboard:
-    """This process holds the port, so it outlasts a restart. The child ends when this process does."""
+class Dashboard(Child):
+    """This process holds the port, so it outlasts a restart."""
+
+    DIED = "The dashboard died"
+    RESTART_S = 5
+    # Once the dashboard is killed, multiprocessing frees what its pool held, and would warn that it does.
+    ENV: ClassVar = {"PYTHONWARNINGS": "ignore:resource_tracker"}
 
     def __init__(self, data: Path, web: Web) -> None:
         self._data = data
@@ -44,42 +50,28 @@ class Dashboard:
 
     def __enter__(self) -> Self:
         require("server", "fastapi", "uvicorn", "jinja2", "plotly", "prometheus_client")
-        self._certificate = self._web.certificate and https.check_certificate(self._web.certificate)
+        self._certificate = self._web.certificate and check_certificate(self._web.certificate)
         self._socket = _open_port(self._web.bind or "127.0.0.1", self._web.port)
         host, port = self._socket.getsockname()[:2]
         address = ip_address(host)
         self._local = address.is_loopback
         host = socket.gethostname() if address.is_unspecified else host
         if not (self._local or self._certificate):
-            self._certificate = https.own_certificate(self._data, host)
+            self._certificate = own_certificate(self._data, host)
         name = f"[{host}]" if ":" in host else host
         self.url = f"{'https' if self._certificate else 'http'}://{name}:{port}/"
-        self._start()
+        self.start()
         log.info("The dashboard is at %s", self.url)
         if not self._local and not Password(self._data).is_set():
             log.warning("The dashboard is locked until you run `flcs-server password`.")
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._socket, self._child:
-            self._child.kill()
+        with self._socket:
+            self.stop()
 
-    @property
-    def pid(self) -> int:
-        return self._child.pid
-
-    def check(self) -> None:
-        """Start it again if it has died."""
-        if self._child.poll() is not None and time.monotonic() - self._started > _RESTART_S:
-            log.warning("The dashboard died (status %d). Starting it again.", self._child.returncode)
-            self._child.communicate()
-            self._start()
-
-    def _start(self) -> None:
-        descriptor = self._socket.fileno()
-        settings = [str(self._data), descriptor, self._local, self._certificate]
-        self._started = time.monotonic()
-        self._child = start_child(__name__, json.dumps(settings, default=str), descriptors=[descriptor])
+    def start(self) -> None:
+        self._spawn(__name__, self._socket, data=self._data, local=self._local, certificate=self._certificate)
 
 
 def _open_port(host: str, wanted: int | None) -> socket.socket:
@@ -98,8 +90,43 @@ def _open_port(host: str, wanted: int | None) -> socket.socket:
                 ) from None
 
 
+def check_certificate(path: Path) -> Path:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")
+    except OSError as error:
+        cause = "it lacks a certificate or its key" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InputError(
+            f"Cannot use {path} for HTTPS: {cause}. Give --web-cert one PEM file that holds the certificate "
+            "and its key, with no passphrase."
+        ) from None
+    return path
+
+
+def own_certificate(data: Path, host: str) -> Path:
+    """A file with the certificate and its key. It is kept while it serves, as browsers remember it."""
+    from flcs_server.access import certificates
+
+    access, machine = Access(data), socket.gethostname()
+    private, public = access.folder / "dashboard.key", access.folder / "dashboard.pem"
+    known = machine, f"{machine.partition('.')[0]}.local", "localhost", "127.0.0.1", "::1"
+    hosts = [name for name in dict.fromkeys((host, *access.roster().hosts, *known)) if name.isascii()]
+    pem = b""
+    with suppress(InputError):
+        pem = check_certificate(private).read_bytes()
+    if not (pem and certificates.serves(pem, hosts)):
+        key = certificates.new_key()
+        pem = key + certificates.web_certificate(key, hosts)
+        make_private_folder(access.folder)
+        write_private(private, pem)
+    write_private(public, pem[pem.index(b"-----BEGIN CERTIFICATE") :])
+    log.info(
+        "A browser will warn of the dashboard's own certificate. Accept it if its SHA-256 fingerprint is %s.",
+        certificates.fingerprint(pem),
+    )
+    return private
+
+
 def _serve(data: str, descriptor: int, local: bool, certificate: str | None) -> None:
-    end_with_parent()
     import uvicorn
 
     from flcs_server.web.app import create_app
@@ -119,4 +146,4 @@ def _serve(data: str, descriptor: int, local: bool, certificate: str | None) -> 
 
 
 if __name__ == "__main__":
-    console.run(lambda: _serve(*json.loads(sys.argv[1])))
+    run_child(_serve)

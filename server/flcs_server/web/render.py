@@ -69,6 +69,8 @@ async def explain(request: Request, error: Exception) -> Response:
     status, text, headers = 400 if isinstance(error, InputError) else 503, str(error), None
     if isinstance(error, HTTPException):
         status, text, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, FlcsError):
+        text = error.spelled(str)
     elif isinstance(error, RequestValidationError):
         status, text = 400, _first_fault(error)
     text = text.replace("--drawn-on", "drawn_on").replace("--nights", "nights=true")

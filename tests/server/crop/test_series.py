@@ -146,7 +146,7 @@ def test_the_api_gives_frames_as_arrays(season):
             archive.frames("other")
         with pytest.raises(InputError, match="must come before"):
             archive.traits("cam", since="2023-01-02", until="2023-01-01")
-        with pytest.raises(InputError, match=r"since must be a time.*'01/02/2023'"):
+        with pytest.raises(InputError, match=r"`since` must be a time.*'01/02/2023'"):
             archive.traits("cam", since="01/02/2023")
     assert [frame.light for frame in found] == ["dark", "day", "day", "day", "day"]
     for frame in found:

@@ -12,7 +12,7 @@ import pytest
 from flcs_server.access import certificates
 from flcs_server.access.roster import Access
 from flcs_server.store import Store
-from flcs_server.web import https, login, process
+from flcs_server.web import login, process
 from flcs_server.web.password import Password
 from flcs_server.web.process import Dashboard, Web
 from flcs_shared.codec.load import load_sampler
@@ -160,11 +160,11 @@ def test_beyond_loopback_it_is_encrypted_and_is_locked_until_the_command_sets_a_
 
 
 def test_its_own_certificate_is_kept_until_it_no_longer_serves(tmp_path, monkeypatch):
-    file = https.own_certificate(tmp_path, "farm.test")
+    file = process.own_certificate(tmp_path, "farm.test")
     seen = [file.read_bytes()]
 
     def renewed(host="192.0.2.1"):
-        seen.append(https.own_certificate(tmp_path, host).read_bytes())
+        seen.append(process.own_certificate(tmp_path, host).read_bytes())
         return seen[-1] != seen[-2]
 
     assert file.stat().st_mode & 0o777 == 0o600
@@ -198,7 +198,7 @@ def test_the_default_port_gives_way_and_a_chosen_one_does_not(empty):
 
 
 def test_a_dashboard_that_dies_comes_back_on_its_port(empty, monkeypatch):
-    monkeypatch.setattr(process, "_RESTART_S", 0)
+    monkeypatch.setattr(Dashboard, "RESTART_S", 0)
     with Dashboard(empty, Web(port=0)) as served:
         os.kill(served.pid, signal.SIGKILL)
         os.waitid(os.P_PID, served.pid, os.WEXITED | os.WNOWAIT)

@@ -1,21 +1,24 @@
 """Exports. Each is checked before its first byte, and then made as fast as it is read."""
 
 import asyncio
+import json
 import logging
 import subprocess
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from flcs_server.children import python_command
+from flcs_server.crop import regions
 from flcs_server.exports import table
-from flcs_server.exports.stills import Layout
 from flcs_server.store import Store
+from flcs_server.times import Span
 from flcs_server.web import jobs
 from flcs_server.web.inputs import Data, Range, store_with
 from flcs_shared.errors import FlcsError
@@ -25,7 +28,7 @@ log = logging.getLogger(__name__)
 router = APIRouter(prefix="/nodes/{node}/export", default_response_class=Response)
 
 Nights = Annotated[bool, Query(description="Also take dark, infrared and overexposed frames.")]
-Export = Callable[..., Generator[bytes, None, None]]
+Export = Callable[[Store], Generator[bytes, None, None]]
 
 _TURNS = asyncio.Semaphore(3)
 """Each export of pictures may hold a model in memory, so more than these wait."""
@@ -61,24 +64,28 @@ def traits(
     """With the versions of the software and the model. The rows begin once new regions are measured."""
 
     def measuring() -> bool:
-        query = "SELECT 1 FROM regions WHERE node = ? AND after_time NOT NULL AND name = coalesce(?, name)"
         with Store(data) as store:
-            return not partial and bool(store.db.execute(query, (store.nodes.id(node), region)).fetchone())
+            return not partial and regions.measuring(store, node, region)
 
     def export(store: Store) -> Generator[bytes, None, None]:
         return table.trait_csv(store, [node], span, region=region, daily=daily)
 
-    _check(data, node, export)
+    with store_with(data, node) as store:
+        export(store).close()
     return _Download(_in_thread(data, export, measuring), f"{node}-{'daily-' * daily}traits.csv", "text/csv")
 
 
 @router.get("/frames.zip", summary="Frames as a ZIP", responses={200: {"content": {"application/zip": {}}}})
 def frames(
-    data: Data, node: str, span: Range, layout: Layout = Layout.PHENOCAM, nights: Nights = True
+    data: Data,
+    node: str,
+    span: Range,
+    layout: Literal["phenocam", "plantcv"] = "phenocam",
+    nights: Nights = True,
 ) -> Response:
     """Named for PhenoCam or PlantCV, with the capture time in EXIF."""
-    chunks = _job(data, node, jobs.frames, span, nights, layout.value)
-    return _Download(chunks, f"{node}-{layout.value}.zip", "application/zip")
+    chunks = _job(data, node, "frames", span, layout=layout, nights=nights)
+    return _Download(chunks, f"{node}-{layout}.zip", "application/zip")
 
 
 @router.get("/timelapse.mp4", summary="A time-lapse", responses={200: {"content": {"video/mp4": {}}}})
@@ -86,12 +93,8 @@ def timelapse(
     data: Data, node: str, span: Range, fps: Annotated[int, Query(ge=1, le=60)] = 24, nights: Nights = False
 ) -> Response:
     """H.264 in MP4."""
-    return _Download(_job(data, node, jobs.timelapse, span, nights, fps), f"{node}.mp4", "video/mp4")
-
-
-def _check(data: Path, node: str, export: Export, *arguments: Any) -> None:
-    with store_with(data, node) as store:
-        export(store, *arguments).close()
+    chunks = _job(data, node, "timelapse", span, fps=fps, nights=nights)
+    return _Download(chunks, f"{node}.mp4", "video/mp4")
 
 
 async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) -> AsyncGenerator[bytes, None]:
@@ -112,9 +115,10 @@ async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) ->
         thread.shutdown(wait=False)
 
 
-def _job(data: Path, node: str, export: Export, *arguments: Any) -> AsyncGenerator[bytes, None]:
-    _check(data, node, export, node, *arguments)
-    return _output(jobs.command(export.__name__, data, node, *arguments))
+def _job(data: Path, node: str, job: str, span: Span, **options: object) -> AsyncGenerator[bytes, None]:
+    with store_with(data, node) as store:
+        jobs.JOBS[job](store, node, span, **options).close()
+    return _output(python_command(jobs.__name__, json.dumps([job, str(data), node, span, options])))
 
 
 async def _output(command: list[str]) -> AsyncGenerator[bytes, None]:
