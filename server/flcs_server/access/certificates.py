@@ -30,24 +30,21 @@ def authority(ca_key: bytes) -> bytes:
     """The self-signed certificate that nodes pin."""
     key = _load(ca_key)
     name = _authority_name(key)
-    builder = _builder(name, key, name, key, (_FROM, _UNTIL), hosts=None)
-    return builder.sign(key, hashes.SHA256()).public_bytes(_PEM)
+    return _issue(name, key, name, key, (_FROM, _UNTIL), hosts=None)
 
 
 def broker_certificate(ca_key: bytes, broker_key: bytes, hosts: Sequence[str]) -> bytes:
     """A certificate that holds for each of the names and addresses in `hosts`."""
     signer = _load(ca_key)
-    builder = _builder(
+    return _issue(
         _name("flcs broker"), _load(broker_key), _authority_name(signer), signer, (_FROM, _UNTIL), hosts
     )
-    return builder.sign(signer, hashes.SHA256()).public_bytes(_PEM)
 
 
 def web_certificate(web_key: bytes, hosts: Sequence[str]) -> bytes:
     """Self-signed and no authority, so a browser that trusts it trusts no other site on its word."""
     key, name, start = _load(web_key), _name("flcs dashboard"), datetime.now(UTC) - timedelta(days=1)
-    builder = _builder(name, key, name, key, (start, start + _WEB_LIFE), hosts)
-    return builder.sign(key, hashes.SHA256()).public_bytes(_PEM)
+    return _issue(name, key, name, key, (start, start + _WEB_LIFE), hosts)
 
 
 def serves(pem: bytes, hosts: Sequence[str]) -> bool:
@@ -62,15 +59,15 @@ def fingerprint(pem: bytes) -> str:
     return x509.load_pem_x509_certificate(pem).fingerprint(hashes.SHA256()).hex(":").upper()
 
 
-def _builder(
+def _issue(
     subject: x509.Name,
     key: ec.EllipticCurvePrivateKey,
     issuer: x509.Name,
     signer: ec.EllipticCurvePrivateKey,
     life: tuple[datetime, datetime],
     hosts: Sequence[str] | None,
-) -> x509.CertificateBuilder:
-    """An authority has no `hosts`. The extensions are those that Python 3.13's strict checks demand."""
+) -> bytes:
+    """Signed PEM. An authority has no `hosts`. The extensions are those that Python 3.13 demands."""
     is_ca = hosts is None
     usage = x509.KeyUsage(
         digital_signature=not is_ca,
@@ -103,7 +100,7 @@ def _builder(
         builder = builder.add_extension(
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False
         )
-    return builder
+    return builder.sign(signer, hashes.SHA256()).public_bytes(_PEM)
 
 
 def _names(hosts: Sequence[str]) -> list[x509.GeneralName]:

@@ -1,4 +1,9 @@
-"""What `listen` runs for alerts. Each job has a thread, so a slow webhook holds up nothing else."""
+"""Sends alerts out of `listen`, by webhook and MQTT, and runs the watch for late nodes.
+
+Each job has a thread, so a slow webhook holds up nothing else.
+"""
+
+from __future__ import annotations
 
 import logging
 import sqlite3
@@ -8,22 +13,29 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
+from urllib.parse import urlsplit
 
+from flcs_server.access import topics
 from flcs_server.access.roster import read_broker
-from flcs_server.alerts.mqtt import Publisher
+from flcs_server.alerts import record
 from flcs_server.alerts.silence import Silence
-from flcs_server.alerts.webhook import Webhook, check_url
 from flcs_server.store import Store
-from flcs_shared.errors import FlcsError
-from flcs_shared.mqtt.broker import Broker
+from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.mqtt.broker import Broker, BrokerError, UnreachableError, connect, new_client
 from flcs_shared.terminal.console import LogOnce
+
+if TYPE_CHECKING:
+    from paho.mqtt.client import Client, MQTTMessage
 
 log = logging.getLogger(__name__)
 
 _TELL_S = 0.5
 _CHECK_S = 5
 _MAX_RETRY_S = 120
+_WEBHOOK_S = 15
+_BROKER_S = 20
+_BODY_REFUSED = (400, 413, 415, 422)
 _SHORT_BREAK_S = 30  # Nodes try again for longer than this, so it hides none of them.
 
 
@@ -98,3 +110,121 @@ class Notifier:
                     text = str(cause) if isinstance(cause, FlcsError) else repr(cause)
                     complain(f"{name} waits, and will try again. {text}")
                     wait = min(2 * wait, _MAX_RETRY_S)
+
+
+def check_url(url: str) -> str:
+    import httpx
+
+    try:
+        parsed = httpx.URL(url := url.strip())
+        usable = parsed.scheme in ("http", "https") and parsed.host and urlsplit(url).port != 0
+    except (httpx.InvalidURL, ValueError):
+        usable = False
+    if not usable:
+        raise InputError("--webhook must be a web address, such as https://example.org/hook.")
+    return url
+
+
+class Webhook:
+    """Posts alerts by HTTP. A webhook's address is often its secret, so messages name only the host.
+
+    With no address it discards its notices, so that adding a webhook later does not replay old alerts.
+    """
+
+    def __init__(self, store: Store, url: str | None) -> None:
+        self._store, self._url = store, url
+
+    def step(self) -> None:
+        for notice in record.waiting(self._store, "webhook"):
+            if self._url:
+                _post(self._url, notice)
+
+    def close(self) -> None:
+        pass
+
+
+def _post(url: str, notice: record.Notice) -> None:
+    import httpx
+
+    host = urlsplit(url).hostname
+    headers = {"Content-Type": "application/json", "Idempotency-Key": notice.key}
+    try:
+        with httpx.stream("POST", url, content=notice.body, headers=headers, timeout=_WEBHOOK_S) as response:
+            status = response.status_code
+    except httpx.HTTPError as error:
+        raise FlcsError(
+            f"Cannot reach the webhook at {host} ({type(error).__name__}). Check --webhook and the network."
+        ) from None
+    if status in _BODY_REFUSED:
+        log.error("The webhook at %s refused an alert (HTTP %d). It must take flcs's JSON.", host, status)
+    elif not 200 <= status < 300:
+        raise FlcsError(f"The webhook at {host} answered HTTP {status}. Check --webhook.")
+
+
+class Publisher:
+    """Publishes alerts and Home Assistant's messages, on an MQTT connection of their own.
+
+    It connects when it first has something to say, and runs paho's loop itself, on the caller's thread.
+    """
+
+    def __init__(self, store: Store, broker: Broker, *, home_assistant: bool) -> None:
+        self._store, self._broker = store, broker
+        self._client: Client | None = None
+        self._discovery = None
+        if home_assistant:
+            from flcs_server.alerts.home_assistant import Discovery
+
+            self._discovery = Discovery(store)
+
+    def step(self) -> None:
+        if self._client and self._client.loop(0):
+            self._drop()
+        for notice in record.waiting(self._store, "mqtt"):
+            self._publish(topics.alert(notice.node), notice.body)
+        if self._discovery:
+            self._connected()
+            for topic, payload in self._discovery.news():
+                self._publish(topic, payload)
+
+    def close(self) -> None:
+        if self._client and self._discovery:
+            self._client.publish(topics.SERVER_STATUS, b"offline")
+        self._drop()
+
+    def _drop(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            client.disconnect()
+
+    def _publish(self, topic: str, payload: bytes) -> None:
+        client = self._connected()
+        sent = client.publish(topic, payload, qos=1)
+        self._wait(client, lambda: not sent.rc and sent.is_published())
+
+    def _connected(self) -> Client:
+        if self._client is None:
+            client = new_client(self._broker)
+            if self._discovery:
+                client.will_set(topics.SERVER_STATUS, b"offline")
+                client.on_message = self._received
+            try:
+                connect(client, self._broker)
+            except UnreachableError as error:
+                raise BrokerError(error.cause) from None
+            self._client = client
+            self._wait(client, client.is_connected)
+            if self._discovery:
+                client.subscribe(topics.HOME_ASSISTANT_STATUS)
+                self._discovery.forget()
+        return self._client
+
+    def _wait(self, client: Client, done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _BROKER_S
+        while not done():
+            if client.loop(0.2) or time.monotonic() > deadline:
+                self._drop()
+                raise BrokerError(f"The broker at {self._broker} refused the login, or hung up.")
+
+    def _received(self, _client: Client, _user: Any, message: MQTTMessage) -> None:
+        if self._discovery and message.payload == b"online":
+            self._discovery.forget()

@@ -1,4 +1,4 @@
-"""Logs clients in before amqtt sees them, and routes their messages.
+"""The embedded broker: its ports, the gate that logs clients in before amqtt sees them, and the routing.
 
 amqtt's own plugins come too late. It replaces the session that has a client's id before it checks the
 password, sends wills without asking the ACL, and has no limit on size or silence. So the gate reads CONNECT
@@ -7,8 +7,11 @@ itself and hands amqtt a plain one, with a new id, a clean session and no will.
 
 import asyncio
 import logging
+import socket
+import ssl
 import time
-from typing import Self
+from collections.abc import Callable
+from pathlib import Path
 
 from amqtt.adapters import BufferReader
 from amqtt.broker import Broker
@@ -20,11 +23,13 @@ from amqtt.utils import gen_client_id
 from flcs_server.access.roster import Access, Roster
 from flcs_server.broker.client import BROKEN, Client, RefusedError
 from flcs_shared.errors import FlcsError
+from flcs_shared.mqtt.broker import BrokerError
 from flcs_shared.mqtt.topics import SERVER_LOGIN
 from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger("flcs_server.broker.launch")
 
+POLL_SECONDS = 0.25
 LOGIN_SECONDS = 30
 MAX_CLIENTS = 4  # for one login; a fifth replaces the oldest
 MAX_WARNINGS = 100  # a minute
@@ -91,12 +96,6 @@ class LoginGate:
         self._warn_once = LogOnce(log, most=MAX_WARNINGS)
         self._warned_since = time.monotonic()
 
-    @classmethod
-    async def open(cls, access: Access) -> Self:
-        router = Router()
-        await router.start()
-        return cls(access, router)
-
     async def from_loopback(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await self._serve(Client(reader, writer, self.warn), local=True)
 
@@ -162,3 +161,66 @@ class LoginGate:
         client.idle_limit = 1.5 * keep_alive or None
         client.waiting = lambda: self._router.waiting(client_id)
         await self._router.external_connected(client, client, "default")
+
+
+class TlsPort:
+    """Keeps the network port and its certificate in step with the enrolments."""
+
+    def __init__(self, access: Access, gate: LoginGate, bind: str | None) -> None:
+        self._access = access
+        self._gate = gate
+        self._bind = bind
+        self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._context.num_tickets = 0  # nodes never resume a session, and tickets cost metered bytes
+        self._server: asyncio.Server | None = None
+        self._port: int | None = None
+        self._followed: Roster | None = None
+
+    async def follow(self) -> None:
+        roster = self._access.roster()
+        if roster is self._followed:
+            return
+        self._gate.drop_revoked(roster)
+        if roster.hosts:
+            try:
+                self._context.load_cert_chain(self._access.certificate, self._access.key)
+            except OSError as error:
+                raise BrokerError(
+                    f"Cannot load the broker's certificate from {self._access.folder} ({error.strerror}). "
+                    "Run `enroll` and `listen` as one user, or restore the folder from a backup."
+                ) from None
+            if roster.port != self._port:
+                await self._open(roster.port)
+        self._followed = roster
+
+    async def _open(self, port: int) -> None:
+        try:
+            server = await asyncio.start_server(
+                self._gate.from_network, self._bind, port, ssl=self._context, backlog=socket.SOMAXCONN
+            )
+        except OSError as error:
+            raise BrokerError(
+                f"Cannot open TLS port {port} for the enrolled nodes ({error.strerror}). Stop the program "
+                "that holds it and check --bind. If that program is your broker, use it with --broker."
+            ) from None
+        if self._server is not None:
+            self._server.close()
+        self._server, self._port = server, port
+        log.info("Enrolled nodes can connect with TLS on port %d.", port)
+
+
+async def serve(data: Path, listener: socket.socket, bind: str | None, ready: Callable[[], None]) -> None:
+    """Call `ready` once the ports take connections, and then follow the enrolments for ever."""
+    access, router = Access(data), Router()
+    await router.start()
+    gate = LoginGate(access, router)
+    tls = TlsPort(access, gate, bind)
+    await tls.follow()
+    async with await asyncio.start_server(gate.from_loopback, sock=listener, backlog=socket.SOMAXCONN):
+        ready()
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            try:
+                await tls.follow()
+            except (FlcsError, OSError) as error:
+                gate.warn(str(error))

@@ -1,19 +1,21 @@
 """The broker that `listen` uses: amqtt in a child process, or one that is already running."""
 
 import logging
+import resource
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from flcs_server.access.roster import Access
-from flcs_server.children import Child
+from flcs_server.children import Child, run_child
+from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
 from flcs_shared.mqtt.broker import PLAIN_PORT, Broker, BrokerError
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("flcs_server.broker.launch")
 
-READY = "ready"
+_READY = "ready"
 
 
 class EmbeddedBroker(Child):
@@ -35,9 +37,9 @@ class EmbeddedBroker(Child):
         with self._listen() as listener:
             self.address = Broker(*listener.getsockname())
             level = log.getEffectiveLevel()
-            self._spawn("flcs_server.broker.child", listener, data=self._data, bind=self._bind, level=level)
+            self._spawn(__name__, listener, data=self._data, bind=self._bind, level=level)
         answer = self._output().readline().strip()
-        if answer != READY:
+        if answer != _READY:
             self.stop()
             raise BrokerError(answer or "The embedded broker died as it started. Reinstall the server extra.")
 
@@ -75,3 +77,26 @@ def open_broker(
     if not address.private:
         log.warning("Frames from %s are not encrypted, and anyone can forge them. Prefer mqtts://.", address)
     yield ExternalBroker(Access(data).server_login(address))
+
+
+def _serve(data: str, descriptor: int, bind: str | None, level: int) -> None:
+    """The child. Its first line of output is _READY or the reason why it cannot run."""
+    import asyncio
+
+    from flcs_server.broker.gate import serve
+
+    log.setLevel(level)
+    for noisy in ("amqtt", "asyncio"):  # both log a traceback when a link drops, which is routine here
+        logging.getLogger(noisy).setLevel(logging.CRITICAL)
+    with suppress(ValueError):  # a node takes a descriptor, and the usual soft limit is 1,024
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    listener = socket.socket(fileno=descriptor)
+    try:
+        asyncio.run(serve(Path(data), listener, bind, lambda: print(_READY, flush=True)))
+    except (FlcsError, OSError) as error:
+        print(error, flush=True)
+
+
+if __name__ == "__main__":
+    run_child(_serve)

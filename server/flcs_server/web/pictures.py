@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _REMEMBERED = 16
 _PATIENCE_S = 30
-_IDLE_S = 120
+IDLE_S = 120
 
 
 class Pictures:
@@ -79,7 +79,7 @@ class Pictures:
         while frame := self._next(None):
             with ProcessPoolExecutor(1, context, _end_with_parent) as pool:
                 while frame and self._make(pool, frame):
-                    frame = self._next(_IDLE_S)
+                    frame = self._next(IDLE_S)
 
     def _make(self, pool: ProcessPoolExecutor, frame: StoredFrame) -> bool:
         try:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import multiprocessing
 import os
 import signal
 import zipfile
@@ -18,6 +19,8 @@ from flcs_server.ingest.ingest import Ingest
 from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store
 from flcs_server.times import iso
+from flcs_server.web import pictures
+from flcs_server.web.process import Dashboard, Web
 from flcs_server.worker.observer import catch_up
 from flcs_shared.wire.health import Activity, Health
 from flcs_shared.wire.packet import Kind, Packet
@@ -104,6 +107,40 @@ def test_a_picture_that_is_no_longer_kept_is_rebuilt_while_the_rest_answers(web,
     assert web.get("/").status_code == 200
     assert np.abs(pixels(web.get(f"{url}?wait=true")).astype(int) - pixels(before)).max() <= 1
     assert pixels(web.get(f"/api/frames/{frame.id}.jpg?width=48")).shape == (36, 48, 3)
+
+
+def rebuilders(pid):
+    children = [
+        child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
+    ]
+    return [int(child) for child in children if "spawn_main" in Path(f"/proc/{child}/cmdline").read_text()]
+
+
+@pytest.mark.slow
+def test_the_rebuilding_process_is_replaced_if_it_dies_and_ends_with_the_dashboard(store):
+    first, second = list(store.frames.between("west"))[1:3]
+    for frame in (first, second):
+        image_path(store.data, frame).unlink()
+    with Dashboard(store.data, Web(port=0)) as served, httpx.Client(base_url=served.url, timeout=120) as web:
+        assert web.get(f"/api/frames/{first.id}.png?wait=true").status_code == 200
+        (killed,) = rebuilders(served.pid)
+        os.kill(killed, signal.SIGKILL)
+        answers = [web.get(f"/api/frames/{second.id}.png?wait=true").status_code for _ in range(2)]
+        assert answers == [503, 200]
+        (orphan,) = rebuilders(served.pid)
+        os.kill(served.pid, signal.SIGKILL)
+        assert wait_until(lambda: not is_running(orphan))
+
+
+@pytest.mark.slow
+def test_the_rebuilding_process_ends_when_idle(store, monkeypatch):
+    monkeypatch.setattr(pictures, "IDLE_S", 0.1)
+    frame, source = list(store.frames.between("west"))[3], pictures.Pictures(store.data)
+    image_path(store.data, frame).unlink()
+    assert source.png(frame) is None
+    (child,) = wait_until(multiprocessing.active_children)
+    assert wait_until(lambda: source.png(frame)).startswith(b"\x89PNG")
+    assert wait_until(lambda: child not in multiprocessing.active_children())
 
 
 def test_downloads_hold_the_chosen_range(web):
