@@ -149,7 +149,7 @@ def test_revoking_cuts_off_a_connected_node_and_nobody_else(site, server):
 @pytest.mark.parametrize("year", [1970, 2200])
 def test_a_node_with_a_wrong_clock_still_verifies_the_broker(site, year):
     script = (
-        "import pathlib, time; from flcs_shared import connection, enrolment;"
+        "import pathlib, time; from flcs_shared.mqtt import broker as connection, enrolment;"
         "broker = enrolment.Enrolment.read(pathlib.Path('north')).broker;"
         "client = connection.new_client(broker);"
         "connection.connect(client, broker); print(time.gmtime().tm_year, client.socket().getpeercert())"
