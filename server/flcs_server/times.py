@@ -42,6 +42,8 @@ def parse_time(name: str, given: str | date) -> float:
     try:
         moment = datetime.fromisoformat(str(given).strip())
     except ValueError:
-        expected = "a time such as 2027-05-01 or 2027-05-01T06:00+02:00"
-        raise InputError(f"`{name}` must be {expected}, not {str(given)[:40]!r}.", name) from None
+        raise InputError(
+            f"`{name}` must be a time such as 2027-05-01 or 2027-05-01T06:00+02:00, not {str(given)[:40]!r}.",
+            name,
+        ) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
