@@ -8,7 +8,7 @@ from pathlib import Path
 from flcs_shared.errors import FlcsError
 
 # The modules that show each extra to be installed.
-_SERVER = ("torch", "amqtt", "cryptography", "onnx", "cv2", "rich", "av", "fastapi", "uvicorn", "sklearn")
+_SERVER = ("torch", "amqtt", "cryptography", "onnx", "cv2", "av", "fastapi", "uvicorn", "sklearn")
 EXTRAS = {
     "usb": ("cv2",),
     "onnx": ("onnxruntime",),
