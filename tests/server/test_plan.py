@@ -17,7 +17,7 @@ from flcs_server.plan import report
 from flcs_server.plan.clips import Clip, Clips
 from flcs_server.plan.constants import load_constants, to_toml
 from flcs_server.plan.curve import Curve, find_setting, scored_frames
-from flcs_server.plan.links import NAMES, Load, links_named
+from flcs_server.plan.links import NAMES, Load, battery_days, links_named
 from flcs_server.plan.planner import choose, plan
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.errors import InputError
@@ -181,8 +181,8 @@ def test_battery_life_by_hand():
     )
     load = Load(bytes=0, seconds=4, joules=6, price=0, share=0)
     frame = 10 + (8 + 4) * 1 + 0.1 * 10 * 2 + 6
-    assert report.battery_days(constants, 12, 0.1, load) == pytest.approx(36_000 / (12 * frame))
-    assert report.battery_days(constants, 10_000, 0.1, load) == pytest.approx(36_000 / (86_400 + 10_000 * 7))
+    assert battery_days(constants, 12, 0.1, load) == pytest.approx(36_000 / (12 * frame))
+    assert battery_days(constants, 10_000, 0.1, load) == pytest.approx(36_000 / (86_400 + 10_000 * 7))
 
 
 def test_frames_are_picked_as_far_apart_as_planned_and_never_dark(tmp_path, capsys):

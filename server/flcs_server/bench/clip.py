@@ -21,7 +21,7 @@ def read_clip(folder: Path, size: Size | None, limit: int | None = None) -> dict
     paths = list_images(folder)
     frames: dict[Path, Rgb] = {}
     first = None
-    for _, (path, rgb) in zip(progress(paths[:limit], "Reading"), _readable(paths), strict=False):
+    for _, (path, rgb) in zip(progress(paths[:limit], "Reading"), readable(paths), strict=False):
         first = first or size_of(rgb)
         size = size or default_size(*first)
         frames[path] = fit_to_clip(rgb, path, first, size)
@@ -33,7 +33,8 @@ def read_clip(folder: Path, size: Size | None, limit: int | None = None) -> dict
     return frames
 
 
-def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, Rgb]]:
+def readable(paths: Sequence[Path]) -> Iterator[tuple[Path, Rgb]]:
+    """Each image that can be read, with a message for each of the others."""
     for path in paths:
         try:
             yield path, read_image(path)

@@ -1,15 +1,14 @@
-"""Comparing curves. Points are joined by straight lines in log bytes, and nothing is extrapolated."""
+"""Curves and their comparison. Points are joined by lines in log bytes, and nothing is extrapolated."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flcs_server.bench.codec import FLCS, VIDEOS
-from flcs_server.bench.results import Point, Results
 
 Span: TypeAlias = tuple[float, float]
 
@@ -17,6 +16,34 @@ PSNR_RANGE: Span = (29.0, 33.0)
 MIN_SHARED_DB = 0.5  # less than this in common is no ground for a comparison
 PLANT_PEER = "x265"
 _STEPS = 200
+
+
+@dataclass(frozen=True)
+class Point:
+    """One codec at one setting. Every figure is a mean over the frames."""
+
+    setting: int
+    bytes: float
+    psnr: float
+    luma_psnr: float
+    plant_psnr: float | None  # None when no frame shows a plant
+    ssim: float
+    gcc_error: float
+    cover_error: float  # in percentage points
+    encode_ms: float
+    decode_ms: float
+
+
+@dataclass
+class Results:
+    frames: int
+    width: int
+    height: int
+    fingerprint: str  # of the frames' pixels
+    model: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    reused: list[str] = field(default_factory=list)  # codecs whose points, and so times, are an earlier run's
+    curves: dict[str, list[Point]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -27,9 +26,9 @@ def contact_sheet(panels: Sequence[tuple[str, Rgb]], columns: int) -> Rgb:
     columns = min(columns, len(panels))
     sheet = Image.new("RGB", (columns * width + _GAP, -(-len(panels) // columns) * height), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
-    for place, (caption, rgb) in enumerate(panels):
+    for place, (text, rgb) in enumerate(panels):
         left, top = _GAP + place % columns * width, place // columns * height
-        draw.text((left, top + 5), caption, "black", font)
+        draw.text((left, top + 5), text, "black", font)
         sheet.paste(Image.fromarray(rgb), (left, top + _CAPTION_HEIGHT))
     return np.asarray(sheet)
 
@@ -45,10 +44,13 @@ def side_by_side(frames: Sequence[Rgb], first: Codec, setting: int, others: Sequ
         clip = frames[-1:] if codec.name in STILLS else frames
         if codec is not first:
             encoded = nearest_in_bytes(codec, clip, budget * len(clip))
-        (decoded,) = deque(codec.decode(encoded.packets, size_of(clip[0])), maxlen=1)
-        caption = f"{codec.name}: {encoded.size / len(clip):,.0f} B a frame, {psnr(clip[-1], decoded):.1f} dB"
-        panels.append((caption, crop(decoded)))
+        *_, decoded = codec.decode(encoded.packets, size_of(clip[0]))
+        panels.append((caption(codec.name, encoded.size / len(clip), clip[-1], decoded), crop(decoded)))
     return contact_sheet(panels, columns=3)
+
+
+def caption(codec: str, size: float, original: Rgb, decoded: Rgb) -> str:
+    return f"{codec}: {size:,.0f} B a frame, {psnr(original, decoded):.1f} dB"
 
 
 def nearest_in_bytes(codec: Codec, frames: Sequence[Rgb], total: float) -> Encoded:

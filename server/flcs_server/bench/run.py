@@ -1,38 +1,60 @@
-"""Measure every chosen codec's curve on a clip."""
+"""The whole benchmark: measures every chosen codec's curve on a clip, and writes the report's files."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import cv2
-from threadpoolctl import threadpool_limits
-
+from flcs_server.bench import report
 from flcs_server.bench.clip import fingerprint
 from flcs_server.bench.codec import FLCS, Codec, size_of
-from flcs_server.bench.compare import PSNR_RANGE, byte_ratio, compare, psnr_span
-from flcs_server.bench.results import Results, load_results
+from flcs_server.bench.compare import PSNR_RANGE, Results, byte_ratio, frontier, psnr_span
+from flcs_server.bench.contact_sheet import side_by_side
+from flcs_server.bench.ours import Flcs
 from flcs_server.bench.stills import STILL_CODECS
-from flcs_server.bench.sweep import Sweep
+from flcs_server.bench.sweep import Sweep, one_thread
 from flcs_server.bench.video import VIDEO_CODECS
+from flcs_shared.codec.encoder import DEFAULT_QUALITY
 from flcs_shared.errors import InputError
+from flcs_shared.images.files import write_png
 from flcs_shared.images.resize import Rgb
+from flcs_shared.storage.files import filling
 
 PEERS: Mapping[str, Codec] = {**STILL_CODECS, **VIDEO_CODECS}
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Stop BLAS and OpenCV from starting threads, whose idle spinning would count as a codec's CPU time."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        cv2.setNumThreads(before)
+def benchmark(
+    frames: Sequence[Rgb],
+    out: Path,
+    ours: Flcs | None,
+    peers: Sequence[str],
+    *,
+    qualities: Sequence[int] = (),
+    earlier: Path | None = None,
+    pictures: bool = True,
+) -> Results:
+    """Measure, and write the report to `out`. The JSON is saved after each codec, so Ctrl-C loses little."""
+    results = start_results(frames, ours.model.id if ours else None)
+    if earlier:
+        reuse_peers(results, earlier, peers)
+    with filling(out):
+        if ours:
+            measure_ours(results, ours, frames, qualities)
+        for name in peers:
+            (out / "results.json").write_text(report.to_json(results))
+            measure_peer(results, name, frames)
+        results.curves = {name: results.curves[name] for name in (FLCS, *peers) if name in results.curves}
+        (out / "results.json").write_text(report.to_json(results))
+        (out / "table.txt").write_text(report.render(results) + "\n")
+        if pictures:
+            report.save_curves(results, out / "curves.png")
+            codecs = [PEERS[name] for name in peers]
+            if ours:
+                sheet = side_by_side(frames, ours, DEFAULT_QUALITY, codecs)
+            else:
+                curve = frontier(results.curves[peers[-1]])
+                sheet = side_by_side(frames, codecs[-1], curve[len(curve) // 2].setting, codecs[:-1])
+            write_png(out / "crops.png", sheet)
+    return results
 
 
 def start_results(frames: Sequence[Rgb], model: str | None = None) -> Results:
@@ -42,7 +64,7 @@ def start_results(frames: Sequence[Rgb], model: str | None = None) -> Results:
 
 def reuse_peers(results: Results, path: Path, names: Sequence[str]) -> None:
     """Take the named peers' curves from an earlier run, which must have had the very same pixels."""
-    earlier = load_results(path)
+    earlier = report.load_results(path)
     if earlier.fingerprint != results.fingerprint:
         raise InputError(
             f"{path} was measured on other frames ({earlier.frames} of {earlier.width}x{earlier.height}; "
@@ -75,8 +97,3 @@ def measure_peer(results: Results, name: str, frames: Sequence[Rgb]) -> None:
             if found is None or found.overlap == "outside":
                 sweep.cover(psnr_span(ours))
     results.curves[name] = sweep.points
-
-
-def to_json(results: Results) -> str:
-    comparison = compare(results)
-    return json.dumps({**results.to_dict(), "comparison": comparison and asdict(comparison)}, indent=1)

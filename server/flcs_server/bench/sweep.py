@@ -6,16 +6,18 @@ that estimate, so the inner points are measured first and the ends, which must n
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from flcs_model import metrics
 from flcs_server.bench.codec import STILLS, Codec, size_of
-from flcs_server.bench.compare import PSNR_RANGE, Span
-from flcs_server.bench.results import Point
+from flcs_server.bench.compare import PSNR_RANGE, Point, Span
 from flcs_server.crop import traits
 from flcs_shared.images.resize import Rgb
 from flcs_shared.terminal.console import progress
@@ -39,6 +41,18 @@ class Score(NamedTuple):
     cover_error: float
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Stop BLAS and OpenCV from starting threads, whose idle spinning would count as a codec's CPU time."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        cv2.setNumThreads(before)
+
+
 def score(original: Rgb, decoded: Rgb) -> Score:
     plants = traits.canopy_mask(original)
     return Score(
@@ -60,19 +74,14 @@ def measure(codec: Codec, frames: Sequence[Rgb], setting: int) -> Point:
         decode_seconds += time.process_time() - start
         scores.append(score(original, decoded))
         start = time.process_time()
-    plant_psnrs = [s.plant_psnr for s in scores if s.plant_psnr is not None]
-    return Point(
-        setting=setting,
-        bytes=encoded.size / len(frames),
-        psnr=fmean(s.psnr for s in scores),
-        luma_psnr=fmean(s.luma_psnr for s in scores),
-        plant_psnr=fmean(plant_psnrs) if plant_psnrs else None,
-        ssim=fmean(s.ssim for s in scores),
-        gcc_error=fmean(s.gcc_error for s in scores),
-        cover_error=fmean(s.cover_error for s in scores),
-        encode_ms=1000 * encoded.cpu_seconds / len(frames),
-        decode_ms=1000 * decode_seconds / len(frames),
-    )
+    means: dict[str, Any] = dict(zip(Score._fields, map(_mean, zip(*scores, strict=True)), strict=True))
+    encode_ms, decode_ms = (1000 * seconds / len(frames) for seconds in (encoded.cpu_seconds, decode_seconds))
+    return Point(setting, encoded.size / len(frames), **means, encode_ms=encode_ms, decode_ms=decode_ms)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def mean_psnr(codec: Codec, frames: Sequence[Rgb], setting: int) -> float:

@@ -44,7 +44,7 @@ def benchmark(
     require("bench")
     names, steps = _codec_names(codecs), _qualities(qualities)
     from flcs_model.load import load_model
-    from flcs_server.bench import job, run, table
+    from flcs_server.bench import report, run
     from flcs_server.bench.clip import load_clip
     from flcs_server.bench.ours import Flcs
     from flcs_server.times import file_stamp
@@ -54,8 +54,8 @@ def benchmark(
     ours = Flcs(load_model(model), refine) if "flcs" in names else None
     out = out or Path("flcs-benchmark", file_stamp(time.time()))
     others = [name for name in names if name in run.PEERS]
-    results = job.benchmark(clip, out, ours, others, qualities=steps, earlier=peers, pictures=pictures)
-    print(run.to_json(results) if as_json else table.render(results))
+    results = run.benchmark(clip, out, ours, others, qualities=steps, earlier=peers, pictures=pictures)
+    print(report.to_json(results) if as_json else report.render(results))
     say(f"The report is in {out}.")
 
 

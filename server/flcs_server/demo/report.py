@@ -6,7 +6,7 @@ from statistics import fmean
 from flcs_model.metrics import psnr
 from flcs_server.bench.codec import size_of
 from flcs_server.bench.compare import at_psnr
-from flcs_server.bench.contact_sheet import contact_sheet, nearest_in_bytes
+from flcs_server.bench.contact_sheet import caption, contact_sheet, nearest_in_bytes
 from flcs_server.bench.stills import AVIF, JPEG
 from flcs_server.bench.sweep import Sweep
 from flcs_server.demo.loopback import Delivered
@@ -32,13 +32,10 @@ def table(frames: Sequence[Rgb], delivered: Sequence[Delivered]) -> str:
 def picture(frames: Sequence[Rgb], delivered: Sequence[Delivered], scene: str) -> Rgb:
     """The last frame, its reconstruction, and the peers as near as they get to flcs's mean bytes."""
     original, ours = frames[-1], fmean(frame.bytes for frame in delivered)
-    versions = [("flcs", ours, delivered[-1].rgb)]
+    rgb = delivered[-1].rgb
+    panels = [(f"Original ({scene})", original), (caption("flcs", ours, original, rgb), rgb)]
     for codec in (AVIF, JPEG):
         encoded = nearest_in_bytes(codec, [original], ours)
-        versions.append(
-            (codec.name.upper(), encoded.size, next(codec.decode(encoded.packets, size_of(original))))
-        )
-    panels = [
-        (f"{name}: {size:,.0f} B a frame, {psnr(original, rgb):.1f} dB", rgb) for name, size, rgb in versions
-    ]
-    return contact_sheet([(f"Original ({scene})", original), *panels], columns=2)
+        (rgb,) = codec.decode(encoded.packets, size_of(original))
+        panels.append((caption(codec.name.upper(), encoded.size, original, rgb), rgb))
+    return contact_sheet(panels, columns=2)

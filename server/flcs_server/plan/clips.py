@@ -8,13 +8,13 @@ from pathlib import Path
 
 from flcs_edge.config import Config
 from flcs_edge.schedule import is_dark
+from flcs_server.bench.clip import readable
 from flcs_server.bench.codec import size_of
 from flcs_shared.codec.encoder import check_size
 from flcs_shared.errors import InputError
-from flcs_shared.images.files import list_images, read_image
+from flcs_shared.images.files import list_images
 from flcs_shared.images.resize import Rgb, Size, fit_to_clip, resize
 from flcs_shared.images.times import capture_time
-from flcs_shared.terminal.console import say
 
 _FEWEST = 4  # A folder that gives fewer is searched again with a shorter interval.
 _EARLY = 0.9  # A frame serves from this share of the interval on.
@@ -71,11 +71,7 @@ class Clips:
         return picked
 
     def _scaled(self, path: Path, width: int) -> Rgb | None:
-        try:
-            rgb = read_image(path)
-        except InputError as error:
-            say(f"Skipped: {error}")
-        else:
+        for _, rgb in readable([path]):
             if not is_dark(rgb, Config.dark_below):
                 width = min(width, rgb.shape[1])
                 return resize(rgb, self._size or (width, max(round(rgb.shape[0] * width / rgb.shape[1]), 1)))

@@ -17,12 +17,12 @@ from flcs_edge.outbox.queue import Outbox
 from flcs_model.model import Model
 from flcs_server.bench.codec import FLCS, Codec, Encoded
 from flcs_server.bench.ours import Flcs
-from flcs_server.bench.run import PEERS, one_thread
-from flcs_server.bench.stills import AVIF_444
-from flcs_server.plan import report
+from flcs_server.bench.stills import AVIF_444, JPEG
+from flcs_server.bench.sweep import one_thread
+from flcs_server.bench.video import VIDEO_CODECS
 from flcs_server.plan.clips import Clip, Clips
 from flcs_server.plan.curve import Curve, Reading, fill_gap, find_setting, rank_for
-from flcs_server.plan.links import Link, Load
+from flcs_server.plan.links import Link, Load, battery_days
 from flcs_shared.errors import FrameTooLargeError
 from flcs_shared.images.resize import Rgb, Size
 from flcs_shared.wire.protocol import extend_chain
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 DAYS_A_MONTH = 30
 _RAREST = 0.1  # frames a day. A frame never gets more than a day's budget, so fewer would gain little.
-_PEERS = {"jpeg": PEERS["jpeg"], "avif": AVIF_444, "x265": PEERS["x265-444"]}
+_PEERS: dict[str, Codec] = {"jpeg": JPEG, "avif": AVIF_444, "x265": VIDEO_CODECS["x265-444"]}
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _choice(link: Link, reading: Reading, load: Load, frames: float, full: bool)
         encode_ms=1000 * reading.encode_seconds,
         daily_bytes=frames * load.bytes,
         monthly_cost=link["monthly_fee"] + DAYS_A_MONTH * frames * load.price,
-        estimated_battery_days=report.battery_days(link.constants, frames, reading.encode_seconds, load),
+        estimated_battery_days=battery_days(link.constants, frames, reading.encode_seconds, load),
         link_full=full,
     )
 

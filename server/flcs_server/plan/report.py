@@ -1,35 +1,17 @@
-"""A plan as text and as JSON, with an estimate of how long a node's battery lasts."""
+"""A plan as text and as JSON."""
 
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from flcs_server.plan.constants import Constants
-from flcs_server.plan.links import Load
+from flcs_server.plan.links import days_left_on
 from flcs_server.plan.planner import Choice, LinkPlan
-from flcs_shared.terminal.text import DAY_S, amount, duration, layout
+from flcs_shared.terminal.text import amount, duration, layout
 
 _HEADINGS = ["codec", "frames a day", "PSNR", "B a frame", "sent a day", "cost a month", "battery (estimate)"]
 _NO_FIT = "A node sends each frame within a day's airtime, and these are too large. Try a smaller --size."
 _CLOSE = 0.7  # Frames under this share of the planned interval apart get a remark.
-
-
-def battery_days(constants: Constants, frames_a_day: float, encode_seconds: float, load: Load) -> float:
-    """For a node that is off between frames, unless leaving it on draws less. Encoding was timed here."""
-    idle, busy = constants["idle_watts"], encode_seconds * constants["cpu_slowdown"]
-    awake = constants["awake_seconds"] + busy + load.seconds
-    work = busy * max(constants["busy_watts"] - idle, 0) + load.joules
-    waking = frames_a_day * (constants["boot_joules"] + awake * idle) + DAY_S * constants["off_watts"]
-    return _joules(constants) / (min(waking, DAY_S * idle) + frames_a_day * work)
-
-
-def days_left_on(constants: Constants) -> float:
-    """For a node that idles all day and sends nothing."""
-    return _joules(constants) / (DAY_S * constants["idle_watts"])
-
-
-def _joules(constants: Constants) -> float:
-    return 3600 * constants["battery_wh"] * constants["battery_usable"]
 
 
 def to_text(plans: Mapping[str, LinkPlan], constants: Constants) -> str:

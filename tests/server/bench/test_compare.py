@@ -1,8 +1,8 @@
 import pytest
 
-from flcs_server.bench import run, table
-from flcs_server.bench.compare import at_equal_bytes, at_psnr, byte_ratio, compare
-from flcs_server.bench.results import Point, Results, load_results
+from flcs_server.bench import report
+from flcs_server.bench.compare import Point, Results, at_equal_bytes, at_psnr, byte_ratio, compare
+from flcs_server.bench.report import load_results
 from flcs_shared.errors import InputError
 
 
@@ -54,10 +54,10 @@ def test_report_and_its_json(tmp_path):
     }
     results = Results(4, 64, 64, "abc", curves=curves)
     assert compare(results).best_video == "x265"
-    text = table.render(results)
+    text = report.render(results)
     assert "6.00x" in text
     assert "30.0-33.0 dB (only part of 29-33 dB)" in text
-    (tmp_path / "r.json").write_text(run.to_json(results))
+    (tmp_path / "r.json").write_text(report.to_json(results))
     assert load_results(tmp_path / "r.json") == results
 
 
