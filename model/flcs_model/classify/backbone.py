@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,24 +14,19 @@ from PIL import Image
 from platformdirs import user_cache_path
 
 from flcs_model.classify.arrays import Matrix
+from flcs_model.classify.notices import log, progress
 from flcs_shared.errors import ModelError
 from flcs_shared.extras import require
 from flcs_shared.images.resize import Rgb
-from flcs_shared.terminal.console import progress, say
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
-MAX_FILES = 100_000
-_CHECK_BYTES = 8
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+MAX_FILES = 100_000
 
 # The only files that are read: no code, and no pickle.
 _CONFIG, _COLOUR, _WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
-_RECIPE = 1  # of `_pooled`. A change to that needs a new number, and a new classifier format.
+_RECIPE = 1  # of `network`'s pooling. A change to that needs a new number, and a new classifier format.
 _BATCH = 16
+_CHECK_BYTES = 8
 _TINY_SIDE, _LEAST_SIDE, _MOST_SIDE = 84, 112, 224
 _TINY_PIXELS = 32 * 32
 
@@ -89,7 +83,8 @@ class Backbone:
         self.name = str(Path(name).resolve()) if local else name
         with _explained(
             f"Cannot get the backbone {name}",
-            "Check the name and the network, or give --backbone a folder that holds a copy.",
+            "Check the name and the network, or give `backbone` a folder that holds a copy.",
+            "backbone",
         ):
             find = Path(name).joinpath if local else lambda file: _fetch(name, file)
             self._config = json.loads(find(_CONFIG).read_bytes())
@@ -127,57 +122,17 @@ class Backbone:
 
     def _run(self, images: Sequence[Rgb], side: int) -> Matrix:
         require("server", "torch", "transformers")
-        import torch
-
         squares = [Image.fromarray(image).resize((side, side), Image.Resampling.BICUBIC) for image in images]
-        explained = _explained(f"Cannot run {self.name} as an image backbone", f"Try {DEFAULT_BACKBONE}.")
-        with explained, torch.inference_mode():
-            network, mean, deviation = self._network
-            pixels = torch.tensor(np.array(squares), device=mean.device).float()
-            layers = network(((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2))
-            red, green, blue = pixels.unbind(3)
-            plant = ((green > red) & (2 * green - red - blue > 20)).float()[:, None]
-            grid = side // self._config.get("patch_size", side)
-            stride = 1 if layers[-1].ndim == 4 else 2  # the last three stages, or every other block
-            pooled = torch.cat([_pooled(layer, plant, grid) for layer in layers[::-stride][:3]], 1)
-        rows: Matrix = pooled.half().cpu().numpy()
-        return rows
+        with _explained(f"Cannot run {self.name} as an image backbone", f"Try {DEFAULT_BACKBONE}."):
+            return self._network(np.array(squares), side // self._config.get("patch_size", side))
 
     @cached_property
-    def _network(self) -> tuple[Callable[["Tensor"], Sequence["Tensor"]], "Tensor", "Tensor"]:
-        """What gives the layers' outputs, and the mean and deviation of the colours that it expects."""
-        import torch
+    def _network(self) -> Callable[[Rgb, int], Matrix]:
+        from flcs_model.classify import network  # imports torch, which features in the cache do not need
 
-        from flcs_model.model import choose_device
-
-        device = str(choose_device(None))
         if self._timm:
-            colour, keys = self._config["pretrained_cfg"], ("mean", "std")
-        else:
-            colour, keys = json.loads((self._folder / _COLOUR).read_bytes()), ("image_mean", "image_std")
-        mean, deviation = (torch.tensor(colour[key], device=device) for key in keys)
-        return (self._resnet if self._timm else self._transformers)(device), mean, deviation
-
-    def _resnet(self, device: str) -> Callable[["Tensor"], Sequence["Tensor"]]:
-        from safetensors.torch import load_file
-
-        from flcs_model.classify import resnet
-
-        if self._config["architecture"] not in resnet.ARCHITECTURES:
-            raise ValueError(f"of timm's models, only {', '.join(resnet.ARCHITECTURES)} are known")
-        weights = load_file(self._folder / _WEIGHTS, device)
-        return lambda inputs: resnet.stages(weights, inputs)
-
-    def _transformers(self, device: str) -> Callable[["Tensor"], Sequence["Tensor"]]:
-        from transformers import AutoModel
-        from transformers.utils import logging
-
-        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        network = AutoModel.from_pretrained(self._folder, use_safetensors=True, trust_remote_code=False)
-        network = network.to(device).float().eval()
-        stretch = {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-        return lambda inputs: network(inputs, output_hidden_states=True, **stretch).hidden_states[1:]
+            return network.from_timm(self._config, self._folder / _WEIGHTS)
+        return network.from_transformers(self._folder, json.loads((self._folder / _COLOUR).read_bytes()))
 
 
 _open: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
@@ -186,23 +141,6 @@ _open: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
 def open_backbone(name: str) -> Backbone:
     """Classifiers that use the same backbone share one copy of it."""
     return _open.get(name) or _open.setdefault(name, Backbone(name))
-
-
-def _pooled(layer: "Tensor", plant: "Tensor", grid: int) -> "Tensor":
-    """A layer's class token if it has one, its mean over the image, and its mean over what is green.
-
-    A seedling may fill a twentieth of its picture, and the plain mean then describes the soil.
-    """
-    import torch
-    from torch.nn import functional
-
-    if layer.ndim == 4:  # [image, channel, down, across]
-        grid, layer = layer.shape[2], layer.flatten(2).transpose(1, 2)
-    tokens = functional.layer_norm(layer, layer.shape[2:])  # [image, token, channel]
-    patches = tokens[:, -grid * grid :]
-    weights = functional.adaptive_avg_pool2d(plant, grid).flatten(1)[..., None] + 0.01
-    means = [patches.mean(1), (patches * weights).sum(1) / weights.sum(1)]
-    return torch.cat([tokens[:, 0], *means] if tokens.shape[1] > grid * grid else means, 1)
 
 
 def _fetch(name: str, file: str) -> Path:
@@ -215,14 +153,14 @@ def _fetch(name: str, file: str) -> Path:
     with suppress(HfHubHTTPError):  # With no network this fails at once, and a download retries for minutes.
         get_hf_file_metadata(hf_hub_url(name, file))
     if file == _WEIGHTS:
-        say(f"Downloading the backbone {name}. This happens once.")
+        log.info("Downloading the backbone %s. This happens once.", name)
     return Path(hf_hub_download(name, file))
 
 
 @contextmanager
-def _explained(what: str, remedy: str) -> Iterator[None]:
+def _explained(what: str, remedy: str, *parameters: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The hub's client, and each kind of model, fail in ways of their own.
         cause = str(error).strip().partition("\n")[0]
-        raise BackboneError(f"{what} ({cause}). {remedy}") from error
+        raise BackboneError(f"{what} ({cause}). {remedy}", *parameters) from error

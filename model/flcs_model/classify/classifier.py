@@ -12,12 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flcs_model.classify.arrays import Matrix
-from flcs_model.classify.base import UNKNOWN, Estimator, Verdict
-from flcs_model.classify.calibration import Calibration
-from flcs_model.classify.features import KINDS, Features, MeasurementFeatures
-from flcs_model.classify.projection import Projection
+from flcs_model.classify.estimators import UNKNOWN, Estimator, Verdict
+from flcs_model.classify.features import KINDS, Features, MeasurementFeatures, Projection
 from flcs_model.classify.samples import Prints, Selection
-from flcs_model.classify.search import Setting
+from flcs_model.classify.search import Calibration, Setting
 from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.errors import InputError, ModelError
 from flcs_shared.images.resize import Rgb
@@ -143,21 +141,21 @@ class Classifier:
 
 def check_unknown(share: float) -> None:
     if not 0 <= share <= 0.5:
-        raise InputError(f"--unknown must be a share from 0 to 0.5, such as 0.05, not {share:g}.")
+        raise InputError(f"`unknown` must be a share from 0 to 0.5, such as 0.05, not {share:g}.", "unknown")
 
 
-def check_replaceable(path: Path) -> None:
+def check_replaceable(out: Path) -> None:
     """A classifier may take the place of another, but not of examples, which are .npz files too."""
-    if path.is_file() and path.stat().st_size:
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as existing:
+    if out.is_file() and out.stat().st_size:
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(out) as existing:
             if "classifier.npy" in existing.namelist():
                 return
-        raise InputError(f"{path} exists and is not a classifier. Give --out another name.")
+        raise InputError(f"{out} exists and is not a classifier. Give `out` another name.", "out")
 
 
-def load_classifier(path: Path, unknown: float | None = None) -> Classifier:
+def load_classifier(path: Path | str, unknown: float | None = None) -> Classifier:
     """`unknown` takes the place of the share that it was fitted with."""
-    data = npz.read_file(path, limit=MAX_BYTES, what="classifier")
+    data = npz.read_file(Path(path), limit=MAX_BYTES, what="classifier")
     try:
         classifier = Classifier.from_bytes(data)
     except ModelError as error:

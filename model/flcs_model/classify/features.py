@@ -1,26 +1,36 @@
-"""Images to rows of numbers: pixels, measurements, or what a pretrained backbone sees."""
+"""Images to rows of numbers: pixels, measurements, or what a pretrained backbone sees, and then their PCA.
+
+Features of the measurements y = Phi x need no image to be reconstructed.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from PIL import Image
+from scipy.linalg import eigh
+from sklearn.utils.extmath import randomized_svd
 
-from flcs_model.classify import measurements
-from flcs_model.classify.arrays import Matrix
+from flcs_model.classify.arrays import Matrix, unit
 from flcs_model.classify.backbone import Backbone, BackboneError, FeatureCache, open_backbone
-from flcs_shared.codec.layout import BLOCK, ROWS, Ints
+from flcs_model.classify.notices import progress
+from flcs_shared.codec.body import Tile
+from flcs_shared.codec.layout import ACROSS, BLOCK, DOWN, PLANE, ROWS, Ints
 from flcs_shared.codec.sampler import FieldSampler
+from flcs_shared.codec.slices import tile_pixels
+from flcs_shared.codec.transform import SCALE, Picture
 from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb, resize
-from flcs_shared.terminal.console import progress
 
 _THUMBNAIL_PIXELS = 32 * 32
 _MOST_MEASUREMENTS = 8192
+_NOISE = 20.0  # A measurement under this is about what the default quantiser rounds away.
+_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.9, 0.98)
+_EXACT_UP_TO = 2500
 
 
 @dataclass
@@ -105,28 +115,23 @@ class MeasurementFeatures(Features):
                 f"The classifier needs frames of {self.width}x{self.height}, and these are "
                 f"{frame.width}x{frame.height}. Decode them, and classify the images."
             )
-        return self._of_measurements(measurements.assemble(frame))
+        return self._of_measurements(assemble(frame))
 
     def __call__(self, images: Sequence[Rgb]) -> Matrix:
         return np.array([self._row(image) for image in progress(images, "Measuring")])
 
     def _row(self, image: Rgb) -> Matrix:
         sized = image if self.pooled else resize(image, (self.width, self.height))
-        return self._of_measurements(measurements.measure(self.sampler, sized))
+        return self._of_measurements(measure(self.sampler, sized))
 
     def _of_measurements(self, y: Matrix) -> Matrix:
-        if self.pooled:
-            return measurements.texture(self.sampler, y, self._rows)
-        return (y[self._rows] - self._black[self._rows]).ravel()
-
-    @property
-    def _rows(self) -> Ints:
-        return self.sampler.order[: self.count]
+        rows = self.sampler.order[: self.count]
+        return texture(self.sampler, y, rows) if self.pooled else (y[rows] - self._black[rows]).ravel()
 
     @cached_property
     def _black(self) -> Matrix:
         """Measurements are about mid-grey. About black they are in proportion to the light."""
-        return measurements.measure(self.sampler, np.zeros((BLOCK, BLOCK, 3), np.uint8))
+        return measure(self.sampler, np.zeros((BLOCK, BLOCK, 3), np.uint8))
 
 
 @dataclass
@@ -179,3 +184,92 @@ def usual_size(images: Sequence[Rgb]) -> tuple[int, int]:
     some = images[:: -(-len(images) // 50)]
     height, width = sorted((image.shape[:2] for image in some), key=np.prod)[len(some) // 2]
     return width, height
+
+
+def measure(sampler: FieldSampler, image: Rgb) -> Matrix:
+    """[row, block down, block across], as a node takes them."""
+    grid = -(-image.shape[0] // BLOCK), -(-image.shape[1] // BLOCK)
+    return sampler.measure(Picture(tile_pixels(image, Tile(0, 0, grid)))).reshape(ROWS, *grid)
+
+
+def assemble(frame: Measurements) -> Matrix:
+    """The same, from a frame's packets."""
+    y = np.empty((ROWS, *frame.format.grid), np.float32)
+    for piece, tile in zip(frame.slices, frame.format.tiles, strict=True):
+        down, across = tile.grid
+        y[:, tile.top : tile.top + down, tile.left : tile.left + across] = piece.y.reshape(ROWS, down, across)
+    return y
+
+
+def texture(sampler: FieldSampler, y: Matrix, rows: Ints) -> Matrix:
+    """How colour and detail are spread over the blocks, wherever those lie and however many they are.
+
+    Only `rows` of y are read. They begin with the three block means.
+    """
+    y = y.reshape(ROWS, -1)
+    rgb = ((sampler.phi.colour.T @ y[:3]) / (SCALE * BLOCK) + 128).clip(0) + 5  # [colour, block]
+    shares = rgb / rgb.sum(axis=0)
+    green = shares[1] - (shares[0] + shares[2]) / 2
+    rows = rows[rows >= 3]
+    octave = np.rint(2 * np.log2(np.hypot(DOWN[rows], ACROSS[rows])))
+    _, band = np.unique(PLANE[rows] * 100 + octave, return_inverse=True)
+    members = np.equal.outer(np.unique(band), band)
+    energy = np.log1p(members @ y[rows] ** 2 / (members.sum(axis=1, keepdims=True) * _NOISE**2))
+    blocks = np.concatenate([shares, [green, np.log(rgb.sum(axis=0))], energy])  # [trait, block]
+
+    parts = [np.quantile(blocks, _QUANTILES, axis=1)]
+    pairs = np.triu_indices(len(blocks))
+    lead = (green - green.min()) / (np.ptp(green) + 1e-6)
+    for weights in (np.ones_like(lead), lead**2 + 1e-6, lead**6 + 1e-6):  # all, then ever greener blocks
+        mean = np.average(blocks, axis=1, weights=weights)
+        spread = np.cov(blocks, aweights=weights, ddof=0)[pairs]
+        parts += [mean, np.sign(spread) * np.sqrt(np.abs(spread))]
+    return np.concatenate([part.ravel() for part in parts]).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The paper's PCA: fitted on the training samples, with each sample at unit length before and after."""
+
+    mean: Matrix
+    axes: Matrix  # [feature, component]
+    spread: Matrix  # each component's standard deviation
+    unit_first: bool
+    whiten: float = 0.0
+    """Components are divided by their spread to this power. The paper's is 0."""
+
+    @classmethod
+    def fit(cls, rows: Matrix, dimensions: int, *, standardise: bool = False) -> Self:
+        """`standardise` is for features in different units. It replaces the first scaling to unit length."""
+        rows = rows if standardise else unit(rows)
+        mean, deviation = rows.mean(axis=0), rows.std(axis=0)
+        scale = 1 / (deviation + 0.1 * deviation.mean() + 1e-12) if standardise else np.ones_like(mean)
+        values, axes = _principal((rows - mean) * scale, dimensions)
+        return cls(mean, axes * scale[:, None], values / len(rows) ** 0.5, not standardise)
+
+    def whitened(self, power: float) -> Self:
+        return replace(self, whiten=power)
+
+    def components(self, rows: Matrix) -> Matrix:
+        return ((unit(rows) if self.unit_first else rows) - self.mean) @ self.axes
+
+    def finish(self, components: Matrix) -> Matrix:
+        return unit(components / self.spread**self.whiten)
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        return self.finish(self.components(rows))
+
+
+def _principal(centred: Matrix, count: int) -> tuple[Matrix, Matrix]:
+    """Up to `count` singular values that are more than rounding, and their right vectors. At least one."""
+    if min(centred.shape) > _EXACT_UP_TO:
+        _, values, right = randomized_svd(centred, count, n_oversamples=count // 2, n_iter=4, random_state=0)
+        vectors, tall = right.T, True
+    else:
+        tall = len(centred) >= centred.shape[1]
+        squares, vectors = eigh(centred.T @ centred if tall else centred @ centred.T, driver="evd")
+        values, vectors = np.sqrt(squares.clip(0))[::-1][:count], vectors[:, ::-1][:, :count]
+    values = values.clip(1e-6)
+    kept = values > 2e-3 * values[0]
+    values, vectors = values[kept], vectors[:, kept]
+    return values, vectors if tall else centred.T @ (vectors / values)

@@ -10,17 +10,22 @@ import numpy as np
 from flcs_model.classify import samples
 from flcs_model.classify.arrays import Indices, Matrix
 from flcs_model.classify.backbone import DEFAULT_BACKBONE, BackboneError
-from flcs_model.classify.calibration import Calibration
 from flcs_model.classify.classifier import Classifier, check_unknown
-from flcs_model.classify.features import KINDS, BackboneFeatures, Features, MeasurementFeatures, PixelFeatures
-from flcs_model.classify.projection import Projection
+from flcs_model.classify.features import (
+    KINDS,
+    BackboneFeatures,
+    Features,
+    MeasurementFeatures,
+    PixelFeatures,
+    Projection,
+)
+from flcs_model.classify.notices import log
 from flcs_model.classify.samples import Selection
-from flcs_model.classify.search import METHODS, Search, Setting, Trial
+from flcs_model.classify.search import METHODS, Calibration, Search, Setting, Trial
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb
-from flcs_shared.terminal.console import say
 
 AUTO = "auto"
 MAX_CLASSES, MAX_EXAMPLES, MAX_LABEL = 500, 100_000, 200
@@ -44,11 +49,12 @@ class Options:
     def __post_init__(self) -> None:
         for name, value, known in (("features", self.features, KINDS), ("method", self.method, METHODS)):
             if value not in (AUTO, *known):
-                raise InputError(f"--{name} must be one of {', '.join((AUTO, *known))}, not {value!r}.")
+                raise InputError(f"`{name}` must be one of {', '.join((AUTO, *known))}, not {value!r}.", name)
         if len(self._named) > 1:
-            raise InputError("--features, --backbone and --sampler ask for different features. Give one.")
+            message = "`features`, `backbone` and `sampler` ask for different features. Give one."
+            raise InputError(message, "features", "backbone", "sampler")
         if not 0 < self.rate <= 0.5:
-            raise InputError(f"--rate must be above 0 and at most 0.5, not {self.rate:g}.")
+            raise InputError(f"`rate` must be above 0 and at most 0.5, not {self.rate:g}.", "rate")
         check_unknown(self.unknown)
 
     @property
@@ -76,13 +82,13 @@ def fit(images: Sequence[Rgb], labels: Sequence[str], options: Options | None = 
         raise InputError(f"There are {len(images)} images and {len(labels)} labels. Give one for each.")
     names = [n for n, method in METHODS.items() if options.method in (AUTO, n) and len(labels) <= method.most]
     if not names:
-        most = METHODS[options.method].most
-        raise InputError(f"{options.method} takes up to {most:,} examples. Give fewer, or --method {_PLAIN}.")
+        limit = f"{options.method} takes up to {METHODS[options.method].most:,} examples."
+        raise InputError(f"{limit} Give fewer, or `method` {_PLAIN}.", "method")
 
     prints = samples.fingerprints(Selection(images, range(len(images))))
     distinct = samples.originals(prints, targets)
     if torn := (np.unique(prints[distinct], return_counts=True)[1] > 1).sum():
-        say(f"Pictures that are in more than one class: {torn}. Keep each in one.")
+        log.warning("Pictures that are in more than one class: %d. Keep each in one.", torn)
 
     def at_most(count: int) -> Indices:
         """For cross-validation, in which a copy must not vouch for its original."""
@@ -96,9 +102,13 @@ def fit(images: Sequence[Rgb], labels: Sequence[str], options: Options | None = 
         trials = _search(features, rows[some], targets[some], options).rank(names)
         setting, calibration = trials[0].setting, trials[0].calibration
     elif options.unknown:
-        raise InputError("--unknown needs a second example of some class to set its threshold. Add some.")
+        raise InputError(
+            "`unknown` needs a second example of some class to set its threshold. Add some.", "unknown"
+        )
     else:
-        say("With one example of each class nothing can be held out, so confidence is only a ranking.")
+        log.warning(
+            "With one example of each class nothing can be held out, so confidence is only a ranking."
+        )
         trials, setting = [], Setting(names[0], METHODS[names[0]].grid[0], whiten=0)
         calibration = Calibration(1.0, 0.0, [0.0] * 101)
     projection = Projection.fit(rows, features.dimensions, standardise=features.standardise)
@@ -152,7 +162,7 @@ def _candidates(images: Sequence[Rgb], options: Options) -> Iterator[Features]:
         except BackboneError as error:
             if len(options.kinds) == 1:
                 raise
-            say(f"Going on without a backbone, which is much less accurate on plants. {error}")
+            log.warning("Going on without a backbone, which is much less accurate on plants. %s", error)
     if "measurements" in options.kinds:
         if not isinstance(sampler := load_sampler(options.sampler), FieldSampler):
             raise InputError(f"{options.sampler} is of the paper preset. Give a field sampler, or none.")

@@ -4,37 +4,36 @@ A test on a picture that was trained on says nothing, so copies of one picture a
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol, SupportsIndex
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flcs_model.classify.arrays import Indices
+from flcs_model.classify.notices import progress
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb
-from flcs_shared.terminal.console import progress
 
 Prints = NDArray[np.int64]
 
 
-class Source(Protocol):
-    def __getitem__(self, index: int, /) -> Rgb: ...
-
-
 class Selection(Sequence[Rgb]):
-    """The images of `source` at `indices`."""
+    """The images of `source` at `indices`. The source is a sequence, or a function that fetches one."""
 
-    def __init__(self, source: Source, indices: Iterable[SupportsIndex]) -> None:
-        self._source, self._indices = source, [int(index) for index in indices]
+    def __init__(
+        self, source: Sequence[Rgb] | Callable[[int], Rgb], indices: Iterable[SupportsIndex]
+    ) -> None:
+        self._fetch = source if callable(source) else source.__getitem__
+        self._indices = [int(index) for index in indices]
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def __getitem__(self, at: Any) -> Any:
         if isinstance(at, slice):
-            return Selection(self._source, self._indices[at])
-        image: Any = self._source[self._indices[at]]
+            return Selection(self._fetch, self._indices[at])
+        image: Any = self._fetch(self._indices[at])
         if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)):
             raise InputError(f"Image {self._indices[at]} must be a uint8 array of height x width x 3.")
         return image

@@ -2,23 +2,63 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
 
 from flcs_model.classify import samples
 from flcs_model.classify.arrays import Indices, Matrix
-from flcs_model.classify.base import Estimator
-from flcs_model.classify.calibration import Calibration
-from flcs_model.classify.coders import CRC, LLC, SRC, SelfSupervisedSparseCoding
-from flcs_model.classify.projection import Projection
-from flcs_model.classify.svm import LinearSVM, RbfSVM
-from flcs_shared.terminal.console import progress
+from flcs_model.classify.estimators import (
+    CRC,
+    LLC,
+    SRC,
+    Estimator,
+    LinearSVM,
+    RbfSVM,
+    SelfSupervisedSparseCoding,
+)
+from flcs_model.classify.features import Projection
+from flcs_model.classify.notices import progress
 
 WHITENING = (0.0, 0.5, 1.0)
 
 _FEW = 500  # Up to this many examples get five folds, and more get three.
 _LOSS_WEIGHT = 0.2
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Scores to confidence, and to "unknown", by what held-out examples scored."""
+
+    sharpness: float
+    loss: float
+    """The held-out examples' cross-entropy."""
+    percentiles: list[float]
+    """Of their best scores, from 0 to 100."""
+
+    @classmethod
+    def fit(cls, scores: Matrix, targets: Indices) -> Self:
+        """As in Platt scaling, labels are doubted a little, or a few right answers would give certainty."""
+        doubt = 1 / (len(scores) + 2)
+        truth = np.full(scores.shape, doubt / (scores.shape[1] - 1))
+        truth[np.arange(len(scores)), targets] = 1 - doubt
+
+        def loss(exponent: float) -> float:
+            return -float((truth * log_softmax(scores * np.exp(exponent), axis=1)).sum()) / len(scores)
+
+        best = minimize_scalar(loss, bounds=(-8, 8), method="bounded", options={"xatol": 0.02})
+        percentiles = np.percentile(scores.max(axis=1), range(101)).tolist()
+        return cls(float(np.exp(best.x)), float(best.fun), percentiles)
+
+    def confidence(self, scores: Matrix) -> Matrix:
+        chances: Matrix = softmax(scores * self.sharpness, axis=1)
+        return chances
+
+    def floor(self, share: float) -> float:
+        """The best score that this share of the held-out examples fell below."""
+        return float(np.interp(100 * share, range(101), self.percentiles)) if share else -np.inf
 
 
 class Method(NamedTuple):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh, get_blas_funcs
 
-from flcs_model.classify.arrays import Matrix, add_product, norm, soft
+from flcs_model.classify.arrays import Matrix
 
 _RELAX, _RELAX_NUCLEAR = 1.6, 1.3
 _NUCLEAR_EVERY = 6
@@ -148,3 +148,19 @@ def sparse_codes(
             if gap <= tol:
                 break
     return codes, Convergence(history, gap, gap <= tol)
+
+
+def soft(values: Matrix, threshold: float) -> Matrix:
+    """The proximal operator of threshold * ||.||_1."""
+    shrunk: Matrix = values - values.clip(-threshold, threshold)
+    return shrunk
+
+
+def norm(values: Matrix) -> float:
+    return float(np.linalg.norm(values))
+
+
+def add_product(total: Matrix, left: Matrix, right: Matrix) -> None:
+    """total += left @ right, without the temporary. `total` is C-contiguous."""
+    gemm = get_blas_funcs("gemm", (total,))
+    gemm(1.0, right.T, left.T, beta=1.0, c=total.T, overwrite_c=True)

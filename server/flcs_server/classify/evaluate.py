@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from flcs_model.classify import samples
-from flcs_model.classify.base import UNKNOWN
 from flcs_model.classify.classifier import Classifier
+from flcs_model.classify.estimators import UNKNOWN
 from flcs_model.classify.fit import Fitted, Options, class_numbers, fit
 from flcs_model.classify.samples import fingerprints
 from flcs_server.classify.examples import Examples

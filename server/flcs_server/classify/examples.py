@@ -85,45 +85,23 @@ def _class_name(folder: str) -> str:
     return tidy(folder.encode(errors="backslashreplace").decode())
 
 
-class _Files:
-    """Images at the size that a node would send them."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths: list[Path] = []
-        self._held: list[Rgb] = []
-        size = 0
-        for path in progress(paths, "Reading"):
-            try:
-                image = read_frame(path)
-            except InputError as error:
-                say(f"Skipped: {error}")
-                continue
-            self.paths.append(path)
-            if (size := size + image.nbytes) <= _HELD_BYTES:
-                self._held.append(image)
-
-    def __getitem__(self, index: int) -> Rgb:
-        return self._held[index] if index < len(self._held) else read_frame(self.paths[index])
-
-
 def _read_files(labelled: dict[Path, str]) -> Examples:
-    files = _Files(list(labelled))
-    labels = [labelled[path] for path in files.paths]
+    """The images are at the size at which a node would send them."""
+    paths, held, size = [], [], 0
+    for path in progress(labelled, "Reading"):
+        try:
+            image = read_frame(path)
+        except InputError as error:
+            say(f"Skipped: {error}")
+            continue
+        paths.append(path)
+        if (size := size + image.nbytes) <= _HELD_BYTES:
+            held.append(image)
+    labels = [labelled[path] for path in paths]
     for lost in sorted(set(labelled.values()) - {"", *labels}):
         say(f"Skipped the class {lost!r}: none of its images can be read.")
-    images = Selection(files, range(len(labels)))
-    return Examples(list(map(str, files.paths)), images, labels, len(labelled) - len(labels))
-
-
-class _Stack:
-    """[image, height, width, 1 or 3]"""
-
-    def __init__(self, pixels: NDArray[np.uint8]) -> None:
-        self._pixels = pixels
-
-    def __getitem__(self, index: int) -> Rgb:
-        image = self._pixels[index]
-        return resize(image.repeat(3 // image.shape[2], axis=2))
+    images = Selection(lambda at: held[at] if at < len(held) else read_frame(paths[at]), range(len(paths)))
+    return Examples(list(map(str, paths)), images, labels, len(labelled) - len(labels))
 
 
 def _read_npz(path: Path, *, labelled: bool) -> Examples:
@@ -148,7 +126,8 @@ def _read_npz(path: Path, *, labelled: bool) -> Examples:
     kept = [at for at, text in enumerate(texts) if text or not labelled]
     if blank := len(texts) - len(kept):
         say(f"Skipped {blank} images that have no label in {path}.")
-    return Examples(list(map(str, kept)), Selection(_Stack(pixels), kept), [texts[at] for at in kept])
+    images = Selection(lambda at: resize(pixels[at].repeat(3 // pixels.shape[3], axis=2)), kept)
+    return Examples(list(map(str, kept)), images, [texts[at] for at in kept])
 
 
 def _label(value: object) -> str:
@@ -158,6 +137,7 @@ def _label(value: object) -> str:
 
 
 def _pixels(path: Path, images: NDArray[Any]) -> NDArray[np.uint8]:
+    """[image, height, width, 1 or 3]"""
     stack = images[..., None] if images.ndim == 3 else images
     if stack.ndim != 4 or stack.shape[3] not in (1, 3) or not stack.size:
         raise InputError(f"`images` in {path} must be N x H x W or N x H x W x 3, not {images.shape}.")

@@ -1,12 +1,10 @@
 """flcs-server classify"""
 
-from __future__ import annotations
-
 import json
+import logging
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from flcs_server.cli.options import (
@@ -17,9 +15,12 @@ from flcs_server.cli.options import (
     SinceOption,
     UntilOption,
 )
+from flcs_server.store import Store
 from flcs_server.store.folder import data_folder
+from flcs_server.times import parse_span
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
+from flcs_shared.terminal.console import as_flag, say
 from flcs_shared.terminal.program import group
 
 Examples = Annotated[
@@ -60,10 +61,22 @@ Regions = Annotated[
 classify = group("Learn species, stages or diseases from a few labelled images, and label the rest.")
 
 
+def _say(record: logging.LogRecord) -> bool:
+    """A log filter that prints the record as a plain message, with errors that name options, and drops it."""
+    values = (arg.spelled(as_flag) if isinstance(arg, FlcsError) else arg for arg in record.args or ())
+    say(record.msg % tuple(values))
+    return False
+
+
+def _start() -> None:
+    require("server", "sklearn")
+    logging.getLogger("flcs_model.classify").addFilter(_say)
+
+
 @classify.command()
 def fit(
     examples: Examples,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The classifier to write, such as herbs.npz.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The classifier to write, such as herbs.npz.")],
     features: Features = "auto",
     method: Method = "auto",
     backbone: Backbone = None,
@@ -76,7 +89,7 @@ def fit(
     as_json: JsonOption = False,
 ) -> None:
     """Fit a classifier. Cross-validation chooses its features, method and parameters."""
-    require("server", "sklearn")
+    _start()
     from flcs_model.classify import fit as fitting
     from flcs_model.classify.classifier import check_replaceable
     from flcs_server.classify.evaluate import fit_summary, render_fit
@@ -96,19 +109,19 @@ def fit(
 @classify.command()
 def predict(
     classifier: Classifier,
-    source: Annotated[Path, typer.Argument(metavar="IMAGES", help="An image, a folder or an .npz.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV. Default: standard output.")] = Path("-"),
+    source: Annotated[Path, Argument(metavar="IMAGES", help="An image, a folder or an .npz.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A CSV. Default: standard output.")] = Path("-"),
     sequence: Annotated[
-        bool, typer.Option("--sequence", help="Each folder is one view over time: let neighbours help.")
+        bool, Option("--sequence", help="Each folder is one view over time: let neighbours help.")
     ] = False,
     packets: Annotated[
-        bool, typer.Option("--packets", help="IMAGES are packets, labelled with no reconstruction.")
+        bool, Option("--packets", help="IMAGES are packets, labelled with no reconstruction.")
     ] = False,
-    detail: Annotated[bool, typer.Option("--detail", help="Add each class's chance and residual.")] = False,
+    detail: Annotated[bool, Option("--detail", help="Add each class's chance and residual.")] = False,
     unknown: Unknown = None,
 ) -> None:
     """Label images: a row for each, with its file, label and confidence."""
-    require("server", "sklearn")
+    _start()
     from flcs_model.classify.classifier import load_classifier
     from flcs_server.classify.predict import label_images, label_packets, table
     from flcs_server.exports import output
@@ -127,14 +140,14 @@ def predict(
 def evaluate(
     examples: Examples,
     train: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Of each class, to fit on. Default: 0.5.")
+        float | None, Option(metavar="SHARE", help="Of each class, to fit on. Default: 0.5.")
     ] = None,
     per_class: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Fit on this many of each class instead.")
+        int | None, Option(min=1, metavar="N", help="Fit on this many of each class instead.")
     ] = None,
     splits: Splits = 1,
     classifier: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Test this one on all the examples, and fit none.")
+        Path | None, Option(metavar="FILE", help="Test this one on all the examples, and fit none.")
     ] = None,
     features: Features = "auto",
     method: Method = "auto",
@@ -148,7 +161,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure accuracy: fit as `fit` does on part of each class, and test on the rest."""
-    require("server", "sklearn")
+    _start()
     from flcs_model.classify.classifier import load_classifier
     from flcs_model.classify.fit import Options
     from flcs_server.classify.evaluate import evaluate_fitted, evaluate_splits, render_evaluation
@@ -172,7 +185,7 @@ def evaluate(
 def crops(
     node: NodeArgument,
     out: OutFolderOption,
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="Frames, spread over the time.")] = 20,
+    count: Annotated[int, Option(min=1, metavar="N", help="Frames, spread over the time.")] = 20,
     since: SinceOption = None,
     until: UntilOption = None,
     data: DataOption = None,
@@ -180,8 +193,6 @@ def crops(
     """Cut pictures of a node's regions, to sort into a folder for each class."""
     require("server", "cv2")
     from flcs_server.classify.crops import write_crops
-    from flcs_server.store import Store
-    from flcs_server.times import parse_span
 
     with Store(data_folder(data)) as store:
         print(f"Wrote {write_crops(store, node, out, count, parse_span(since, until))} pictures to {out}.")
@@ -199,12 +210,10 @@ def attach(
 
     After Ctrl-C the classifier stays, and `listen` labels the rest.
     """
-    require("server", "sklearn")
+    _start()
     from flcs_model.classify.classifier import load_classifier
     from flcs_server.classify import attach as attachments
     from flcs_server.classify import labeller
-    from flcs_server.store import Store
-    from flcs_server.times import parse_span
     from flcs_server.worker import observer
 
     with Store(data_folder(data)) as store:
@@ -222,7 +231,6 @@ def detach(node: NodeArgument, region: Regions = None, data: DataOption = None) 
     """Stop labelling a node's regions, and delete their labels."""
     require("server", "cv2")
     from flcs_server.classify import attach as attachments
-    from flcs_server.store import Store
 
     with Store(data_folder(data)) as store:
         attachments.detach(store, node, region or ())
@@ -234,7 +242,6 @@ def show(node: NodeArgument, data: DataOption = None) -> None:
     """Each region's classifier and latest label."""
     require("server", "cv2")
     from flcs_server.classify.attach import render
-    from flcs_server.store import Store
 
     with Store(data_folder(data)) as store:
         print(render(store, node))
@@ -242,20 +249,17 @@ def show(node: NodeArgument, data: DataOption = None) -> None:
 
 @classify.command()
 def protocol(
-    sources: Annotated[
-        list[Path], typer.Argument(metavar="DATA...", help="Data sets, or a folder of .npz files.")
-    ],
+    sources: Annotated[list[Path], Argument(metavar="DATA...", help="Data sets, or a folder of .npz files.")],
     out: OutFolderOption,
     train: Annotated[
-        list[float] | None, typer.Option(metavar="SHARE", help="Repeatable. Default: 0.3, 0.4 and 0.5.")
+        list[float] | None, Option(metavar="SHARE", help="Repeatable. Default: 0.3, 0.4 and 0.5.")
     ] = None,
     splits: Splits = 5,
-    method: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")] = None,
+    method: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable.")] = None,
 ) -> None:
     """Run the sparse-coding paper's experiment beside its peers, and draw its plots."""
     require("bench", "sklearn", "matplotlib")
     from flcs_server.classify import protocol as paper
-    from flcs_server.classify.plots import save_plots
     from flcs_shared.storage.files import filling
 
     shares, methods = sorted(set(train or paper.SHARES)), list(dict.fromkeys(method or paper.COMPARED))
@@ -267,5 +271,5 @@ def protocol(
             print(paper.render(runs), end="\n\n", flush=True)
             listed = json.dumps([run._asdict() for run in runs], indent=1)
             (out / f"{experiment.name}.json").write_text(listed)
-            save_plots(runs, experiment.details(runs), out)
+            paper.save_plots(runs, experiment.details(runs), out)
     print(f"Accuracy is in percent, with its standard deviation over splits. Runs and plots are in {out}.")

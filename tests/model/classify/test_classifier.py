@@ -1,14 +1,13 @@
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from flcs_model.classify import measurements
-from flcs_model.classify.classifier import Classifier
-from flcs_model.classify.features import MeasurementFeatures
+from flcs_model.classify.classifier import Classifier, load_classifier
+from flcs_model.classify.features import MeasurementFeatures, Projection, assemble, measure
 from flcs_model.classify.fit import Options, fit
-from flcs_model.classify.projection import Projection
 from flcs_model.classify.search import METHODS
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.codec.load import load_sampler
@@ -82,6 +81,27 @@ def test_one_example_of_each_class_is_enough():
     assert classifier.predict(images).labels == labels
 
 
+def test_the_library_prints_nothing_and_takes_a_path_as_text(tmp_path, capsys, caplog, monkeypatch):
+    caplog.set_level("WARNING", "flcs_model")  # as it is where no command has run
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    images, labels = leaves(2)
+    fitted = fit([*images, images[0]], [*labels, labels[-1]], PLAIN)
+    (tmp_path / "c.npz").write_bytes(fitted.classifier.to_bytes())
+    assert load_classifier(str(tmp_path / "c.npz")).classes == sorted(set(labels))
+    assert capsys.readouterr() == ("", "")
+    assert "in more than one class: 1." in caplog.text
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"features": "x"}, {"method": "x"}, {"rate": 2}, {"unknown": 1}, {"backbone": "a", "sampler": "b"}],
+)
+def test_errors_name_parameters_and_no_options(bad):
+    with pytest.raises(InputError, match=f"`{next(iter(bad))}`") as raised:
+        Options(**bad)
+    assert "--" not in str(raised.value) and set(bad) <= set(raised.value.parameters)
+
+
 @pytest.mark.parametrize(
     ("labels", "same", "cause"),
     [
@@ -121,8 +141,8 @@ def test_a_frames_packets_give_the_features_of_its_image():
     body = Encoder(sampler, quality=100, slice_side=3).encode(image).body
     frame = Unpacker(sampler).unpack(body, key=True)
     assert len(frame.slices) > 1
-    own = measurements.measure(sampler, image)
-    assert np.linalg.norm(measurements.assemble(frame) - own) < 0.25 * np.linalg.norm(own)
+    own = measure(sampler, image)
+    assert np.linalg.norm(assemble(frame) - own) < 0.25 * np.linalg.norm(own)
     for features in MeasurementFeatures.suited_to([image], sampler, 0.1):
         assert np.corrcoef(features.of_frame(frame), features([image])[0])[0, 1] > 0.98
 

@@ -6,8 +6,15 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 from flcs_model.classify import graphs, samples
-from flcs_model.classify.coders import CRC, GRAPHS, LLC, SRC, SelfSupervisedSparseCoding
-from flcs_model.classify.svm import LinearSVM, RbfSVM
+from flcs_model.classify.estimators import (
+    CRC,
+    GRAPHS,
+    LLC,
+    SRC,
+    LinearSVM,
+    RbfSVM,
+    SelfSupervisedSparseCoding,
+)
 from support.examples import subspaces
 
 ALONE = [SRC, CRC, LLC, LinearSVM, RbfSVM]
@@ -97,6 +104,14 @@ def test_bad_edges_are_named(edges):
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         SelfSupervisedSparseCoding(**bad).fit(*subspaces())
+
+
+@pytest.mark.parametrize("kind", [SelfSupervisedSparseCoding, SRC, CRC, LLC, LinearSVM, RbfSVM])
+@pytest.mark.parametrize("value", [-1, np.inf, np.nan, "many"])
+def test_every_parameter_is_checked(kind, value):
+    for name in kind().get_params().keys() - {"min_score"}:
+        with pytest.raises(ValueError, match=f"^{name} must be"):
+            kind(**{name: value}).fit(*subspaces())
 
 
 @pytest.mark.parametrize(("names", "unknown"), [("abcd", "unknown"), (np.arange(4, dtype=np.uint8), -1)])
