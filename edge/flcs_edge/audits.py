@@ -7,17 +7,19 @@ from contextlib import suppress
 from flcs_edge import schedule
 from flcs_edge.config import MIN_AUDIT_BYTES, Config
 from flcs_edge.identity import hardware_id
+from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Share
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
 from flcs_edge.uplink.transport import Transport
-from flcs_edge.uplink.two_way import HELLO_BYTES, Sender
+from flcs_edge.uplink.two_way import HELLO_BYTES, TwoWaySender
 from flcs_shared.audit import ENVELOPE_BYTES, Audit, choose_box, make_evidence
 from flcs_shared.codec.encoder import DEFAULT_QUALITY
 from flcs_shared.errors import FlcsError
 from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.files import make_private_folder
 from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.terminal.console import LogOnce
 from flcs_shared.wire.fragments import largest_packet
 from flcs_shared.wire.packet import Flag, Kind, Packet
 from flcs_shared.wire.protocol import extend_chain
@@ -37,7 +39,7 @@ class Audits:
         folder, hardware = config.state / FOLDER, hardware_id()
         make_private_folder(folder)
         self._outbox = Outbox(folder, hardware)
-        self._sender = Sender(
+        self._sender = TwoWaySender(
             self._outbox,
             clock,
             node=config.node,
@@ -51,7 +53,7 @@ class Audits:
         self._share = share
         self._every = config.audit_every or 1
         self._run = min(config.audit_run, self._every)
-        self._complaint = ""
+        self._log_once = LogOnce(log)
         cap = config.audit_outbox_bytes
         room = min(config.audit_bytes or cap, cap // self._run)
         if share:
@@ -74,11 +76,9 @@ class Audits:
             return
         try:
             self._store(frame, rgb, place)
-            self._complaint = ""
+            self._log_once.reset()
         except StorageError as error:
-            if str(error) != self._complaint:
-                log.warning("An audit was left out. %s", error)
-            self._complaint = str(error)
+            self._log_once(f"An audit was left out. {error}")
 
     def due(self) -> bool:
         while backlog := self._sender.backlog():
@@ -105,16 +105,16 @@ class Audits:
         outbox = self._outbox
         check = frame.to_bytes()[-4:]
         run = [frame.stream, frame.sequence - place, *rgb.shape]
-        earlier, box = outbox.note("crop", (None, None))
+        earlier, box = outbox.note(state.CROP)
         if earlier != run:  # A run keeps one crop, so that its pictures are a time-lapse.
             box = choose_box(rgb, self._room, check)
-        quality = self._config.quality or DEFAULT_QUALITY
+        evidence = make_evidence(rgb, box, self._room, check)
         audit = Audit(
-            frame.stream, frame.sequence, check, place, quality, *make_evidence(rgb, box, self._room, check)
+            frame.stream, frame.sequence, check, place, self._config.quality or DEFAULT_QUALITY, *evidence
         )
         slot = outbox.next_slot(self._config.node)
         flags = frame.flags & Flag.DOUBTFUL_CLOCK
         packet = Packet(Kind.AUDIT, slot.stream, slot.sequence, frame.time, audit.to_bytes(), flags)
         if outbox.totals().bytes + len(packet.to_bytes()) > self._cap:
             raise StorageError("Too many wait to be sent. If that lasts, raise --audit-every.")
-        outbox.append(packet, self._config.node, b"", {"crop": (run, box)})
+        outbox.append(packet, self._config.node, b"", state.CROP.set((run, box)))

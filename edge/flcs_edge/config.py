@@ -1,14 +1,11 @@
 """A node's settings. An option beats the config file, which beats what `join` installed."""
 
-from __future__ import annotations
-
 import logging
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from datetime import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
 from platformdirs import user_state_path
 
@@ -16,7 +13,6 @@ from flcs_edge import identity
 from flcs_edge.identity import default_node
 from flcs_shared import settings
 from flcs_shared.codec.body import MAX_KEY_INTERVAL
-from flcs_shared.codec.encoder import DEFAULT_KEY_INTERVAL
 from flcs_shared.errors import InputError
 from flcs_shared.mqtt.broker import Broker
 from flcs_shared.mqtt.topics import check_node_name
@@ -54,56 +50,53 @@ def _broker(value: Any) -> Broker:
     return value if isinstance(value, Broker) else Broker.parse(settings.text(value))
 
 
-def _key(read: Callable[[Any], object]) -> dict[str, Callable[[Any], object]]:
-    return {"read": read}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Each field is a key of the config file, and docs/pi.md says what it does."""
+    """Each field is a key of the config file, annotated with its reader. docs/pi.md says what it does."""
 
-    camera: str | None = field(default=None, repr=False, metadata=_key(settings.camera))
-    source: Path | None = field(default=None, metadata=_key(_path))
-    camera_timeout: float = field(default=45, metadata=_key(settings.number(1, 3600, "seconds")))
-    white_balance: str | tuple[float, float] = field(default="lock", metadata=_key(settings.white_balance))
-    focus: float | None = field(default=None, metadata=_key(settings.number(0, 32, "dioptres")))
+    camera: Annotated[str | None, settings.camera] = field(default=None, repr=False)
+    source: Annotated[Path | None, _path] = None
+    camera_timeout: Annotated[float, settings.number(1, 3600, "seconds")] = 45
+    white_balance: Annotated[str | tuple[float, float], settings.white_balance] = "lock"
+    focus: Annotated[float | None, settings.number(0, 32, "dioptres")] = None
 
-    size: tuple[int, int] | None = field(default=None, metadata=_key(_size))
-    sampler: Path | None = field(default=None, metadata=_key(_path))
-    quality: int | None = field(default=None, metadata=_key(settings.whole(1, 100)))
-    key_interval: int = field(
-        default=DEFAULT_KEY_INTERVAL, metadata=_key(settings.whole(1, MAX_KEY_INTERVAL))
-    )
-    max_bytes: int | None = field(default=None, metadata=_key(settings.byte_count(1)))
+    size: Annotated[tuple[int, int] | None, _size] = None
+    sampler: Annotated[Path | None, _path] = None
+    quality: Annotated[int | None, settings.whole(1, 100)] = None
+    key_interval: Annotated[int | None, settings.whole(1, MAX_KEY_INTERVAL)] = None
+    max_bytes: Annotated[int | None, settings.byte_count(1)] = None
 
-    interval: float = field(default=900, metadata=_key(settings.number(0, _YEAR, "seconds")))
-    once: bool = field(default=False, metadata=_key(settings.flag))
-    deadline: float = field(default=120, metadata=_key(settings.number(0.1, _YEAR, "seconds")))
-    daylight: tuple[time, time] | None = field(default=None, metadata=_key(settings.window))
-    dark_below: float = field(default=20, metadata=_key(settings.number(0, 255)))
+    interval: Annotated[float, settings.number(0, _YEAR, "seconds")] = 900
+    once: Annotated[bool, settings.flag] = False
+    deadline: Annotated[float, settings.number(0.1, _YEAR, "seconds")] = 120
+    daylight: Annotated[tuple[time, time] | None, settings.window] = None
+    dark_below: Annotated[float, settings.number(0, 255)] = 20
 
-    broker: Broker = field(default_factory=Broker, metadata=_key(_broker))
-    node: str = field(
-        default_factory=default_node, metadata=_key(lambda v: check_node_name(settings.text(v)))
-    )
-    state: Path = field(default_factory=default_state, metadata=_key(_path))
-    outbox_bytes: int = field(default=500_000_000, metadata=_key(settings.byte_count(1000)))
-    send_every: int = field(default=1, metadata=_key(settings.whole(1, 100_000)))
-    max_packet: int | None = field(default=None, metadata=_key(settings.byte_count(MIN_MESSAGE_BYTES)))
-    daily_budget: int | None = field(default=None, metadata=_key(settings.byte_count(1)))
+    broker: Annotated[Broker, _broker] = field(default_factory=Broker)
+    node: Annotated[str, lambda v: check_node_name(settings.text(v))] = field(default_factory=default_node)
+    state: Annotated[Path, _path] = field(default_factory=default_state)
+    outbox_bytes: Annotated[int, settings.byte_count(1000)] = 500_000_000
+    send_every: Annotated[int, settings.whole(1, 100_000)] = 1
+    max_packet: Annotated[int | None, settings.byte_count(MIN_MESSAGE_BYTES)] = None
+    daily_budget: Annotated[int | None, settings.byte_count(1)] = None
 
-    audit_every: int | None = field(default=None, metadata=_key(settings.whole(1, 1_000_000)))
-    audit_run: int = field(default=4, metadata=_key(settings.whole(1, 64)))
-    audit_bytes: int | None = field(default=None, metadata=_key(settings.byte_count(MIN_AUDIT_BYTES)))
+    audit_every: Annotated[int | None, settings.whole(1, 1_000_000)] = None
+    audit_run: Annotated[int, settings.whole(1, 64)] = 4
+    audit_bytes: Annotated[int | None, settings.byte_count(MIN_AUDIT_BYTES)] = None
 
-    one_way: bool = field(default=False, metadata=_key(settings.flag))
-    parity: int | None = field(default=None, metadata=_key(settings.whole(0, MAX_PARITY)))
-    modem_command: tuple[str, ...] | None = field(default=None, repr=False, metadata=_key(settings.command))
-    spool: Path | None = field(default=None, metadata=_key(_path))
-    spreading_factor: int | None = field(
-        default=None, metadata=_key(settings.whole(SPREADING_FACTORS[0], SPREADING_FACTORS[-1]))
-    )
-    daily_airtime: float = field(default=FAIR_USE_S, metadata=_key(settings.number(1, 86_400, "seconds")))
+    one_way: Annotated[bool, settings.flag] = False
+    parity: Annotated[int | None, settings.whole(0, MAX_PARITY)] = None
+    modem_command: Annotated[tuple[str, ...] | None, settings.command] = field(default=None, repr=False)
+    spool: Annotated[Path | None, _path] = None
+    spreading_factor: Annotated[
+        int | None, settings.whole(min(SPREADING_FACTORS), max(SPREADING_FACTORS))
+    ] = None
+    daily_airtime: Annotated[float, settings.number(1, 86_400, "seconds")] = FAIR_USE_S
+
+    @property
+    def encoder_options(self) -> dict[str, Any]:
+        """The arguments that are set for an `Encoder`, which has its own defaults for the rest."""
+        return _given({"quality": self.quality, "key_interval": self.key_interval})
 
     @property
     def cut(self) -> Cut | None:
@@ -120,17 +113,17 @@ class Config:
         return str(self.modem_command[0] if self.modem_command else self.spool or self.broker)
 
 
-_READERS = {key.name: key.metadata["read"] for key in fields(Config)}
+_READERS = {key.name: get_args(key.type)[1] for key in fields(Config)}
 
 
 def load_config(path: Path | None = None, **options: Any) -> Config:
     """Merge the file at `path` with command-line `options`, of which None means "not given"."""
     from_file, login = _read_file(path)
-    given = _read({key: value for key, value in options.items() if value is not None}, None)
+    given = _read(_given(options), None)
     if "camera" in given or "source" in given:
         from_file = {key: value for key, value in from_file.items() if key not in ("camera", "source")}
     settings = from_file | given
-    config = _with_link(Config(**settings), settings)
+    config = make_config(**settings)
     _check_audits(config, settings)
     if path is not None and login:
         config = replace(config, broker=with_login(config.broker, login, path))
@@ -157,6 +150,10 @@ def camera_label(camera: str) -> str:
     return f"{scheme}://{host[0] if host else '...'}"
 
 
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
 def _read_file(path: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """The file's settings, and apart from them its login."""
     written = {} if path is None else read_settings(path, [*_READERS, *LOGIN_KEYS])
@@ -174,7 +171,7 @@ def _read(raw: dict[str, Any], path: Path | None) -> dict[str, Any]:
         except ValueError as expected:
             raise InputError(f"{where} must be {expected}.") from None
         except InputError as error:
-            raise InputError(f"{where}: {error}") from None
+            raise InputError(f"{where}: {error}", *error.parameters) from None
         if path is not None and isinstance(settings[key], Path):
             settings[key] = beside(path, str(settings[key]))
     if "camera" in settings and "source" in settings:
@@ -189,8 +186,13 @@ def _read(raw: dict[str, Any], path: Path | None) -> dict[str, Any]:
     return settings
 
 
-def _with_link(config: Config, settings: dict[str, Any]) -> Config:
-    """Fill in what follows from a one-way link, and turn LoRa's airtime into a budget of bytes."""
+def make_config(**options: Any) -> Config:
+    """A Config with the defaults of a one-way link filled in, and LoRa's airtime as a budget of bytes.
+
+    An option of None is not given. Unlike `load_config`, this reads no file and takes the values as they are.
+    """
+    settings = _given(options)
+    config = Config(**settings)
     if config.modem_command and config.spool:
         raise InputError("There is both a modem command and a spool folder. Keep one.")
     if "daily_airtime" in settings and not config.spreading_factor:

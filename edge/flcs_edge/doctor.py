@@ -20,6 +20,7 @@ from flcs_edge.uplink.probe import probe
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.images.files import write_png
 from flcs_shared.mqtt.broker import BrokerError
+from flcs_shared.terminal.console import for_terminal
 from flcs_shared.terminal.text import amount
 
 MIN_FREE_BYTES = 10_000_000
@@ -52,11 +53,11 @@ def examine(config: Config, *, picture: Path | None = None, timeout: float = 10)
     try:
         server_time = probe(config.broker, config.node, timeout).time
     except (BrokerError, InputError) as error:
-        yield Finding("broker", "failed", str(error))
+        yield Finding("broker", "failed", for_terminal(error))
         yield Finding("server", "untested", "Mend the connection to the broker first.")
     except FlcsError as error:
         yield reached
-        yield Finding("server", "failed", str(error))
+        yield Finding("server", "failed", for_terminal(error))
     else:
         yield reached
         yield Finding("server", "ok", "It answers and can store this node's frames.")
@@ -67,7 +68,7 @@ def _check(part: str, check: Callable[[], _Result]) -> Finding:
     try:
         return Finding(part, *check())
     except FlcsError as error:
-        return Finding(part, "failed", str(error))
+        return Finding(part, "failed", for_terminal(error))
 
 
 def _camera(config: Config, picture: Path | None) -> _Result:

@@ -17,7 +17,7 @@ class NoAnswerError(UndeliveredError):
         )
 
 
-class RefusedError(FlcsError):
+class NodeRejectedError(FlcsError):
     """A node that will not be heard until someone enrols or rebinds it."""
 
     exit_code = 5

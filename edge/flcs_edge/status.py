@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from flcs_edge.config import Config
 from flcs_edge.identity import hardware_id
+from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import FILE, Outbox
@@ -38,21 +39,22 @@ def node_status(config: Config) -> NodeStatus:
     _require_outbox(config)
     with closing(Outbox(config.state, hardware_id(), mend=False)) as outbox:
         totals, clock = outbox.totals(), Clock(outbox)
+        one_way, limit = outbox.note(state.ONE_WAY), outbox.note(state.DAILY_BUDGET)
         return NodeStatus(
-            node=outbox.note("node", config.node),
-            broker=outbox.note("broker", config.destination),
-            one_way=outbox.note("one_way", config.one_way),
-            sampler=outbox.note("sampler"),
-            last_frame=outbox.note("stored"),
-            last_acknowledged=outbox.note("acknowledged"),
+            node=outbox.note(state.NODE) or config.node,
+            broker=outbox.note(state.DESTINATION) or config.destination,
+            one_way=config.one_way if one_way is None else one_way,
+            sampler=outbox.note(state.SAMPLER),
+            last_frame=outbox.note(state.STORED_AT),
+            last_acknowledged=outbox.note(state.ACKNOWLEDGED_AT),
             backlog_frames=totals.frames,
             backlog_bytes=totals.bytes,
             foreign_frames=totals.foreign_frames,
-            dropped_frames=outbox.note("dropped", 0),
-            recoveries=outbox.note("recoveries", 0),
-            budget_left=Budget(limit, outbox, clock).left() if (limit := outbox.note("budget")) else None,
+            dropped_frames=outbox.note(state.DROPPED),
+            recoveries=outbox.note(state.RECOVERIES),
+            budget_left=Budget(limit, outbox, clock).left() if limit else None,
             doubtful_clock=clock.doubts(time.time()),
-            problem=outbox.note("problem"),
+            problem=outbox.note(state.PROBLEM),
         )
 
 

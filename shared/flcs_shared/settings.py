@@ -52,6 +52,14 @@ def read_settings(path: Path, keys: Collection[str]) -> dict[str, Any]:
     return settings
 
 
+def read_broker(path: Path, *keys: str) -> tuple[Broker, dict[str, Any]]:
+    """The broker and login that a file names, and the file's settings, which may also hold `keys`."""
+    settings = read_settings(path, ["broker", *LOGIN_KEYS, *keys])
+    if not isinstance(address := settings.get("broker"), str):
+        raise InputError(f'{path} needs an address, as in broker = "mqtts://HOST:8883".')
+    return with_login(Broker.parse(address), settings, path), settings
+
+
 def with_login(broker: Broker, settings: Mapping[str, Any], path: Path) -> Broker:
     """The broker with whichever of LOGIN_KEYS the file at `path` gave."""
     login = {key: settings[key] for key in LOGIN_KEYS if key in settings}

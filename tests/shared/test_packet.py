@@ -106,7 +106,7 @@ def test_reassembly_memory_is_bounded():
         reassembler.add(Fragment(number // 100, number % 100, 60_000, b"x").to_bytes())
         assert reassembler.held_bytes <= 10_000
         assert reassembler.unfinished <= 8
-    assert reassembler.abandoned >= 19
+    assert list(reassembler.progress()) == [19]
 
 
 def test_limits_are_refused_at_once():

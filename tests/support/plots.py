@@ -17,7 +17,7 @@ from support.wire import Depot, Wire
 class Plot:
     """`up` and `down` collect the messages of each direction. `drop` and `alter` spoil the link."""
 
-    def __init__(self, folder, monkeypatch, size=(96, 80)):
+    def __init__(self, folder, _monkeypatch=None, size=(96, 80)):
         self.data, self.state, self.source = folder / "data", folder / "state", folder / "source"
         self.source.mkdir(parents=True)
         self.depot = Depot(self.data)
@@ -26,7 +26,6 @@ class Plot:
         self.scene = map(tray.Tray(size).frame, itertools.count())
         self.size, self.taken, self.up, self.down = size, [], [], []
         self.drop, self.alter, self.uptime = (lambda message: False), (lambda message: message), 0
-        self._monkeypatch = monkeypatch
 
     def send(self, count=1, *, images=None, **settings):
         """Run `capture` over some more images."""
@@ -35,10 +34,10 @@ class Plot:
             write_png(self.source / f"{time:%Y%m%dT%H%M%SZ}.png", image)
             self.taken.append(image)
         self._last_wire = None
-        self._monkeypatch.setattr(loop, "_open_transport", lambda config: self._wire(config.node))
-        self._monkeypatch.setattr(loop, "Clock", partial(Clock, boot="same", uptime=lambda: self.uptime))
         settings = {"node": "cam", "interval": 0, "size": self.size} | settings
-        loop.capture(load_config(None, source=self.source, state=self.state, **settings))
+        config = load_config(None, source=self.source, state=self.state, **settings)
+        clock = partial(Clock, boot="same", uptime=lambda: self.uptime)
+        loop.capture(config, connect=partial(self._wire, config.node), make_clock=clock)
         if self._last_wire and (unanswered := self._last_wire._queued):
             self.up += unanswered
             self.depot.ingest.handle({"cam": unanswered})

@@ -4,14 +4,15 @@ Bodies are random bytes, since nothing between the outbox and the store looks in
 """
 
 import random
+import sqlite3
 from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from flcs_edge.errors import NoAnswerError
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
-from flcs_edge.uplink.two_way import Sender
+from flcs_edge.uplink.two_way import TwoWaySender
 from flcs_server.admin.status import fleet_status
 from flcs_server.ingest.ingest import Ingest
 from flcs_server.store import Store
@@ -19,6 +20,12 @@ from flcs_shared.wire import protocol
 from flcs_shared.wire.packet import Packet, frame_kind
 
 NOON = 1_750_000_000
+
+
+def sql(outbox, statement):
+    """Run a statement on the outbox's file, as another program would."""
+    with closing(sqlite3.connect(outbox.path, isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
 
 
 class Depot:
@@ -69,7 +76,7 @@ class Card:
         self.outbox._db.execute("PRAGMA synchronous = OFF")  # No power is cut here, and flushes are slow.
         self.clock = Clock(self.outbox, **clock)
         self.budget = limit and Budget(limit, self.outbox, self.clock)
-        self.sender = Sender(self.outbox, self.clock, node=node, hardware=hardware, budget=self.budget)
+        self.sender = TwoWaySender(self.outbox, self.clock, node=node, hardware=hardware, budget=self.budget)
         self.random = random.Random(seed)
 
     def take(self, count=1, *, size=200, key_every=256):
@@ -80,7 +87,7 @@ class Card:
             packet = Packet(
                 kind, slot.stream, slot.sequence, NOON + slot.sequence, self.random.randbytes(size)
             )
-            self.outbox.append(packet, self.node, b"state", {})
+            self.outbox.append(packet, self.node, b"state")
             made.append(packet.to_bytes())
         return made
 

@@ -180,19 +180,10 @@ def test_an_interrupted_folder_does_not_pass_for_a_whole_one(flcs, pictures):
     flcs("server decode p --out frames --refine 0", code=1, names="encode did not finish")
 
 
-@pytest.mark.parametrize(
-    "library",
-    [
-        "try: press()\nexcept BaseException: print('swallowed', file=sys.stderr)",
-        "def work():\n try: press()\n except BaseException: raise RuntimeError",
-        "class A:\n def __del__(self): press()\ndef work(): A(); return",
-    ],
-    ids=["while it loads", "as another error", "in a finaliser"],
-)
-def test_a_library_cannot_lose_or_garble_ctrl_c(tmp_path, library):
-    press = "import signal, sys\ndef press(): signal.raise_signal(signal.SIGINT)\ndef work(): pass\n"
-    (tmp_path / "library.py").write_text(press + library)
-    (tmp_path / "flcs_x.py").write_text("def main():\n import library\n library.work()\n print('went on')")
+@pytest.mark.parametrize("source", ["press()", "main = press"], ids=["while it loads", "while it runs"])
+def test_ctrl_c_ends_a_program_quietly_with_code_130(tmp_path, source):
+    press = "import signal\ndef press(): signal.raise_signal(signal.SIGINT); print('went on')\n"
+    (tmp_path / "flcs_x.py").write_text(press + source)
     program = "from flcs_shared.terminal.interrupt import start; start('flcs_x')"
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from flcs_shared.errors import FlcsError
+from flcs_shared.wire.health import CameraSettings
 
 if TYPE_CHECKING:
     from flcs_shared.images.resize import Rgb
@@ -18,26 +19,16 @@ class CameraError(FlcsError):
 
 
 @dataclass(frozen=True)
-class Exposure:
-    """What the camera says of a frame. None stands for what it does not report."""
-
-    seconds: float | None = None
-    gain: float | None = None
-    red_gain: float | None = None
-    blue_gain: float | None = None
-    gains_changed: bool = False
-    """The white balance differs from the last frame's, so a greenness series may step here."""
-
-
-@dataclass(frozen=True)
 class Frame:
     rgb: Rgb = field(repr=False)
     """At the configured size."""
     time: float
     """Unix seconds."""
-    exposure: Exposure | None = None
+    exposure: CameraSettings = field(default_factory=CameraSettings)
     position: str | None = None
     """Given to `open_camera`, resumes a replay after this frame."""
+    gains_changed: bool = False
+    """The white balance differs from the last frame's, so a greenness series may step here."""
 
 
 class Camera(Protocol):

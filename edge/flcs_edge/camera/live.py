@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from flcs_edge.camera import CameraError, Exposure, Frame
+from flcs_edge.camera import CameraError, Frame
 from flcs_edge.camera.request import Balance, Request
 from flcs_edge.config import Config, camera_label
 from flcs_shared.storage.files import write_private
+from flcs_shared.wire.health import CameraSettings
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +45,10 @@ class LiveCamera:
         if now is not None and (before is None or changed or now.locked != before.locked):
             self._save_balance(now)
         rgb = np.frombuffer(pixels, np.uint8).reshape(report["shape"])
-        return Frame(rgb, report["time"], replace(Exposure(**report["exposure"]), gains_changed=changed))
+        return Frame(rgb, report["time"], CameraSettings(**report["exposure"]), gains_changed=changed)
 
     def _shoot(self, request: Request) -> tuple[dict[str, Any], bytes]:
-        """The request goes by pipe, which keeps a stream's password out of the process list."""
+        """Run the camera process. The request goes by pipe, to keep a password out of the process list."""
         command = [sys.executable, "-P", "-m", "flcs_edge.camera.process"]
         # What OpenCV and FFmpeg print about a stream can quote its address, password and all.
         errors = None if log.isEnabledFor(logging.DEBUG) and not request.is_stream else subprocess.DEVNULL

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from flcs_edge.camera import CameraError, Exposure
+from flcs_edge.camera import CameraError
 from flcs_edge.camera.request import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
 from flcs_shared.extras import install_hint
 from flcs_shared.images.resize import Rgb
+from flcs_shared.wire.health import CameraSettings
 
 _LARGEST = 10_000  # a driver answers with its nearest size, and its largest has the full view
 
@@ -83,4 +84,4 @@ def _take(cv2: Any, device: Any, request: Request) -> Shot:
                 balance = hold(kelvin)
                 settled = request.settle(read)  # so that this frame has the colours of all later ones
             balance = balance or Balance(request.camera, [kelvin], locked=False)
-    return Shot(np.ascontiguousarray(bgr[..., ::-1]), settled, Exposure(), balance)
+    return Shot(np.ascontiguousarray(bgr[..., ::-1]), settled, CameraSettings(), balance)

@@ -58,7 +58,7 @@ def _image(path: Path, size: Size | None, position: str | None) -> Frame:
 
 
 def _folder(folder: Path, paths: list[Path], size: Size | None, last: str | None) -> Iterator[Frame]:
-    """The mark is a name and not a count, so that images may be added or deleted between runs."""
+    """The images after `last`. It is a name and not a count, so images may come and go between runs."""
     if last is not None:
         done = files.natural_key(folder / last)
         paths = [path for path in paths if files.natural_key(path) > done]

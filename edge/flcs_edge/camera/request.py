@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from flcs_edge.camera import Exposure
 from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.wire.health import CameraSettings
 
 MIN_FRAMES = 20  # after a pause, up to this many are badly exposed, even when they look steady
 STEADY_FRAMES = 4
@@ -74,7 +74,7 @@ class Request:
 class Shot:
     rgb: Rgb
     settled: bool
-    exposure: Exposure
+    exposure: CameraSettings
     balance: Balance | None
 
 

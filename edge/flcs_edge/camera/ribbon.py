@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from flcs_edge.camera import CameraError, Exposure
+from flcs_edge.camera import CameraError
 from flcs_edge.camera.request import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
 from flcs_shared.images.resize import DEFAULT_WIDTH
+from flcs_shared.wire.health import CameraSettings
 
 LOCK_LUX = 100  # dimmer light is dusk or a lamp at night, however bright a long exposure makes it look
 FULL_VIEW = 0.98  # of the sensor's area
@@ -80,7 +81,7 @@ def _take(camera: Any, name: str, request: Request) -> Shot:
         locked = bool(gains) or (request.white_balance == "lock" and lit)
         balance = Balance(name, list(gains or (red, blue)), locked)
     gain = metadata["AnalogueGain"] * metadata.get("DigitalGain", 1.0)
-    return Shot(rgb, settled, Exposure(metadata["ExposureTime"] / 1e6, gain, red, blue), balance)
+    return Shot(rgb, settled, CameraSettings(metadata["ExposureTime"] / 1e6, gain, red, blue), balance)
 
 
 def _full_view_mode(modes: list[dict[str, Any]], request: Request) -> dict[str, Any]:

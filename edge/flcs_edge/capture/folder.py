@@ -9,7 +9,7 @@ from flcs_shared.images.files import list_images, read_frame
 from flcs_shared.images.resize import Size
 from flcs_shared.images.times import capture_time
 from flcs_shared.storage.files import filling
-from flcs_shared.terminal.console import progress, say
+from flcs_shared.terminal.console import for_terminal, progress, say
 from flcs_shared.wire.fec import FecEncoder
 from flcs_shared.wire.fragments import split
 from flcs_shared.wire.one_way import MAX_PARITY, Cut
@@ -17,7 +17,7 @@ from flcs_shared.wire.packet import new_stream
 
 
 @dataclass
-class Totals:
+class EncodeTotals:
     frames: int = 0
     packets: int = 0
     bytes: int = 0
@@ -33,62 +33,50 @@ def encode_folder(
     max_bytes: int | None = None,
     max_packet: int | None = None,
     cut: Cut | None = None,
-) -> Totals:
+) -> EncodeTotals:
     """Write one stream, a file a packet. An image that cannot be used is reported and leaves no gap in it.
 
     With `cut`, the packets are those of a one-way link.
     """
     check_size(size)
     paths = list_images(source)
+    stream, totals, fec = new_stream(), EncodeTotals(), FecEncoder()
     with filling(out):
-        return _encode(paths, out, encoder, size, max_bytes, max_packet, cut)
-
-
-def _encode(
-    paths: list[Path],
-    out: Path,
-    encoder: Encoder,
-    size: Size | None,
-    max_bytes: int | None,
-    max_packet: int | None,
-    cut: Cut | None,
-) -> Totals:
-    stream, totals, fec = new_stream(), Totals(), FecEncoder()
-    for path in progress(paths, "Encoding"):
-        try:
-            rgb = read_frame(path, size)
-        except InputError as error:
-            say(f"Skipped: {error}")
-            totals.skipped += 1
-            continue
-        taken = capture_time(path)
-        if cut and path is paths[-1]:  # No later frame's parity will help this one.
-            closing = replace(cut, parity=min(2 * cut.parity, MAX_PARITY))
-            cut = closing if closing.largest_packet(max_bytes) else cut
-        try:
-            packet = pack_frame(
-                encoder,
-                rgb,
-                stream=stream,
-                sequence=totals.frames,
-                time=taken.timestamp() if taken else path.stat().st_mtime,
-                max_bytes=max_bytes,
-                max_packet=max_packet,
-                cut=cut,
-            )
-        except (InputError, FrameTooLargeError) as error:
-            say(f"Skipped: {path}: {error}")
-            totals.skipped += 1
-            continue
-        finally:
-            del rgb  # so that two large images are never held at once
-        data = packet.to_bytes()
-        messages = fec.messages(data, cut) if cut else split(data, max_packet)
-        for index, message in enumerate(messages):
-            part = f"-{index:05d}" if len(messages) > 1 else ""
-            with (out / f"{packet.sequence:06d}{part}.pkt").open("xb") as file:
-                file.write(message)
-        totals.frames += 1
-        totals.packets += len(messages)
-        totals.bytes += sum(map(len, messages))
+        for path in progress(paths, "Encoding"):
+            try:
+                rgb = read_frame(path, size)
+            except InputError as error:
+                say(f"Skipped: {for_terminal(error)}")
+                totals.skipped += 1
+                continue
+            taken = capture_time(path)
+            if cut and path is paths[-1]:  # No later frame's parity will help this one.
+                closing = replace(cut, parity=min(2 * cut.parity, MAX_PARITY))
+                cut = closing if closing.largest_packet(max_bytes) else cut
+            try:
+                packet = pack_frame(
+                    encoder,
+                    rgb,
+                    stream=stream,
+                    sequence=totals.frames,
+                    time=taken.timestamp() if taken else path.stat().st_mtime,
+                    max_bytes=max_bytes,
+                    max_packet=max_packet,
+                    cut=cut,
+                )
+            except (InputError, FrameTooLargeError) as error:
+                say(f"Skipped: {path}: {for_terminal(error)}")
+                totals.skipped += 1
+                continue
+            finally:
+                del rgb  # so that two large images are never held at once
+            data = packet.to_bytes()
+            messages = fec.messages(data, cut) if cut else split(data, max_packet)
+            for index, message in enumerate(messages):
+                part = f"-{index:05d}" if len(messages) > 1 else ""
+                with (out / f"{packet.sequence:06d}{part}.pkt").open("xb") as file:
+                    file.write(message)
+            totals.frames += 1
+            totals.packets += len(messages)
+            totals.bytes += sum(map(len, messages))
     return totals

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -16,22 +17,27 @@ from flcs_edge.capture.recorder import Recorder, Stored
 from flcs_edge.config import Config
 from flcs_edge.errors import UndeliveredError
 from flcs_edge.identity import hardware_id
+from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget, Share
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
 from flcs_edge.rollout.download import Download
 from flcs_edge.rollout.samplers import Samplers, node_sampler
 from flcs_edge.uplink.health import Reporter
-from flcs_edge.uplink.loop import IdleTask, Uplink
+from flcs_edge.uplink.loop import IdleTask, Sender, Uplink
 from flcs_edge.uplink.one_way import OneWaySender
 from flcs_edge.uplink.transport import CommandModem, MqttTransport, SpoolModem, Transport
-from flcs_edge.uplink.two_way import Sender
+from flcs_edge.uplink.two_way import TwoWaySender
 from flcs_shared.codec.encoder import check_size
 from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
 from flcs_shared.storage.sqlite import StorageError, sole_use
+from flcs_shared.terminal.console import LogOnce, for_terminal
 from flcs_shared.wire.health import Activity
 
 log = logging.getLogger(__name__)
+
+Connect = Callable[[], Transport]
+MakeClock = Callable[[Outbox], Clock]
 
 _ONCE_ATTEMPTS = 3
 _RETRY_S = 1
@@ -44,7 +50,7 @@ _SKIPPED = {
 }
 
 
-def capture(config: Config) -> None:
+def capture(config: Config, *, connect: Connect | None = None, make_clock: MakeClock = Clock) -> None:
     """Run until a replay has been acknowledged in full, for one frame with `once`, or else for ever."""
     check_size(config.size)
     if config.once:
@@ -53,7 +59,7 @@ def capture(config: Config) -> None:
     with (
         sole_use(config.state, "flcs-edge capture", "--state"),
         closing(Outbox(config.state, hardware_id(), cap=cap)) as outbox,
-        closing(Node(config, outbox)) as node,
+        closing(Node(config, outbox, connect=connect, make_clock=make_clock)) as node,
         node.uplink,
     ):
         if config.once:
@@ -71,23 +77,33 @@ def _open_transport(config: Config) -> Transport:
 
 
 class Node:
-    def __init__(self, config: Config, outbox: Outbox) -> None:
+    """Joins camera, recorder and uplink. The camera and the transport default to those in `config`."""
+
+    def __init__(
+        self,
+        config: Config,
+        outbox: Outbox,
+        *,
+        camera: Camera | None = None,
+        connect: Connect | None = None,
+        make_clock: MakeClock = Clock,
+    ) -> None:
         self._config = config
         self._outbox = outbox
         self._samplers = Samplers(config.state, outbox, node_sampler(config))
-        self._clock = clock = Clock(outbox)
+        self._clock = clock = make_clock(outbox)
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
         self._recorder = Recorder(config, outbox, self._samplers.current, budget)
-        self.camera = open_camera(config, self._recorder.position())
+        self.camera = camera or open_camera(config, self._recorder.position())
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
         share = Share(budget) if budget else None
         self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
         idle_tasks: list[IdleTask] = [self._audits] if self._audits else []
-        sender: Sender | OneWaySender
+        sender: Sender
         if config.cut:
             sender = OneWaySender(outbox, clock, config.cut, budget, config.spreading_factor)
         else:
-            sender = Sender(
+            sender = TwoWaySender(
                 outbox,
                 clock,
                 node=config.node,
@@ -96,14 +112,14 @@ class Node:
                 max_packet=config.max_packet,
             )
             idle_tasks.insert(0, Download(outbox, sender, self._samplers, share, config.max_packet))
-        connect = partial(_open_transport, config)
+        connect = connect or partial(_open_transport, config)
         attempts = _ONCE_ATTEMPTS if config.once else None
         self.uplink = Uplink(
             outbox, sender, self._reporter, connect, attempts=attempts, idle_tasks=idle_tasks
         )
         self._stored = self._stored_bytes = self._skipped = 0
         self._logged_at = -float("inf")
-        self._last_failure = ""
+        self._log_once = LogOnce(log, level=logging.ERROR)
         if foreign := outbox.totals().foreign_frames:
             log.warning(
                 "%d frames in this outbox were taken by another device, so they are not sent as %s. If this "
@@ -155,14 +171,14 @@ class Node:
         while True:
             ticker.wait()
             if failure := self._turn():
-                self._complain(failure)
+                self._log_once(for_terminal(failure))
             self.uplink.check()
             self.uplink.nudge()
             if self._reporter.activity is not Activity.STORED:
                 time.sleep(max(_RETRY_S - self._config.interval, 0))
 
     def run_replay(self) -> None:
-        """A source can wait, so nothing of it is dropped: a full outbox or disk only holds it up."""
+        """Store and deliver every frame of the source. A full outbox or disk holds it up and drops none."""
         log.info(
             "Replaying %s as %s to %s.", self._config.source, self._config.node, self._config.destination
         )
@@ -177,7 +193,7 @@ class Node:
                     self._keep(frame)
                     break
                 except StorageError as error:
-                    self._complain(error)
+                    self._log_once(str(error))
                     time.sleep(_RETRY_S)
             del frame  # or it is held while the next is read
             self.uplink.nudge()
@@ -194,9 +210,9 @@ class Node:
         """Take and store a frame if one is wanted. Returns a failure that may pass by the next turn."""
         try:
             if self.camera.live and not self._in_daylight(time.time()):
-                self._note(Activity.OUTSIDE_DAYLIGHT)
+                self._skip(Activity.OUTSIDE_DAYLIGHT)
             elif self.camera.live and self._recorder.skip_for_budget():
-                self._note(Activity.OVER_BUDGET)
+                self._skip(Activity.OVER_BUDGET)
             elif (frame := self._take()) is not None:
                 self._keep(frame)
         except CameraError as error:
@@ -208,7 +224,7 @@ class Node:
         return None
 
     def _take(self) -> Frame | None:
-        """The next frame. An image in a folder that is of a size the codec lacks is named and left out."""
+        """The next frame. An image of an unsupported size in a folder is logged and skipped."""
         source, unusable = self._config.source, None
         while (frame := self.camera.take()) is not None:
             try:
@@ -217,7 +233,7 @@ class Node:
             except InputError as error:
                 if not (source and source.is_dir() and frame.position):
                     raise
-                log.warning("Skipped %s. %s", json.loads(frame.position)[-1], error)
+                log.warning("Skipped %s. %s", json.loads(frame.position)[-1], for_terminal(error))
                 unusable = error
         if unusable and self._recorder.position() is None:
             raise unusable
@@ -233,12 +249,13 @@ class Node:
         dark = schedule.is_dark(frame.rgb, self._config.dark_below)
         if dark or not self._in_daylight(frame.time):
             self._recorder.pass_over(frame)
-            self._note(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)
+            self._skip(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)
             return
         stored = self._store(frame)
         if self._audits:
             self._audits.take(stored.packet, frame.rgb)
-        self._reporter.activity, self._last_failure = Activity.STORED, ""
+        self._reporter.activity = Activity.STORED
+        self._log_once.reset()
         self._stored += 1
         self._stored_bytes += stored.bytes
         if time.monotonic() - self._logged_at >= 5:
@@ -247,7 +264,10 @@ class Node:
             log.info("Stored %s %d in %s bytes.", kind, stored.packet.sequence, f"{stored.bytes:,}")
 
     def _store(self, frame: Frame) -> Stored:
-        """A node that sends no frame hears of no rollback, so it gives up a sampler that is too costly."""
+        """Store the frame. If it cannot fit with a new sampler, return to the previous one.
+
+        A node that sends no frame would never hear of a rollback.
+        """
         store = partial(self._recorder.store, frame, doubtful=self._doubts(frame.time))
         self._recorder.sampler = tried = self._samplers.current
         try:
@@ -262,34 +282,29 @@ class Node:
         return stored
 
     def _doubts(self, timestamp: float) -> bool:
-        """A replayed frame's time comes from its file, so this machine's clock has no bearing on it."""
-        return self.camera.live and self._clock.doubts(timestamp, self._outbox.note("frame_time", 0))
+        """Whether a live frame's time is doubtful. A replayed frame's comes from its file, and never is."""
+        return self.camera.live and self._clock.doubts(timestamp, self._outbox.note(state.FRAME_TIME))
 
     def _in_daylight(self, timestamp: float) -> bool:
-        """A clock that cannot be trusted must not cost a day's frames. Dark ones are still skipped."""
+        """Whether the time is in the daylight window. A doubtful one is, or it could cost a day's frames."""
         return schedule.in_window(self._config.daylight, timestamp) or self._doubts(timestamp)
 
-    def _note(self, skipped: Activity) -> None:
+    def _skip(self, skipped: Activity) -> None:
         if self._reporter.activity is not skipped:
             log.info("%s", _SKIPPED[skipped])
         self._reporter.activity = skipped
         self._skipped += 1
 
-    def _complain(self, failure: FlcsError) -> None:
-        if str(failure) != self._last_failure:
-            log.error("%s", failure)
-        self._last_failure = str(failure)
-
     def _time_to_send(self) -> bool:
         if self._config.send_every == 1 or self._reporter.activity is Activity.CANNOT_STORE:
             return True
-        runs = self._outbox.note("unsent_runs", 0) + 1
-        self._outbox.save_notes({"unsent_runs": runs})
-        return bool(runs >= self._config.send_every)
+        runs = self._outbox.note(state.UNSENT_RUNS) + 1
+        self._outbox.save(state.UNSENT_RUNS.set(runs))
+        return runs >= self._config.send_every
 
     def _sent(self) -> None:
-        if self._outbox.note("unsent_runs"):
-            self._outbox.save_notes({"unsent_runs": 0})
+        if self._outbox.note(state.UNSENT_RUNS):
+            self._outbox.save(state.UNSENT_RUNS.set(0))
 
 
 def open_camera(config: Config, position: str | None = None) -> Camera:

@@ -4,20 +4,22 @@ import json
 import logging
 import os
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from flcs_edge.camera import Frame
 from flcs_edge.config import Config
+from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget, Pace
 from flcs_edge.outbox.queue import Outbox, Slot
 from flcs_edge.schedule import frames_a_day
 from flcs_edge.uplink.two_way import HELLO_BYTES
-from flcs_shared.codec.encoder import DEFAULT_QUALITY, Encoder, pack_frame
+from flcs_shared.codec.encoder import Encoder, pack_frame
 from flcs_shared.codec.sampler import Sampler
 from flcs_shared.errors import ChainError, FrameTooLargeError
 from flcs_shared.wire.fragments import MAX_FRAGMENTS, split
-from flcs_shared.wire.health import CameraSettings
 from flcs_shared.wire.packet import Flag, Packet
 
 log = logging.getLogger(__name__)
@@ -39,12 +41,12 @@ class Recorder:
         self.sampler = sampler
         """May be changed between frames, which starts a new stream."""
         self._source = json.dumps(config.source and os.path.realpath(config.source))
-        self._position_note = f"position {self._source}"
+        self._position = state.position(self._source)
         self._warm: tuple[int, Encoder] | None = None  # with the hash of its saved state
         self._full_pace = None
         if config.daily_budget is not None:
             frames = frames_a_day(config.daylight, config.interval)
-            if config.once:  # Some 24 hours hold one more wake, and a node that is off cannot wait for room.
+            if config.once:  # A 24-hour window can hold one extra wake, so leave room for its frames.
                 frames += config.send_every
             if config.one_way:
                 self._full_pace = Pace(config.daily_budget, frames, 0, usable=0.98)
@@ -54,14 +56,13 @@ class Recorder:
     @property
     def _pace(self) -> Pace | None:
         pace, config = self._full_pace, self._config
-        if pace and not config.one_way and (config.audit_every or self._outbox.note("download")):
+        if pace and not config.one_way and (config.audit_every or self._outbox.note(state.DOWNLOAD)):
             return pace.less_side_share()
         return pace
 
     def position(self) -> str | None:
         """Where the last replay of this source stopped. Each source has its own."""
-        position: str | None = self._outbox.note(self._position_note)
-        return position
+        return self._outbox.note(self._position)
 
     def skip_for_budget(self) -> bool:
         """Whether this turn must be left out to pay for earlier frames. If so, it has now been counted."""
@@ -70,28 +71,28 @@ class Recorder:
         credit, share = self._account(self._pace)
         if not self._pace.overdrawn(credit, share):
             return False
-        self._outbox.save_notes({"credit": self._pace.after(credit, share, 0)})
+        self._outbox.save(state.CREDIT.set(self._pace.after(credit, share, 0)))
         return True
 
     def store(self, frame: Frame, *, doubtful: bool = False) -> Stored:
-        """If this raises, the outbox and the prediction state are as they were."""
+        """Encode and commit a frame. If this raises, the outbox and the prediction state are unchanged."""
         slot = self._outbox.next_slot(self._context(frame))
         flags = Flag.DOUBTFUL_CLOCK if doubtful else Flag.NONE
-        if (frame.exposure and frame.exposure.gains_changed) or self._outbox.note("gains_changed"):
+        if frame.gains_changed or self._outbox.note(state.GAINS_CHANGED):
             flags |= Flag.GAINS_CHANGED
-        resumed = self._resume(slot.encoder_state)
-        packet, encoder = self._fit(resumed, frame, slot, flags)
-        if self._pace and resumed and packet.key:  # The encoder chose a key frame, which may cost more.
-            packet, encoder = self._fit(None, frame, slot, flags)
-        return self._commit(packet, encoder, frame)
+        if resumed := self._resume(slot.encoder_state):
+            packet = self._fit(resumed, frame, slot, flags, key=False)
+            if not (packet.key and self._pace):  # A key frame is coded again, with its larger allowance.
+                return self._commit(packet, resumed, frame)
+        encoder = Encoder(self.sampler, **self._config.encoder_options)
+        return self._commit(self._fit(encoder, frame, slot, flags, key=True), encoder, frame)
 
     def pass_over(self, frame: Frame) -> None:
-        """Remember what a frame that is not stored would have told the next one."""
-        notes: dict[str, Any] = {} if frame.position is None else {self._position_note: frame.position}
-        if frame.exposure and frame.exposure.gains_changed:
-            notes["gains_changed"] = True
-        if notes:
-            self._outbox.save_notes(notes)
+        """Save a skipped frame's white-balance change and replay position."""
+        if frame.gains_changed:
+            self._outbox.save(state.GAINS_CHANGED.set(True))
+        if frame.position is not None:
+            self._outbox.save(self._position.set(frame.position))
 
     def _context(self, frame: Frame) -> str:
         """What a stream's frames share. Each folder or video is a stream apart, and single images are not."""
@@ -102,80 +103,85 @@ class Recorder:
         config = self._config
         data = packet.to_bytes()
         cost = config.cut.cost(len(data)) if config.cut else sum(map(len, split(data, config.max_packet)))
-        notes: dict[str, Any] = {"frame_time": frame.time, "stored": time.time(), "gains_changed": False}
-        notes |= {"node": config.node, "broker": config.destination, "budget": config.daily_budget}
-        notes |= {"one_way": config.one_way, "sampler": self.sampler.id}
+        changes = [
+            state.NODE.set(config.node),
+            state.DESTINATION.set(config.destination),
+            state.DAILY_BUDGET.set(config.daily_budget),
+            state.ONE_WAY.set(config.one_way),
+            state.SAMPLER.set(self.sampler.id),
+            state.FRAME_TIME.set(frame.time),
+            state.STORED_AT.set(time.time()),
+            state.GAINS_CHANGED.set(False),
+        ]
         if frame.position is not None:
-            notes[self._position_note] = frame.position
-        if self._pace:
-            notes["credit"] = self._pace.after(*self._account(self._pace), cost)
-        state = encoder.state()
-        self._outbox.append(packet, self._context(frame), state, notes)
-        self._warm = hash(state), encoder
+            changes.append(self._position.set(frame.position))
+        if pace := self._pace:
+            changes.append(state.CREDIT.set(pace.after(*self._account(pace), cost)))
+        saved = encoder.state()
+        self._outbox.append(packet, self._context(frame), saved, *changes)
+        self._warm = hash(saved), encoder
         return Stored(packet, cost)
 
-    def _resume(self, state: bytes | None) -> Encoder | None:
+    def _resume(self, saved: bytes | None) -> Encoder | None:
         """The encoder as the last committed frame left it, or None if a key frame must come."""
         warm, self._warm = self._warm, None
-        if state is None:
+        if saved is None:
             return None
-        if warm and warm[0] == hash(state):
+        if warm and warm[0] == hash(saved):
             return warm[1]
         try:
-            return self._encoder(state)
+            return Encoder(self.sampler, state=saved, **self._config.encoder_options)
         except ChainError:
             log.warning("The saved prediction state cannot be used, so this frame is a key frame.")
             return None
 
-    def _encoder(self, state: bytes | None) -> Encoder:
-        quality = self._config.quality or DEFAULT_QUALITY
-        return Encoder(self.sampler, quality=quality, key_interval=self._config.key_interval, state=state)
-
-    def _fit(self, encoder: Encoder | None, frame: Frame, slot: Slot, flags: Flag) -> tuple[Packet, Encoder]:
-        key = encoder is None
-        encoder = encoder or self._encoder(None)
-        seen = frame.exposure
-        settings = CameraSettings(seen.seconds, seen.gain, seen.red_gain, seen.blue_gain) if seen else None
-        limit, most = self._limits(key)
-        while True:
-            try:
-                return pack_frame(
-                    encoder,
-                    frame.rgb,
-                    stream=slot.stream,
-                    sequence=slot.sequence,
-                    time=frame.time,
-                    key=key,
-                    max_bytes=limit,
-                    max_packet=self._config.max_packet,
-                    cut=self._config.cut,
-                    flags=flags,
-                    extensions=settings.to_extensions() if settings else None,
-                ), encoder
-            except FrameTooLargeError:
-                if self._pace and limit is not None and limit >= self._pace.ceiling:
-                    option = "--daily-airtime" if self._config.spreading_factor else "--daily-budget"
-                    raise FrameTooLargeError(
-                        f"One frame needs more than the daily budget of {self._pace.limit:,} bytes even at "
-                        f"the lowest quality. Raise {option}, or give a smaller --size."
-                    ) from None
-                if limit is None or most is None or limit >= most:
-                    raise
-                limit = min(2 * limit, most)
-
-    def _limits(self, key: bool) -> tuple[int | None, int | None]:
-        """The bytes that this frame should keep to, and those that it must."""
+    def _fit(self, encoder: Encoder, frame: Frame, slot: Slot, flags: Flag, *, key: bool) -> Packet:
+        """Encode the frame within the first of its byte limits that it can meet."""
         config, pace = self._config, self._pace
+        pack = partial(
+            pack_frame,
+            encoder,
+            frame.rgb,
+            stream=slot.stream,
+            sequence=slot.sequence,
+            time=frame.time,
+            key=key,
+            max_packet=config.max_packet,
+            cut=config.cut,
+            flags=flags,
+            extensions=frame.exposure.to_extensions(),
+        )
+        *targets, most = self._limits(pace, key)
+        for target in targets:
+            with suppress(FrameTooLargeError):
+                return pack(max_bytes=target)
+        try:
+            return pack(max_bytes=most)
+        except FrameTooLargeError:
+            if not pace or most is None or most < pace.ceiling:
+                raise
+            option = "--daily-airtime" if config.spreading_factor else "--daily-budget"
+            raise FrameTooLargeError(
+                f"One frame needs more than the daily budget of {pace.limit:,} bytes even at "
+                f"the lowest quality. Raise {option}, or give a smaller --size."
+            ) from None
+
+    def _limits(self, pace: Pace | None, key: bool) -> Iterator[int | None]:
+        """The byte limits to try in turn: the frame's allowance, doubling up to the most that it may cost."""
+        config = self._config
         limits = [config.max_bytes, config.max_packet and config.max_packet * MAX_FRAGMENTS]
         most = min(filter(None, [*limits, max(pace.ceiling, 1) if pace else None]), default=None)
-        if pace is None or most is None:
-            return most, most
-        credit, share = self._account(pace)
-        wanted = pace.allowance(credit, share, key=key)
-        if self._budget and config.one_way and config.once and config.send_every == 1:
-            # What this wake cannot pay for would wait a whole interval.
-            wanted = min(wanted, max(self._budget.left(), int(share / 2)))
-        return max(min(wanted, most), 1), most
+        if pace and most:
+            credit, share = self._account(pace)
+            target = pace.allowance(credit, share, key=key)
+            if self._budget and config.one_way and config.once and config.send_every == 1:
+                # What this wake cannot pay for would wait a whole interval.
+                target = min(target, max(self._budget.left(), int(share / 2)))
+            target = max(target, 1)
+            while target < most:
+                yield target
+                target *= 2
+        yield most
 
     def _account(self, pace: Pace) -> tuple[float, float]:
-        return self._outbox.note("credit", 0), pace.share(self._outbox.totals().bytes)
+        return self._outbox.note(state.CREDIT), pace.share(self._outbox.totals().bytes)

@@ -78,7 +78,7 @@ def capture(
     """
     options = dict(locals(), once=once or None, one_way=one_way or None)
     del options["config"]
-    # Start-up is most of a wake, and what it makes lives to the end, so the collector need never walk it.
+    # What the imports make lives to the end. Keeping the collector off it saves a tenth of their time.
     gc.disable()
     from flcs_edge.capture import loop
     from flcs_edge.config import load_config

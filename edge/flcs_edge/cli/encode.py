@@ -35,17 +35,23 @@ def encode(
     exit code is then 1.
     """
     from flcs_edge.capture.folder import encode_folder
-    from flcs_shared.codec.encoder import DEFAULT_KEY_INTERVAL, DEFAULT_QUALITY, Encoder
+    from flcs_edge.config import make_config
+    from flcs_shared.codec.encoder import Encoder
     from flcs_shared.codec.load import load_sampler
     from flcs_shared.images.resize import parse_size
-    from flcs_shared.wire.one_way import KEY_INTERVAL, Cut
 
-    cut = Cut.of(max_packet, parity) if one_way or parity is not None else None
-    if key_interval is None:
-        key_interval = KEY_INTERVAL if cut else DEFAULT_KEY_INTERVAL
-    encoder = Encoder(load_sampler(sampler), quality=quality or DEFAULT_QUALITY, key_interval=key_interval)
+    config = make_config(
+        quality=quality, key_interval=key_interval, max_packet=max_packet, one_way=one_way, parity=parity
+    )
+    encoder = Encoder(load_sampler(sampler), **config.encoder_options)
     totals = encode_folder(
-        folder, out, encoder, size=parse_size(size), max_bytes=max_bytes, max_packet=max_packet, cut=cut
+        folder,
+        out,
+        encoder,
+        size=parse_size(size),
+        max_bytes=max_bytes,
+        max_packet=max_packet,
+        cut=config.cut,
     )
     if totals.frames:
         print(

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from flcs_shared.codec.encoder import DEFAULT_QUALITY
 from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
 from flcs_shared.wire.one_way import DEFAULT_PARITY, MAX_PARITY
 
@@ -24,12 +23,7 @@ SizeOption = Annotated[
 ]
 QualityOption = Annotated[
     int | None,
-    typer.Option(
-        min=1,
-        max=100,
-        metavar="1..100",
-        help=f"Higher is finer and costs more bytes. Default: {DEFAULT_QUALITY}.",
-    ),
+    typer.Option(min=1, max=100, metavar="1..100", help="Higher is finer and costs more bytes. Default: 50."),
 ]
 MaxBytesOption = Annotated[
     int | None,

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from flcs_edge.outbox import state
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
-from flcs_edge.outbox.schema import UNKNOWN
 from flcs_shared.errors import FlcsError
+from flcs_shared.terminal.text import DAY_S
 
-DAY_S = 86_400
 SIDE_SHARE = 0.2
 """The part of a budget that audits and downloads may take."""
 
@@ -19,7 +19,7 @@ _HEADROOM = 0.05
 class Budget:
     """At most `limit` payload bytes in any 24 hours. Bytes are written down before they are sent."""
 
-    _note = "spent"
+    _note = state.SPENT
 
     def __init__(self, limit: int, outbox: Outbox, clock: Clock) -> None:
         self.limit = limit
@@ -36,37 +36,37 @@ class Budget:
         now, spent = self._clock.steady(), self._recent()
         if spent and spent[-1][0] // _SLOT_S == now // _SLOT_S:
             count += spent.pop()[1]
-        self._outbox.save_notes({self._note: [*spent, (now, count)]})
+        self._outbox.save(self._note.set([*spent, (now, count)]))
         return True
 
     def spend_on(self, count: int, send: Callable[[], None]) -> bool:
         """`spend`, and then `send`. If that raises FlcsError, the bytes are given back."""
-        before = self._outbox.note(self._note, [])
+        before = self._outbox.note(self._note)
         if not self.spend(count):
             return False
         try:
             send()
         except FlcsError:
-            self._outbox.save_notes({self._note: before})
+            self._outbox.save(self._note.set(before))
             raise
         return True
 
     def settle(self) -> None:
         """Call once the clock is synced. A record lost to damage counts as a whole budget spent just now."""
-        if self._outbox.note(self._note) == UNKNOWN:
-            self._outbox.save_notes({self._note: self._recent()})
+        if self._outbox.note(self._note) == "unknown":
+            self._outbox.save(self._note.set(self._recent()))
 
     def _recent(self) -> list[tuple[float, int]]:
-        now, spent = self._clock.steady(), self._outbox.note(self._note, [])
-        if spent == UNKNOWN:
+        now, spent = self._clock.steady(), self._outbox.note(self._note)
+        if spent == "unknown":
             return [(now, self.limit)]
         return [(when, count) for when, count in spent if when > now - DAY_S]
 
 
 class Share(Budget):
-    """The part of a budget for what can wait. It leaves the last of the whole, which a frame may need."""
+    """The part of a budget for audits and downloads. It leaves the last 5% of the whole to frames."""
 
-    _note = "spent aside"
+    _note = state.SPENT_ASIDE
 
     def __init__(self, whole: Budget) -> None:
         super().__init__(int(SIDE_SHARE * whole.limit), whole._outbox, whole._clock)
@@ -94,7 +94,7 @@ class Pace:
         return replace(self, usable=self.usable - SIDE_SHARE)
 
     def share(self, backlog_bytes: int) -> float:
-        """Half of the budget is kept back while more than a day's backlog drains."""
+        """One frame's bytes. Half of the budget is kept back while more than a day's backlog drains."""
         part = 0.5 if backlog_bytes > self.limit else self.usable
         share = part * self.limit / max(self.frames_a_day, 1)
         return max(share - self.overhead, share / 4)
@@ -105,7 +105,7 @@ class Pace:
         return int(self.usable * self.limit) - self.overhead
 
     def allowance(self, credit: float, share: float, *, key: bool) -> int:
-        """Later frames lean on a key frame, so it borrows from them. They pay it back a little at a time."""
+        """The bytes for the next frame. A key frame borrows from later ones, which repay it slowly."""
         wanted = min(6 * share, max(share, self.limit / 4)) if key else share
         return min(int(max(wanted + credit / (1 if key else 8), share / 2)), self.ceiling)
 

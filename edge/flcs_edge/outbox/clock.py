@@ -6,9 +6,9 @@ Within one boot the kernel's uptime is trusted. Across a power-off only the serv
 import os
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from flcs_edge.outbox import state
 from flcs_edge.outbox.queue import Outbox
 
 EARLIEST = 1_735_689_600
@@ -29,18 +29,6 @@ def uptime() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
-@dataclass(frozen=True)
-class _Anchor:
-    """Three clocks, read together when the server last answered."""
-
-    boot: str
-    uptime: float
-    steady: float
-    server: float
-    woke_behind: bool = False
-    """The wall clock was behind early in that boot, as it is on a board that keeps no time while off."""
-
-
 class Clock:
     def __init__(
         self, outbox: Outbox, *, boot: str | None = None, uptime: Callable[[], float] = uptime
@@ -49,41 +37,42 @@ class Clock:
         self._boot = boot or boot_id()
         self._uptime = uptime
         self._booted_at = time.time() - uptime()
-        saved = outbox.note("clock")
-        self._anchor = _Anchor(**saved) if saved else None
+        self._anchor = outbox.note(state.CLOCK)
 
     @property
     def synced(self) -> bool:
         """Whether the server has answered since this machine started."""
-        return self._anchor is not None and self._anchor.boot == self._boot
+        return self._anchor is not None and self._anchor["boot"] == self._boot
 
     def steady(self) -> float:
         """Seconds that never run faster than real time. After a power-off they stand still until `sync`."""
-        return self._anchor.steady + self._since_anchor() if self._anchor else 0.0
+        return self._anchor["steady"] + self._since_anchor() if self._anchor else 0.0
 
     def sync(self, server_time: float) -> None:
         behind = server_time - self._uptime() - self._booted_at > TOLERANCE_S
         if self._anchor is None:
             steady = server_time
         elif self.synced:
-            steady, behind = self.steady(), self._anchor.woke_behind
-            if abs(self._anchor.server + self._since_anchor() - server_time) < 5:
+            steady, behind = self.steady(), self._anchor["woke_behind"]
+            if abs(self._anchor["server"] + self._since_anchor() - server_time) < 5:
                 return  # Nothing new, so spare the SD card.
         else:
-            steady = self._anchor.steady + max(server_time - self._anchor.server - 1, 0)
-        self._anchor = _Anchor(self._boot, self._uptime(), steady, server_time, behind)
-        self._outbox.save_notes({"clock": asdict(self._anchor)})
+            steady = self._anchor["steady"] + max(server_time - self._anchor["server"] - 1, 0)
+        self._anchor = state.Anchor(
+            boot=self._boot, uptime=self._uptime(), steady=steady, server=server_time, woke_behind=behind
+        )
+        self._outbox.save(state.CLOCK.set(self._anchor))
 
     def doubts(self, wall: float, previous: float = 0) -> bool:
         """Whether a reading of the wall clock cannot be right. `previous` is the last frame's reading."""
         if wall < EARLIEST:
             return True
-        if self._anchor is None or self._anchor.server < EARLIEST:
+        if self._anchor is None or self._anchor["server"] < EARLIEST:
             return wall < previous - TOLERANCE_S
-        if self._anchor.woke_behind and not self.synced and self._uptime() < _JUST_BOOTED_S:
+        if self._anchor["woke_behind"] and not self.synced and self._uptime() < _JUST_BOOTED_S:
             return True
-        ahead = wall - self._anchor.server - self._since_anchor()
+        ahead = wall - self._anchor["server"] - self._since_anchor()
         return ahead < -TOLERANCE_S or (self.synced and ahead > TOLERANCE_S)
 
     def _since_anchor(self) -> float:
-        return max(self._uptime() - self._anchor.uptime, 0) if self._anchor and self.synced else 0
+        return max(self._uptime() - self._anchor["uptime"], 0) if self._anchor and self.synced else 0

@@ -9,13 +9,14 @@ import logging
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
-from flcs_edge.outbox import schema
+from flcs_edge.outbox import repair, schema
+from flcs_edge.outbox.state import DROPPED, ENCODER_KEY, Change, Note
 from flcs_shared.storage.sqlite import StorageError, is_damage, transaction
 from flcs_shared.wire.packet import Packet, new_stream
 from flcs_shared.wire.protocol import CHAIN_START, extend_chain
@@ -67,7 +68,7 @@ class Totals:
 
 
 def _guarded(method: Callable[Concatenate["Outbox", P], R]) -> Callable[Concatenate["Outbox", P], R]:
-    """One thread at a time, and another try after damage has been mended."""
+    """Run a method under the outbox's lock. If it meets damage, rebuild the outbox and run it again."""
 
     @functools.wraps(method)
     def call(self: "Outbox", /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -80,7 +81,7 @@ def _guarded(method: Callable[Concatenate["Outbox", P], R]) -> Callable[Concaten
                 except sqlite3.Error as error:
                     if not is_damage(error) or not self._mend:
                         raise
-                    mended = schema.rebuild(self.path, self._hardware)
+                    mended = repair.rebuild(self.path, self._hardware)
                     self._db.close()
                     self._db = mended
                     return method(self, *args, **kwargs)
@@ -89,7 +90,7 @@ def _guarded(method: Callable[Concatenate["Outbox", P], R]) -> Callable[Concaten
 
 
 class Outbox:
-    """Open it under `sole_use`, or with `mend=False` to look on while another process has it."""
+    """The queue of packets. Open it under `sole_use`, or with `mend=False` to read it while in use."""
 
     def __init__(self, state: Path, hardware: str, *, cap: int = 500_000_000, mend: bool = True) -> None:
         self.path = state / FILE
@@ -100,7 +101,7 @@ class Outbox:
         self._mend = mend
         self._lock = threading.RLock()
         with schema.explained(self.path):
-            self._db = schema.open_or_rebuild(self.path, hardware) if mend else schema.connect(self.path)
+            self._db = repair.open_or_rebuild(self.path, hardware) if mend else schema.connect(self.path)
 
     def close(self) -> None:
         with self._lock:
@@ -123,10 +124,10 @@ class Outbox:
         ).fetchone()
         # The open run can never be dropped, so it must stay a small part of the cap.
         key = wants_key or run_bytes > self.cap / 4
-        return Slot(stream, sequence, None if key else self._value("encoder"))
+        return Slot(stream, sequence, None if key else self._value(ENCODER_KEY))
 
     @_guarded
-    def append(self, packet: Packet, context: str, encoder_state: bytes, notes: Mapping[str, Any]) -> None:
+    def append(self, packet: Packet, context: str, encoder_state: bytes, *changes: Change) -> None:
         """Commit a frame made for `next_slot`, with all that must stay in step with it."""
         data = packet.to_bytes()
         with transaction(self._db):
@@ -155,8 +156,7 @@ class Outbox:
             self._db.execute(
                 "UPDATE streams SET next = next + 1, chain = ? WHERE stream = ?", (chain, packet.stream)
             )
-            schema.put(self._db, "encoder", encoder_state)
-            self.save_notes(notes)
+            self.save((ENCODER_KEY, encoder_state), *changes)
             schema.reserve_room(self._db, self.path)
         if dropped:
             log.warning(
@@ -257,16 +257,15 @@ class Outbox:
         return count
 
     @_guarded
-    def note(self, name: str, default: Any = None) -> Any:
-        """A small JSON value that lasts across restarts."""
-        value = self._value(name)
-        return default if value is None else json.loads(value)
+    def note(self, note: Note[R]) -> R:
+        return note.read(self._value(note.key))
 
     @_guarded
-    def save_notes(self, notes: Mapping[str, Any]) -> None:
+    def save(self, *changes: Change) -> None:
+        """Write all of the notes or none."""
         with transaction(self._db):
-            for name, value in notes.items():
-                schema.put(self._db, name, json.dumps(value).encode())
+            for change in changes:
+                schema.put(self._db, *change)
 
     def _value(self, name: str) -> bytes | None:
         row = self._db.execute("SELECT value, crc FROM notes WHERE name = ?", (name,)).fetchone()
@@ -306,4 +305,4 @@ class Outbox:
                 yield stream, end
 
     def _count_dropped(self, count: int) -> None:
-        self.save_notes({"dropped": self.note("dropped", 0) + count})
+        self.save(DROPPED.set(self.note(DROPPED) + count))

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from flcs_edge.errors import OverBudgetError, UndeliveredError
 from flcs_edge.identity import hardware_id
+from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Share
 from flcs_edge.outbox.queue import Outbox
 from flcs_edge.rollout.samplers import Samplers
 from flcs_edge.uplink.transport import Transport
-from flcs_edge.uplink.two_way import Sender
+from flcs_edge.uplink.two_way import TwoWaySender
 from flcs_shared.codec.sampler import MAX_SAMPLER_BYTES
 from flcs_shared.errors import ModelError
 from flcs_shared.storage.files import make_private_folder
@@ -35,7 +36,12 @@ class Download:
     """Downloads the sampler on offer. The server repeats itself until it hears the outcome."""
 
     def __init__(
-        self, outbox: Outbox, sender: Sender, samplers: Samplers, share: Share | None, max_packet: int | None
+        self,
+        outbox: Outbox,
+        sender: TwoWaySender,
+        samplers: Samplers,
+        share: Share | None,
+        max_packet: int | None,
     ) -> None:
         self._outbox = outbox
         self._sender = sender
@@ -48,8 +54,8 @@ class Download:
         self._offer: Offer | None = None
 
     def due(self) -> bool:
-        if self._sender.acknowledged and not self._sender.news and self._outbox.note("download"):
-            self._outbox.save_notes({"download": None})  # Frames get their whole budget back.
+        if self._sender.acknowledged and not self._sender.news and self._outbox.note(state.DOWNLOAD):
+            self._outbox.save(state.DOWNLOAD.set(None))  # Frames get their whole budget back.
         return self._sender.news and (not self._share or self._share.left() >= _EXCHANGE_BYTES)
 
     def run(self, transport: Transport) -> None:
@@ -74,7 +80,7 @@ class Download:
         done = Ask(0, self._hardware, offer.serial, held=offer.size)
         if self._samplers.current.id == offer.sampler:
             # In this order, since a frame may be stored in between.
-            if self._outbox.note("sampler") != offer.sampler or self._outbox.totals().frames:
+            if self._outbox.note(state.SAMPLER) != offer.sampler or self._outbox.totals().frames:
                 return done
             self._samplers.tidy()
             return replace(done, outcome=Outcome.IN_USE)
@@ -84,10 +90,10 @@ class Download:
         if sampler is None:
             if not 0 < offer.size <= MAX_SAMPLER_BYTES:
                 return replace(done, outcome=Outcome.UNUSABLE)
-            serial, failures = self._outbox.note("download") or (None, 0)
+            serial, failures = self._outbox.note(state.DOWNLOAD) or (None, 0)
             if serial != offer.serial:
                 failures = 0
-                self._outbox.save_notes({"download": (offer.serial, failures)})
+                self._outbox.save(state.DOWNLOAD.set((offer.serial, failures)))
                 log.info("Downloading sampler %s, of %s bytes.", offer.sampler, f"{offer.size:,}")
             if failures >= _TRIES:
                 return replace(done, outcome=Outcome.WRONG_HASH)
@@ -100,7 +106,7 @@ class Download:
             data = part.read_bytes()
             if hashlib.sha256(data).digest() != offer.sha256:
                 log.warning("The downloaded sampler has the wrong hash, and is not used.")
-                self._outbox.save_notes({"download": (offer.serial, failures + 1)})
+                self._outbox.save(state.DOWNLOAD.set((offer.serial, failures + 1)))
                 part.unlink()
                 return self._next_ask(offer)
             try:
@@ -154,7 +160,7 @@ class Download:
             self._rest()
 
     def _rest(self) -> None:
-        """Until the next frame's acknowledgement brings news."""
+        """Stop asking until the next frame's acknowledgement brings news."""
         self._sender.news, self._offer = False, None
 
     def _part(self, offer: Offer) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flcs_edge.config import Config
 from flcs_edge.outbox.queue import Outbox
+from flcs_edge.outbox.state import ROLLOUT, Rollout
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.codec.sampler import Sampler
 from flcs_shared.errors import ModelError
@@ -36,15 +37,15 @@ def node_sampler(config: Config, *, pin: bool = True) -> Sampler:
 
 
 class Samplers:
-    """A rollout beats the node's `own` sampler until the settings or an enrolment give it another."""
+    """Tracks the sampler in use: the last one rolled out, until the node's `own` sampler is changed."""
 
     def __init__(self, state: Path, outbox: Outbox, own: Sampler) -> None:
         self.folder = state / FOLDER
         self._outbox = outbox
         self._own = self.current = own
-        if (saved := outbox.note("rollout")) and saved["own"] != own.id:
+        if (saved := outbox.note(ROLLOUT)) and saved["own"] != own.id:
             log.info("The configured sampler has changed, so it takes the place of the one rolled out.")
-            outbox.save_notes({"rollout": None})
+            outbox.save(ROLLOUT.set(None))
         elif saved:
             self.current = self.find(saved["new"]) or self.find(saved["old"]) or own
 
@@ -68,25 +69,26 @@ class Samplers:
         return sampler
 
     def use(self, sampler: Sampler, offer: int | None = None) -> None:
-        """From the next frame on, which is a key frame. No file is deleted before `tidy`."""
-        change = {"own": self._own.id, "old": self.current.id, "new": sampler.id}
-        self._outbox.save_notes({"rollout": change | {"offer": offer or self.last_offer()}})
+        """Change to `sampler` at the next frame, which is a key frame. No file is deleted before `tidy`."""
+        change = Rollout(
+            own=self._own.id, old=self.current.id, new=sampler.id, offer=offer or self.last_offer()
+        )
+        self._outbox.save(ROLLOUT.set(change))
         self.current = sampler
 
     def last_offer(self) -> int | None:
         """The serial of the last offer that was taken up."""
-        serial: int | None = (self._outbox.note("rollout") or {}).get("offer")
-        return serial
+        return saved["offer"] if (saved := self._outbox.note(ROLLOUT)) else None
 
     def earlier(self) -> Sampler | None:
-        saved = self._outbox.note("rollout")
+        saved = self._outbox.note(ROLLOUT)
         return self.find(saved["old"]) if saved and saved["old"] != self.current.id else None
 
     def tidy(self) -> None:
         """Keep the sampler in use and the one before, so that a rollback needs no download."""
-        saved = self._outbox.note("rollout") or {}
+        saved = self._outbox.note(ROLLOUT)
         for path in self.folder.glob("*"):
-            if path.stem not in (saved.get("old"), saved.get("new")):
+            if not saved or path.stem not in (saved["old"], saved["new"]):
                 path.unlink()
 
     def _path(self, sampler_id: str) -> Path:

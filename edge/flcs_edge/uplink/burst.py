@@ -7,6 +7,7 @@ would block everything behind it, so a message that does not arrive is tried aga
 import logging
 import random
 
+from flcs_edge.outbox import state
 from flcs_edge.outbox.queue import Outbox
 from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES, smallest_message, split
 
@@ -25,7 +26,7 @@ class BurstSizer:
     def __init__(self, outbox: Outbox, max_packet: int | None) -> None:
         self._outbox = outbox
         self._most = min(max_packet or LARGEST_MESSAGE, LARGEST_MESSAGE)
-        self.message_bytes: int = min(outbox.note("message_bytes", self._most), self._most)
+        self.message_bytes = min(outbox.note(state.MESSAGE_BYTES) or self._most, self._most)
         self.window_bytes = 16 << 10
         self.stalls = 0
 
@@ -70,4 +71,4 @@ class BurstSizer:
 
     def _resize(self, size: int) -> None:
         self.message_bytes = size
-        self._outbox.save_notes({"message_bytes": size})
+        self._outbox.save(state.MESSAGE_BYTES.set(size))

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from flcs_edge.outbox.budget import DAY_S, Budget
+from flcs_edge.outbox import state
+from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
+from flcs_shared.terminal.text import DAY_S
 from flcs_shared.wire.health import Activity, Health
 from flcs_shared.wire.packet import Flag, Kind, Packet, wire_time
 
@@ -27,7 +29,7 @@ class Reporter:
         self._clock = clock
         self._interval = interval
         self._budget = budget
-        self._last = outbox.note("reported")
+        self._last = outbox.note(state.REPORTED)
         self.activity = Activity.STORED
 
     def due(self) -> bool:
@@ -40,7 +42,7 @@ class Reporter:
             return True
         if self._last["backlog"] and not self._outbox.totals().frames:
             return True
-        return bool(elapsed >= (_BUSY_PERIOD_S if self.activity is Activity.STORED else _RESTING_PERIOD_S))
+        return elapsed >= (_BUSY_PERIOD_S if self.activity is Activity.STORED else _RESTING_PERIOD_S)
 
     def report(self, send: Callable[[bytes], object]) -> None:
         now, totals = time.time(), self._outbox.totals()
@@ -53,14 +55,14 @@ class Reporter:
             temperature_c(),
             percent,
             millivolts,
-            self._outbox.note("dropped", 0),
-            self._outbox.note("recoveries", 0),
+            self._outbox.note(state.DROPPED),
+            self._outbox.note(state.RECOVERIES),
             self._budget.left() if self._budget else None,
         )
         flags = Flag.DOUBTFUL_CLOCK if self._clock.doubts(now) else Flag.NONE
         send(Packet(Kind.HEALTH, 0, 0, wire_time(now), health.to_bytes(), flags).to_bytes())
         self._last = {"time": now, "activity": health.activity, "backlog": totals.frames}
-        self._outbox.save_notes({"reported": self._last})
+        self._outbox.save(state.REPORTED.set(self._last))
 
 
 def temperature_c(sysfs: Path = SYSFS) -> float | None:

@@ -1,6 +1,7 @@
 """Keeps the outbox draining in the background: connects, retries, backs off and says what is wrong."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -8,20 +9,40 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from flcs_edge.errors import OverBudgetError, RefusedError, UndeliveredError
-from flcs_edge.outbox.queue import Outbox
+from flcs_edge.errors import NodeRejectedError, OverBudgetError, UndeliveredError
+from flcs_edge.outbox import state
+from flcs_edge.outbox.queue import Backlog, Outbox
 from flcs_edge.uplink.health import Reporter
-from flcs_edge.uplink.one_way import OneWaySender
 from flcs_edge.uplink.transport import Transport
-from flcs_edge.uplink.two_way import Sender
 from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.broker import BrokerError, LoginError
 from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.terminal.console import LogOnce, for_terminal
 
 log = logging.getLogger(__name__)
 
 _MIN_DELAY_S, _MAX_DELAY_S = 0.25, 300
 _REPEAT_S = 3600
+
+
+class Sender(Protocol):
+    """Moves packets from the outbox to a transport, by the two-way or the one-way protocol."""
+
+    two_way: bool
+    acknowledged: bool  # Whether the server has acknowledged a packet in this run.
+    advances: int  # Goes up whenever delivery gets anywhere, which tells a poor link from a dead one.
+
+    def start(self, transport: Transport) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def backlog(self) -> Backlog | None: ...
+
+    def check_budget(self, backlog: Backlog) -> None: ...
+
+    def advance(self, transport: Transport, backlog: Backlog) -> None: ...
+
+    def send_aside(self, transport: Transport, packet: bytes) -> bool: ...
 
 
 class IdleTask(Protocol):
@@ -34,12 +55,12 @@ class IdleTask(Protocol):
 
 
 class Uplink:
-    """Use it as a context manager. With `attempts`, it gives up after that many that got nowhere."""
+    """A context manager that runs the sending thread. It gives up after `attempts` failures in a row."""
 
     def __init__(
         self,
         outbox: Outbox,
-        sender: Sender | OneWaySender,
+        sender: Sender,
         reporter: Reporter,
         connect: Callable[[], Transport],
         *,
@@ -61,8 +82,8 @@ class Uplink:
         self._fatal: BaseException | None = None
         self._failures = 0
         self._failing_since = 0.0
-        self._said: dict[str, float] = {}
-        self._acknowledged_at = -float("inf")
+        self._log_once = LogOnce(log, repeat_s=_REPEAT_S)
+        self._acknowledged_at = -math.inf
         self.problem: FlcsError | None = None
 
     def __enter__(self) -> "Uplink":
@@ -142,7 +163,7 @@ class Uplink:
         return False
 
     def _run_task(self) -> bool:
-        """Returns whether one ran. A node that is about to sleep neither connects nor tries again for one."""
+        """Run one due task, and return whether any ran. With `attempts`, never connect or retry for it."""
         if self._attempts and not self._greeted:
             return False
         for task in self._idle_tasks:
@@ -177,16 +198,20 @@ class Uplink:
 
     def _succeeded(self) -> None:
         if self._sender.acknowledged and time.monotonic() - self._acknowledged_at > 10:
-            self._outbox.save_notes({"acknowledged": time.time()})
+            self._outbox.save(state.ACKNOWLEDGED_AT.set(time.time()))
             self._acknowledged_at = time.monotonic()
         self._recovered()
 
     def _recovered(self) -> None:
-        if self._said:
+        if self.problem and not self._attempts:
             log.info("Frames are going out again.")
-        if self._outbox.note("problem"):
-            self._outbox.save_notes({"problem": None})
-        self.problem, self._failures, self._said = None, 0, {}
+        self._save_problem(None)
+        self._log_once.reset()
+        self.problem, self._failures = None, 0
+
+    def _save_problem(self, problem: str | None) -> None:
+        if self._outbox.note(state.PROBLEM) != problem:
+            self._outbox.save(state.PROBLEM.set(problem))
 
     def _failed(self, error: FlcsError) -> None:
         now = time.monotonic()
@@ -196,32 +221,28 @@ class Uplink:
         self._failing_since = self._failing_since if self._failures else now
         self._failures += 1
         self.problem = problem = self._in_context(error)
-        message = str(problem)
-        news = now - self._said.get(message, -float("inf")) > _REPEAT_S
-        if news:
-            with suppress(StorageError):
-                self._outbox.save_notes({"problem": str(error)})
-        hopeless = isinstance(problem, RefusedError) or isinstance(error, OverBudgetError | StorageError)
+        with suppress(StorageError):
+            self._save_problem(for_terminal(error))
+        hopeless = isinstance(problem, NodeRejectedError) or isinstance(error, OverBudgetError | StorageError)
         if self._attempts and (hopeless or self._failures >= self._attempts):
             raise problem
-        if news and not self._attempts:
-            self._said[message] = now
-            log.log(
-                logging.WARNING if self._acknowledged_at > -float("inf") else logging.ERROR, "%s", message
-            )
+        if not self._attempts:
+            level = logging.WARNING if self._acknowledged_at > -math.inf else logging.ERROR
+            self._log_once(str(problem), level)
         delay = max((now - self._failing_since) / 4, _MIN_DELAY_S * min(self._failures, 4))
         self._stopping.wait(min(delay, _MAX_DELAY_S) * random.uniform(0.8, 1))
 
     def _in_context(self, error: FlcsError) -> FlcsError:
         if isinstance(error, StorageError | OverBudgetError):
             return error
-        message = str(error)
+        message = for_terminal(error)
         with suppress(StorageError):
-            if isinstance(self._sender, Sender) and self._outbox.note("acknowledged") is None:
+            if self._sender.two_way and self._outbox.note(state.ACKNOWLEDGED_AT) is None:
                 message = f"NO FRAME OF THIS NODE HAS EVER BEEN ACKNOWLEDGED. {message}"
         if isinstance(error, BrokerError):
             message += " Frames stay in the outbox."
-        return (RefusedError if isinstance(error, LoginError | RefusedError) else UndeliveredError)(message)
+        rejected = isinstance(error, LoginError | NodeRejectedError)
+        return NodeRejectedError(message) if rejected else UndeliveredError(message)
 
     def _hang_up(self) -> None:
         transport, self._transport, self._greeted = self._transport, None, False

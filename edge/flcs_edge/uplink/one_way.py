@@ -1,11 +1,11 @@
 """Empties the outbox into a link that acknowledges nothing. A frame is deleted once it is handed over."""
 
-import base64
 import logging
 import math
 import time
 
 from flcs_edge.errors import OverBudgetError
+from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Backlog, Outbox
@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 
 
 class OneWaySender:
-    """Stands in for `Sender`. Messages are written down before the first goes, so a restart carries on."""
+    """A `Sender` that saves a packet's messages before the first goes, so that a restart carries on."""
 
-    acknowledged = False
+    two_way = acknowledged = False
 
     def __init__(
         self, outbox: Outbox, clock: Clock, cut: Cut, budget: Budget | None, spreading_factor: int | None
@@ -55,7 +55,7 @@ class OneWaySender:
         upto, chain = backlog.oldest, backlog.base
         for held in backlog.packets:
             upto, chain = upto + 1, extend_chain(chain, held.data)
-            name, messages = self._queued()
+            name, messages = self._outbox.note(state.QUEUE)
             if name != chain.hex() or max(map(len, messages)) > self._cut.max_packet:
                 self._enqueue(chain.hex(), *self._with_parity(held.data))
             self._hand_over(transport)
@@ -72,17 +72,20 @@ class OneWaySender:
         return True
 
     def _trust_clock(self) -> None:
-        """No server will ever give the time, so the node's own clock has to do, also once it is corrected."""
+        """Sync the clock to the node's own wall clock, because no server will ever give the time."""
         self._clock.sync(time.time())
 
     def _leave_out_two_way_frames(self) -> None:
-        """They could fill this link for months, and under a LoRaWAN name would lack their key frame."""
+        """Hold back the frames that were taken for a two-way link.
+
+        They could fill this link for months, and under a LoRaWAN name would lack their key frame.
+        """
         outbox, before = self._outbox, self._outbox.totals().frames
-        if outbox.note("one_way") is False:  # as the last frame was stored
+        if outbox.note(state.ONE_WAY) is False:  # as the last frame was stored
             while backlog := self.backlog():
                 outbox.left_out.append(backlog.stream)
-            outbox.save_notes({"two_way_streams": outbox.left_out})
-        outbox.left_out = outbox.note("two_way_streams", [])
+            outbox.save(state.TWO_WAY_STREAMS.set(outbox.left_out))
+        outbox.left_out = list(outbox.note(state.TWO_WAY_STREAMS))
         if waiting := before - outbox.totals().frames:
             log.warning(
                 "%d frames were taken for a link with acknowledgements. They wait in the outbox until "
@@ -90,30 +93,24 @@ class OneWaySender:
                 waiting,
             )
 
-    def _queued(self) -> tuple[str | None, list[bytes]]:
-        name, saved = self._outbox.note("queue", (None, []))
-        return name, list(map(base64.b64decode, saved))
-
     def _with_parity(self, data: bytes) -> tuple[FecEncoder, list[bytes]]:
         """The packet's messages, and the FEC encoder after them. Nothing is saved."""
-        saved = self._outbox.note("shield")
-        fec = FecEncoder.from_json(saved) if saved else FecEncoder()
-        if self._outbox.note("handed", 0) < len(self._queued()[1]):
+        fec = self._outbox.note(state.FEC) or FecEncoder()
+        if self._outbox.note(state.HANDED) < len(self._outbox.note(state.QUEUE)[1]):
             fec.forget()  # Each symbol that was never sent would use up a parity message.
         return fec, fec.messages(data, self._cut)
 
     def _enqueue(self, name: str, fec: FecEncoder, messages: list[bytes]) -> None:
-        queue = name, [base64.b64encode(message).decode() for message in messages]
-        self._outbox.save_notes({"shield": fec.to_json(), "queue": queue, "handed": 0})
+        self._outbox.save(state.FEC.set(fec), state.QUEUE.set((name, messages)), state.HANDED.set(0))
 
     def _hand_over(self, transport: Transport) -> None:
-        _, messages = self._queued()
-        for index in range(self._outbox.note("handed", 0), len(messages)):
+        _, messages = self._outbox.note(state.QUEUE)
+        for index in range(self._outbox.note(state.HANDED), len(messages)):
             self._send(transport, messages[index])
-            self._outbox.save_notes({"handed": index + 1})
+            self._outbox.save(state.HANDED.set(index + 1))
 
     def _send(self, transport: Transport, message: bytes) -> None:
-        """A message that the modem refuses was not on the air, so the budget gets it back."""
+        """Pay for a message and send it. The budget gets back the cost of one that the modem refuses."""
         if self._budget is None:
             transport.send(message)
         elif not self._budget.spend_on(self._charge(message), lambda: transport.send(message)):

@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 
-from flcs_edge.errors import NoAnswerError, RefusedError, UndeliveredError
+from flcs_edge.errors import NoAnswerError, NodeRejectedError, UndeliveredError
 from flcs_edge.identity import hardware_id
 from flcs_edge.uplink.transport import MqttTransport, Transport
 from flcs_shared.errors import FlcsError
@@ -13,7 +13,7 @@ from flcs_shared.wire.protocol import PING, Pong, Reason
 
 def refusal(reason: Reason, node: str) -> FlcsError:
     if reason is Reason.OTHER_HARDWARE:
-        return RefusedError(
+        return NodeRejectedError(
             f"The name {node} belongs to another device, so this one keeps its frames. Enrol it under a name "
             f"of its own (`flcs-server enroll`, then `flcs-edge join`). If it replaces that device, run "
             f"`flcs-server rebind {node}` on the server."

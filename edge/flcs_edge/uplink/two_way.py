@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from flcs_edge.errors import NoAnswerError, OverBudgetError, UndeliveredError
+from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Backlog, Outbox
@@ -39,7 +40,11 @@ class _Burst:
     sent_at: float
 
 
-class Sender:
+class TwoWaySender:
+    """A `Sender` that deletes a packet only once the server has acknowledged it."""
+
+    two_way = True
+
     def __init__(
         self,
         outbox: Outbox,
@@ -66,7 +71,6 @@ class Sender:
         self.news = False
         """The server's last answer said that it has a sampler on offer."""
         self.advances = 0
-        """Goes up whenever delivery gets anywhere, which tells a poor link from a dead one."""
 
     def start(self, transport: Transport) -> None:
         """Begin afresh, on a new connection or after a failure."""
@@ -90,13 +94,13 @@ class Sender:
         """
         burst = self._burst
         if burst and burst.sizes[0] > _LARGE_MESSAGE:
-            self._outbox.save_notes({"unanswered": [burst.stream, *burst.start, burst.sizes[0]]})
+            self._outbox.save(state.UNANSWERED.set((burst.stream, *burst.start, burst.sizes[0])))
 
     def _unanswered_burst(self) -> _Burst | None:
-        if not (saved := self._outbox.note("unanswered")):
+        if not (saved := self._outbox.note(state.UNANSWERED)):
             return None
         with suppress(StorageError):
-            self._outbox.save_notes({"unanswered": None})
+            self._outbox.save(state.UNANSWERED.set(None))
         stream, sequence, index, size = saved
         self._sizer.last_chance()
         return _Burst(stream, (sequence, index), (sequence, index + 1), [size], time.monotonic())

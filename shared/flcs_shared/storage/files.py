@@ -56,7 +56,7 @@ def make_private_folder(path: Path) -> None:
 
 
 def _give_to_owner(new: int | Path, folder: Path) -> None:
-    """What root makes goes to the folder's owner, or `sudo` would lock the service out of its own files."""
+    """Give what root makes to the folder's owner, so that `sudo` does not lock the service out of it."""
     owner = folder.stat()
     if os.geteuid() == 0 and owner.st_uid != 0:
         with suppress(PermissionError):  # a file system without owners, such as a USB stick's
@@ -86,12 +86,13 @@ def check_private(path: Path) -> None:
 def claim_folder(folder: Path) -> None:
     """Create `folder`, or accept it if it holds only hidden files. Old and new results must never mix."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a new or empty folder.")
+        raise InputError(f"{folder} is a file. Give `out` a new or empty folder.", "out")
     folder.mkdir(parents=True, exist_ok=True)
     if _names(folder):
         whose = " of a run that did not finish" if (folder / UNFINISHED).exists() else ""
         raise InputError(
-            f"{folder} already holds files{whose}. Give --out a new or empty folder, or empty this one."
+            f"{folder} already holds files{whose}. Give `out` a new or empty folder, or empty this one.",
+            "out",
         )
 
 

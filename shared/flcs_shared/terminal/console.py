@@ -1,10 +1,11 @@
-"""What all the commands share: messages, logging, exit codes and Ctrl-C.
+"""What all the commands share: messages, logging and exit codes.
 
 Results go to standard output. Messages, logs and progress go to standard error.
 """
 
 import io
 import logging
+import math
 import os
 import sys
 import time
@@ -37,7 +38,7 @@ def run(app: Callable[[], object]) -> None:
         app()
     except FlcsError as error:
         logging.getLogger(__name__).debug("Raised here:", exc_info=True)
-        say(f"Error: {error.spelled(as_flag)}")
+        say(f"Error: {for_terminal(error)}")
         sys.exit(error.exit_code)
     except OSError as error:
         if error.strerror is None:
@@ -46,25 +47,36 @@ def run(app: Callable[[], object]) -> None:
         where = f": {error.filename}" if error.filename else ""
         say(f"Error: {error.strerror}{where}. Check the path, its permissions and the free space.")
         sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
 
 
 def as_flag(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
 
 
+def for_terminal(error: FlcsError) -> str:
+    """The error's message, with its parameters spelled as flags."""
+    return error.spelled(as_flag)
+
+
 class LogOnce:
-    """Logs each message once until `reset`, so that a lasting fault or a flood cannot fill the log."""
+    """Logs each message once until `reset` or `repeat_s`, so that a fault or a flood cannot fill the log."""
 
-    def __init__(self, log: logging.Logger, *, level: int = logging.WARNING, most: int = 1000) -> None:
-        self._log, self._level, self._most = log, level, most
-        self._seen: set[str] = set()
+    def __init__(
+        self,
+        log: logging.Logger,
+        *,
+        level: int = logging.WARNING,
+        most: int = 1000,
+        repeat_s: float = math.inf,
+    ) -> None:
+        self._log, self._level, self._most, self._repeat_s = log, level, most, repeat_s
+        self._seen: dict[str, float] = {}
 
-    def __call__(self, message: str) -> None:
-        if message not in self._seen and len(self._seen) < self._most:
-            self._seen.add(message)
-            self._log.log(self._level, "%s", message)
+    def __call__(self, message: str, level: int | None = None) -> None:
+        now, last = time.monotonic(), self._seen.get(message)
+        if len(self._seen) < self._most if last is None else now - last > self._repeat_s:
+            self._seen[message] = now
+            self._log.log(level or self._level, "%s", message)
 
     def reset(self) -> None:
         self._seen.clear()

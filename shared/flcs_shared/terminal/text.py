@@ -17,15 +17,19 @@ def age(timestamp: float | None) -> str:
     if timestamp is None:
         return "never"
     seconds = time.time() - timestamp
-    units = (("d", 86_400), ("h", 3600), ("min", 60))
-    unit, size = next(((unit, size) for unit, size in units if abs(seconds) >= 2 * size), ("s", 1))
-    return f"{abs(seconds) / size:.0f} {unit} {'ago' if seconds > -1 else 'ahead'}"
+    size, symbol, _ = _time_unit(abs(seconds))
+    return f"{abs(seconds) / size:.0f} {symbol} {'ago' if seconds > -1 else 'ahead'}"
 
 
 def duration(seconds: float) -> str:
-    units = (("days", DAY_S), ("hours", 3600), ("minutes", 60))
-    unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("seconds", 1))
-    return f"{seconds / size:.0f} {unit}"
+    size, _, name = _time_unit(seconds)
+    return f"{seconds / size:.0f} {name}"
+
+
+def _time_unit(seconds: float) -> tuple[int, str, str]:
+    """The largest unit that fits twice, as its seconds, symbol and name."""
+    units = ((DAY_S, "d", "days"), (3600, "h", "hours"), (60, "min", "minutes"))
+    return next((unit for unit in units if seconds >= 2 * unit[0]), (1, "s", "seconds"))
 
 
 def layout(rows: Sequence[Sequence[str]]) -> str:

@@ -24,7 +24,7 @@ from flcs_shared.wire.one_way import (
     times,
     to_bytes,
 )
-from flcs_shared.wire.packet import Packet
+from flcs_shared.wire.packet import Packet, peek
 
 # More would mend longer outages, and leave frames unprotected for longer after worse ones.
 _COVERED_FRAMES = 6
@@ -53,9 +53,9 @@ class FecEncoder:
             self.forget()
         if any(len(symbol) > cut.piece + 1 for symbol in self.recent):
             self.recent = []  # Their parity would not fit the link any more.
-        packet = Packet.from_bytes(data)
-        if packet.is_frame:
-            self.frame, self.starts = packet.sequence, [*self.starts, self.position][-_COVERED_FRAMES:]
+        is_frame, sequence = peek(data)
+        if is_frame:
+            self.frame, self.starts = sequence, [*self.starts, self.position][-_COVERED_FRAMES:]
         else:
             cut = replace(cut, parity=0)
         messages: list[Message] = []

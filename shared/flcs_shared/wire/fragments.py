@@ -12,7 +12,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from flcs_shared.errors import InputError, PacketError
-from flcs_shared.wire.packet import MAX_PACKET_BYTES, Packet
+from flcs_shared.wire.packet import MAX_PACKET_BYTES, peek
 from flcs_shared.wire.varint import ByteReader
 
 MIN_MESSAGE_BYTES = 51
@@ -71,20 +71,21 @@ def largest_packet(total_bytes: int, max_bytes: int | None) -> int:
     return max(max_bytes, narrow, wide)
 
 
-def split(packet: bytes, max_bytes: int | None) -> list[bytes]:
-    """The messages for one packet, each of at most `max_bytes`. A packet that fits travels as it is."""
-    if max_bytes is None or len(packet) <= max_bytes >= MIN_MESSAGE_BYTES:
+def split(packet: bytes, max_packet: int | None) -> list[bytes]:
+    """The messages for one packet, each of at most `max_packet`. A packet that fits travels as it is."""
+    if max_packet is None or len(packet) <= max_packet >= MIN_MESSAGE_BYTES:
         return [packet]
-    if max_bytes < smallest_message(len(packet)):
+    if max_packet < smallest_message(len(packet)):
         raise InputError(
-            f"A packet of {len(packet):,} bytes cannot be cut into messages of {max_bytes}. "
-            f"Set --max-packet to {smallest_message(len(packet))} or more."
+            f"A packet of {len(packet):,} bytes cannot be cut into messages of {max_packet}. "
+            f"Set `max_packet` to {smallest_message(len(packet))} or more.",
+            "max_packet",
         )
-    size = max_bytes - _NARROW_HEADER
+    size = max_packet - _NARROW_HEADER
     if len(packet) > size * _NARROW_COUNT:
-        size = max_bytes - _WIDE_HEADER
+        size = max_packet - _WIDE_HEADER
     check = zlib.crc32(packet[-4:] + size.to_bytes(4, "big"))
-    tag = (Packet.from_bytes(packet).sequence & 0xFFF) << 12 | check & 0xFFF
+    tag = (peek(packet)[1] & 0xFFF) << 12 | check & 0xFFF
     starts = range(0, len(packet), size)
     return [Fragment(tag, i, len(starts), packet[at : at + size]).to_bytes() for i, at in enumerate(starts)]
 
@@ -107,8 +108,6 @@ class Reassembler:
         self._max_bytes = max_bytes
         self._partials: OrderedDict[tuple[int, int], _Partial] = OrderedDict()
         self.held_bytes = 0
-        self.abandoned = 0
-        """How many unfinished packets were forgotten."""
 
     @property
     def unfinished(self) -> int:
@@ -131,7 +130,6 @@ class Reassembler:
             return None
         if known is not None:  # The tag has come round again for another packet.
             self._forget(key)
-            self.abandoned += 1
         partial = self._partials.setdefault(key, _Partial())
         self._partials.move_to_end(key)
         partial.parts[fragment.index] = fragment.data
@@ -144,7 +142,6 @@ class Reassembler:
             return b"".join(partial.parts[index] for index in range(fragment.count))
         while self.unfinished > self._max_packets or self.held_bytes > self._max_bytes:
             self._forget(next(iter(self._partials)))
-            self.abandoned += 1
         return None
 
     def _forget(self, key: tuple[int, int]) -> None:

@@ -80,7 +80,7 @@ class Health:
 
 @dataclass(frozen=True)
 class CameraSettings:
-    """What the camera reported for one frame."""
+    """The exposure and gains of one frame. None stands for what the camera does not report."""
 
     exposure_s: float | None = None
     gain: float | None = None

@@ -99,6 +99,11 @@ class Packet:
         return cls(Kind(kind), stream, sequence, time, reader.rest(), Flag(flags & 0x7F), extensions)
 
 
+def peek(data: bytes) -> tuple[bool, int]:
+    """Whether a packet is a frame, and its sequence. Nothing is checked, so it must be the sender's own."""
+    return data[0] & 0x0F in (Kind.KEY, Kind.PREDICTED), ByteReader(data[6:_MIN_BYTES]).varint()
+
+
 def frame_kind(key: bool) -> Kind:
     return Kind.KEY if key else Kind.PREDICTED
 

@@ -44,7 +44,7 @@ def test_the_sensor_mode_is_the_smallest_uncropped_one(cameras, take, size, mode
     frame = take(size=size)
     assert f"mode {mode}" in cameras.events()
     assert "{1}x{0}".format(*frame.rgb.shape) == size
-    assert (frame.exposure.seconds, frame.exposure.gain) == (0.01, 2.0)
+    assert (frame.exposure.exposure_s, frame.exposure.gain) == (0.01, 2.0)
     assert (frame.exposure.red_gain, frame.exposure.blue_gain) == (1.5, 1.8)
 
 
@@ -56,12 +56,12 @@ def test_colours_hold_across_restarts_when_the_light_changes(cameras, take, tmp_
     cameras.plug(**kind, auto_gains=[1.9, 1.4], kelvin=6500)
     frame = take()
     assert frame.rgb[-1, -1].tolist() == GREEN_FIELD
-    assert not frame.exposure.gains_changed
+    assert not frame.gains_changed
     assert (tmp_path / "state" / BALANCE_FILE).stat().st_ino == written
 
     frame = take(white_balance="auto")
     assert frame.rgb[-1, -1, 0] > 70
-    assert frame.exposure.gains_changed
+    assert frame.gains_changed
 
 
 @pytest.mark.parametrize("night", [RIBBON | {"lux": 5}, RIBBON | {"light": 0.1}, USB | {"light": 0.1}])
@@ -71,7 +71,7 @@ def test_a_node_first_started_at_night_locks_by_day(cameras, take, night):
     cameras.plug(**night | {"lux": 5000, "light": 1})
     frame = take()
     assert frame.rgb[-1, -1].tolist() == GREEN_FIELD
-    assert frame.exposure.gains_changed
+    assert frame.gains_changed
 
 
 def test_another_camera_gets_its_own_balance_and_its_lens_is_waited_for(cameras, take):
@@ -79,7 +79,7 @@ def test_another_camera_gets_its_own_balance_and_its_lens_is_waited_for(cameras,
     take()
     cameras.plug(ribbon=["imx708"], auto_gains=[2.0, 1.6])
     frame = take()
-    assert (frame.exposure.red_gain, frame.exposure.gains_changed) == (2.0, True)
+    assert (frame.exposure.red_gain, frame.gains_changed) == (2.0, True)
     assert "lens 2" in cameras.events()
 
 
@@ -96,7 +96,7 @@ def test_a_damaged_balance_is_locked_afresh_and_flagged(cameras, take, tmp_path,
     cameras.plug(**RIBBON)
     (tmp_path / "state").mkdir()
     (tmp_path / "state" / BALANCE_FILE).write_text(damage)
-    assert take().exposure.gains_changed
+    assert take().gains_changed
     cameras.plug(**RIBBON, auto_gains=[2.0, 2.0])
     assert take().exposure.red_gain == 1.5
 
@@ -141,7 +141,7 @@ def test_a_hung_camera_is_killed_and_the_next_frame_works(cameras, take):
 def test_a_hung_camera_is_freed_even_if_the_node_is_killed(cameras, tmp_path):
     cameras.plug(**USB, fault="hang")
     script = (
-        "from flcs_edge.camera import open_camera; from flcs_edge.config import load_config;"
+        "from flcs_edge.capture.loop import open_camera; from flcs_edge.config import load_config;"
         "open_camera(load_config(camera='0', state='.', camera_timeout=3)).take()"
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as node:

@@ -5,8 +5,9 @@ from contextlib import suppress
 import pytest
 
 from flcs_edge.errors import OverBudgetError, UndeliveredError
-from flcs_edge.outbox.budget import DAY_S, Pace
+from flcs_edge.outbox.budget import Pace
 from flcs_edge.outbox.queue import FILE
+from flcs_shared.terminal.text import DAY_S
 from flcs_shared.wire.packet import Flag, Kind, Packet
 from support.wire import NOON, Card, Wire
 
@@ -60,7 +61,7 @@ def test_a_jump_of_the_nodes_clock_frees_nothing(world, depot, monkeypatch, rebo
     card.take(30, size=1000)
     first = spend(card, depot)
     world.now += 3600
-    for module in ("clock", "sender"):
+    for module in ("outbox.clock", "uplink.two_way"):
         jumped = type("time", (), {"time": lambda: wall, "monotonic": time.monotonic})
         monkeypatch.setattr(f"flcs_edge.{module}.time", jumped)
     assert LIMIT - 1100 < first + spend(world.node(reboot=reboot), depot) <= LIMIT

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from flcs_edge import schedule
-from flcs_edge.camera import CameraError, Exposure, Frame
+from flcs_edge.camera import CameraError, Frame
 from flcs_edge.capture import loop
 from flcs_edge.capture.recorder import Recorder
 from flcs_edge.config import Config
@@ -25,9 +25,8 @@ from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.wire.fragments import split
 from flcs_shared.wire.health import CameraSettings
 from flcs_shared.wire.packet import Flag, Packet
-from support.brokers import wait_until
 from support.other_model import other_sampler
-from support.wire import NOON
+from support.wire import NOON, sql
 
 IMAGES = list(tray.frames(12, (160, 120)))
 FRAMES = [Frame(rgb, NOON + number) for number, rgb in enumerate(IMAGES)]
@@ -44,7 +43,7 @@ def outbox(tmp_path):
 
 
 def held(outbox):
-    return [Packet.from_bytes(row[0]) for row in outbox._db.execute("SELECT data FROM packets ORDER BY id")]
+    return [Packet.from_bytes(data) for (data,) in sql(outbox, "SELECT data FROM packets ORDER BY id")]
 
 
 def record(config, outbox, frames, **settings):
@@ -68,19 +67,18 @@ class Scripted:
         return frame() if callable(frame) else frame
 
 
-def run_once(monkeypatch, config, outbox, camera):
-    monkeypatch.setattr(loop, "open_camera", lambda *_: camera)
-    loop.Node(config, outbox).run_once()
+def run_once(config, outbox, camera):
+    loop.Node(config, outbox, camera=camera).run_once()
 
 
-def test_a_restart_or_a_failed_write_between_frames_changes_no_byte(config, outbox, monkeypatch):
+def test_a_restart_or_a_failed_write_between_frames_changes_no_byte(config, outbox):
     record(config, outbox, FRAMES[:4])
     recorder = Recorder(replace(config, node="renamed"), outbox, load_sampler(None))
     recorder.store(FRAMES[0])
-    outbox._db.execute("PRAGMA query_only = ON")
+    sql(outbox, "CREATE TRIGGER full BEFORE INSERT ON packets BEGIN SELECT raise(FAIL, 'full'); END")
     with pytest.raises(StorageError):
         recorder.store(FRAMES[9])
-    outbox._db.execute("PRAGMA query_only = OFF")
+    sql(outbox, "DROP TRIGGER full")
     recorder.store(FRAMES[1])
     for frame in FRAMES[2:4]:
         record(config, outbox, [frame], node="renamed")
@@ -105,22 +103,22 @@ def test_a_budget_makes_frames_coarser_until_a_day_of_them_fits(config, outbox):
     assert len(checksums(held(outbox))) == 12
 
 
-def test_turns_are_skipped_when_even_the_coarsest_frames_are_too_many(config, outbox, monkeypatch):
+def test_turns_are_skipped_when_even_the_coarsest_frames_are_too_many(config, outbox):
     camera = Scripted(*FRAMES * 10)
     for _ in range(60):
-        run_once(monkeypatch, replace(config, daily_budget=2000, interval=300), outbox, camera)
+        run_once(replace(config, daily_budget=2000, interval=300), outbox, camera)
     assert 0 < len(held(outbox)) < 30
 
 
-def test_exposure_a_change_of_gains_and_a_doubtful_clock_travel_with_frames(config, outbox, monkeypatch):
-    seen = Exposure(0.01, 2.0, 1.5, 1.75)
-    dark = Frame(np.zeros_like(IMAGES[0]), NOON, replace(seen, gains_changed=True))
+def test_exposure_a_change_of_gains_and_a_doubtful_clock_travel_with_frames(config, outbox):
+    seen = CameraSettings(0.01, 2.0, 1.5, 1.75)
+    dark = Frame(np.zeros_like(IMAGES[0]), NOON, seen, gains_changed=True)
     camera = Scripted(Frame(IMAGES[0], 30, seen), dark, Frame(IMAGES[1], NOON, seen), FRAMES[2])
     for _ in range(4):
-        run_once(monkeypatch, config, outbox, camera)
+        run_once(config, outbox, camera)
     packets = held(outbox)
     assert [packet.flags for packet in packets] == [Flag.DOUBTFUL_CLOCK, Flag.GAINS_CHANGED, Flag.NONE]
-    assert CameraSettings.from_extensions(packets[0].extensions) == CameraSettings(0.01, 2.0, 1.5, 1.75)
+    assert CameraSettings.from_extensions(packets[0].extensions) == seen
 
 
 @pytest.mark.parametrize(("year", "frames"), [(2026, 0), (1971, 1)])
@@ -130,7 +128,7 @@ def test_the_daylight_window_rests_the_camera_unless_the_clock_is_unset(
     night = datetime(year, 6, 1, 2).timestamp()
     monkeypatch.setattr(time, "time", lambda: night)
     camera = Scripted(Frame(IMAGES[0], night))
-    run_once(monkeypatch, replace(config, daylight=(TimeOfDay(6), TimeOfDay(20))), outbox, camera)
+    run_once(replace(config, daylight=(TimeOfDay(6), TimeOfDay(20))), outbox, camera)
     assert len(held(outbox)) == frames == 1 - len(camera.frames)
 
 
@@ -142,9 +140,9 @@ def test_a_window_may_span_midnight():
 
 
 @pytest.mark.timeout(60, method="thread")
-def test_the_deadline_cuts_short_a_camera_that_ignores_its_own(config, outbox, monkeypatch):
+def test_the_deadline_cuts_short_a_camera_that_ignores_its_own(config, outbox):
     with pytest.raises(CameraError, match="deadline"):
-        run_once(monkeypatch, replace(config, deadline=0.1), outbox, Scripted(lambda: time.sleep(50)))
+        run_once(replace(config, deadline=0.1), outbox, Scripted(lambda: time.sleep(50)))
 
 
 def test_the_sampler_stays_pinned_until_another_is_given(config, tmp_path):
@@ -173,16 +171,16 @@ def test_temperature_and_battery_come_from_sysfs_where_it_has_them(tmp_path):
     assert (health.temperature_c(tmp_path), health.battery(tmp_path)) == (48.312, (63, 3912))
 
 
-def test_a_live_node_ends_when_its_uplink_has_died_so_that_it_can_be_restarted(config, outbox, monkeypatch):
+def test_a_live_node_ends_when_its_uplink_has_died_so_that_it_can_be_restarted(config, outbox):
     def broken(*_):
         raise RuntimeError("unforeseen")
 
     def once_the_uplink_is_dead():
-        wait_until(lambda: node.uplink._fatal)
+        with pytest.raises(RuntimeError):
+            node.uplink.flush()
         return FRAMES[1]
 
-    monkeypatch.setattr(loop, "open_camera", lambda *_: Scripted(FRAMES[0], once_the_uplink_is_dead))
-    monkeypatch.setattr(loop, "MqttTransport", broken)
-    node = loop.Node(replace(config, once=False, interval=0), outbox)
+    camera = Scripted(FRAMES[0], once_the_uplink_is_dead)
+    node = loop.Node(replace(config, once=False, interval=0), outbox, camera=camera, connect=broken)
     with node.uplink, pytest.raises(RuntimeError, match="unforeseen"):
         node.run_live()

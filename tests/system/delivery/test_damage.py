@@ -5,10 +5,11 @@ import sqlite3
 
 import pytest
 
+from flcs_edge.outbox import state
 from flcs_edge.outbox.queue import FILE, Outbox
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.wire.packet import Packet
-from support.wire import Card
+from support.wire import Card, sql
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def test_a_lost_header_loses_no_frame(closed, depot):
     card, new = carry_on(path, depot)
     assert depot.packets()[:-1] == made
     assert new.key
-    assert card.outbox.note("recoveries") == 1
+    assert card.outbox.note(state.RECOVERIES) == 1
     assert path.with_suffix(".damaged").exists()
 
 
@@ -70,7 +71,7 @@ def test_an_outbox_that_is_all_gone_starts_again_and_says_so(closed, depot, cont
     path.write_bytes(content)
     card, new = carry_on(path, depot)
     assert new.key
-    assert card.outbox.note("recoveries") == 1
+    assert card.outbox.note(state.RECOVERIES) == 1
 
 
 @pytest.mark.parametrize("page", [*range(1, 9), 15, 30])
@@ -89,19 +90,19 @@ def test_a_lost_root_page_costs_no_frame_and_revives_none(tmp_path, card, depot,
     made = card.take(40, size=6000)
     card.deliver(depot)
     made += card.take(10, size=6000)
-    (root,) = card.outbox._db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'packets'").fetchone()
+    (root,) = sql(card.outbox, "SELECT rootpage FROM sqlite_master WHERE name = 'packets'")[0]
     card.outbox.close()
     overwrite(tmp_path / "state" / FILE, (root - 1) * 4096, bytes(4096))
     mended = Card(tmp_path / "state")
     mended.deliver(depot)
     assert depot.packets() == made
-    assert mended.outbox.note("dropped") == 0
+    assert mended.outbox.note(state.DROPPED) == 0
     assert "10 unsent frames" in caplog.text
 
 
 def test_a_damaged_prediction_state_is_not_used(card):
     card.take(2)
-    card.outbox._db.execute("UPDATE notes SET value = x'00' WHERE name = 'encoder'")
+    sql(card.outbox, "UPDATE notes SET value = x'00' WHERE name = 'encoder'")
     assert Packet.from_bytes(card.take()[0]).key
     assert card.held == 3
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from flcs_edge.errors import RefusedError, UndeliveredError
+from flcs_edge.errors import NodeRejectedError, UndeliveredError
+from flcs_edge.outbox.state import DROPPED, MESSAGE_BYTES
 from flcs_edge.uplink.health import Reporter
 from flcs_edge.uplink.loop import Uplink
 from flcs_server.access.roster import Access
@@ -86,7 +87,7 @@ def test_a_broker_that_passes_no_frame_at_all_ends_in_a_message(card, depot):
 
 
 def test_a_large_packet_goes_on_from_the_fragment_that_was_reached(tmp_path, card, depot):
-    card.outbox.save_notes({"message_bytes": 100})
+    card.outbox.save(MESSAGE_BYTES.set(100))
     card = Card(tmp_path / "state")
     (made,) = card.take(size=3000)
     depot.ingest.handle({"cam": split(made, 100)[:20]})
@@ -107,7 +108,7 @@ def test_a_full_outbox_drops_whole_runs_and_the_server_shows_the_gap(tmp_path, d
     assert depot.packets() == made[:3] + made[-held:]
     assert Packet.from_bytes(made[-held]).key
     assert gaps(depot) == [(3, 200 - held)]
-    assert card.outbox.note("dropped") == depot.status().missing
+    assert card.outbox.note(DROPPED) == depot.status().missing
 
 
 def test_a_stream_that_was_dropped_whole_is_still_reported(tmp_path, depot):
@@ -140,7 +141,7 @@ def test_a_cloned_card_does_not_merge_two_cameras(tmp_path, card, depot):
     card.deliver(depot)
     clone = Card(tmp_path / "clone", hardware=OTHER_BOARD, seed=1)
     own = clone.take(2)
-    with pytest.raises(RefusedError, match="Enrol it"):
+    with pytest.raises(NodeRejectedError, match="Enrol it"):
         clone.deliver(depot)
     assert clone.held == 2
     assert "second device" in depot.status().problems[0].text

@@ -1,6 +1,7 @@
 """A file system that really is full: a small tmpfs in a namespace of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -51,8 +52,8 @@ def test_a_full_disk_loses_nothing_and_delivery_goes_on(tmp_path, scenario):
     small = tmp_path / "small"
     small.mkdir()
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && exec "$@"', small]
-    if sys.platform != "linux" or subprocess.run([*mounted, "true"], capture_output=True).returncode:
-        pytest.skip("user namespaces are not allowed here")
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"], capture_output=True).returncode:
+        pytest.skip("unshare is missing, or user namespaces are not allowed here")
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     command = [*mounted, sys.executable, "-P", __file__, scenario, small, tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, env=environment)

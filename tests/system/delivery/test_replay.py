@@ -21,12 +21,10 @@ def folders(tmp_path):
 
 
 @pytest.fixture
-def replay(tmp_path, monkeypatch):
+def replay(tmp_path):
     def run(source, data="data", **settings):
-        monkeypatch.setattr(loop, "MqttTransport", lambda _, node: Wire(Depot(tmp_path / data), node))
-        loop.capture(
-            replace(Config(state=tmp_path / "state", node="cam", interval=0), source=source, **settings)
-        )
+        config = replace(Config(state=tmp_path / "state", node="cam", interval=0), source=source, **settings)
+        loop.capture(config, connect=lambda: Wire(Depot(tmp_path / data), config.node))
         return Depot(tmp_path / data)
 
     return run

@@ -13,6 +13,7 @@ from flcs_edge.errors import UndeliveredError
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.status import node_status
 from flcs_edge.uplink.one_way import OneWaySender
+from flcs_edge.uplink.transport import SpoolModem
 from flcs_server.admin.verify import faults
 from flcs_server.demo.tray import write_frames
 from flcs_shared.errors import FrameTooLargeError
@@ -60,12 +61,13 @@ def wake(tmp_path, monkeypatch):
     write_frames(tmp_path / "source", 12, (96, 64))
     boots = itertools.count()
 
-    def wake(now, **settings):
+    def wake(now, connect=None, **settings):
         monkeypatch.setattr(time, "time", lambda: now)
-        monkeypatch.setattr(loop, "Clock", partial(Clock, boot=str(next(boots)), uptime=lambda: 20))
         folders = {name: tmp_path / name for name in ("source", "state", "spool")}
         config = load_config(None, once=True, **folders, **settings)
-        loop.capture(config)
+        loop.capture(
+            config, connect=connect, make_clock=partial(Clock, boot=str(next(boots)), uptime=lambda: 20)
+        )
         files = sorted(config.spool.iterdir())
         messages = [file.read_bytes() for file in files]
         for file in files:
@@ -134,7 +136,7 @@ def test_too_little_airtime_for_any_frame_names_its_option(wake):
 
 
 def test_a_two_way_backlog_waits_for_its_link_and_holds_up_nothing(tmp_path, monkeypatch, caplog):
-    plot = Plot(tmp_path, monkeypatch)
+    plot = Plot(tmp_path)
     plot.send(2)
     with monkeypatch.context() as patch:
         patch.setattr(loop.Uplink, "nudge", lambda self: None)
@@ -158,10 +160,12 @@ def test_a_frame_that_came_one_way_and_then_two_way_is_stored_once(tmp_path):
     assert depot.packets() == frames and not depot.status().problems and not list(faults(depot.store))
 
 
-def test_a_wake_outlasts_a_modem_that_refuses_every_third_message(wake, monkeypatch):
-    calls, send = itertools.count(1), loop.SpoolModem.send
-    monkeypatch.setattr(
-        loop.SpoolModem, "send", lambda self, m: send(self, m) if next(calls) % 3 else Modem(0).send(m)
-    )
-    status, messages = wake(NOON, max_packet=51, max_bytes=510)
+def test_a_wake_outlasts_a_modem_that_refuses_every_third_message(wake, tmp_path):
+    calls = itertools.count(1)
+
+    class Flaky(SpoolModem):
+        def send(self, message):
+            return super().send(message) if next(calls) % 3 else Modem(0).send(message)
+
+    status, messages = wake(NOON, partial(Flaky, tmp_path / "spool"), max_packet=51, max_bytes=510)
     assert len(messages) > 8 and status.backlog_frames == 0
