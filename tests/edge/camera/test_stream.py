@@ -45,7 +45,7 @@ def test_a_stream_gives_rgb_and_its_password_is_in_no_process_argument(tmp_path,
         frame = take(tmp_path, f"rtsp://admin:hunter2@127.0.0.1:{port}/main")
     assert frame.rgb.shape == (64, 96, 3)
     assert frame.rgb[32, 48].tolist() == pytest.approx([200, 90, 30], abs=8)
-    assert any(b"camera.shoot" in text for text in seen)
+    assert any(b"camera.process" in text for text in seen)
     assert not any(b"hunter2" in text for text in seen)
 
 
