@@ -20,7 +20,7 @@ from flcs_server.store.folder import data_folder
 from flcs_server.times import parse_span
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
-from flcs_shared.terminal.console import as_flag, say
+from flcs_shared.terminal.console import for_terminal, say
 from flcs_shared.terminal.program import group
 
 Examples = Annotated[
@@ -63,7 +63,7 @@ classify = group("Learn species, stages or diseases from a few labelled images, 
 
 def _say(record: logging.LogRecord) -> bool:
     """A log filter that prints the record as a plain message, with errors that name options, and drops it."""
-    values = (arg.spelled(as_flag) if isinstance(arg, FlcsError) else arg for arg in record.args or ())
+    values = (for_terminal(arg) if isinstance(arg, FlcsError) else arg for arg in record.args or ())
     say(record.msg % tuple(values))
     return False
 

@@ -137,6 +137,7 @@ def test_with_no_network_the_default_goes_on_and_says_so(home, tmp_path):
     summary = json.loads(result.stdout)
     assert summary["accuracy"] > 0.8 and "dinov2" not in summary["splits"][0]["features"]
     assert "Going on without a backbone" in result.stderr and "Retrying" not in result.stderr
+    assert "give --backbone a folder" in result.stderr
 
 
 def test_the_protocol_writes_its_runs_and_plots(tmp_path):
