@@ -15,7 +15,7 @@ from flcs_model.metrics import psnr
 from flcs_server.admin.status import model_statuses
 from flcs_server.audits import record
 from flcs_server.reconstruct import images
-from flcs_server.store import Store
+from flcs_server.store import State, Store
 from flcs_shared.images.files import list_images, read_frame
 from support.brokers import wait_until
 from support.services import Server, run
@@ -63,8 +63,11 @@ def main(data, work, site="herbs", other="tray", minutes="2"):
     with Server(work / "data") as server, server.url and Store(work / "data") as store:
         send("Starter", list_images(clips / site / "train"))
         found = record.listed(store, "cam")
-        order = {frame.id: n for n, frame in enumerate(store.frames.select("f.state = 1 ORDER BY f.id"))}
-        frames = [store.frames.select("f.id = ?", audit.frame)[0] for audit in found]
+        made = [
+            frame for frame in store.frames.rows(store.frames.ids()) if frame.state == State.RECONSTRUCTED
+        ]
+        order = {frame.id: n for n, frame in enumerate(made)}
+        frames = [store.frames[audit.frame] for audit in found]
         errors = [
             audit.psnr - psnr(read_frame(sent[order[frame.id]]), rgb)
             for audit, (frame, rgb) in zip(found, images.frame_images(store, frames), strict=True)

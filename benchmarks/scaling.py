@@ -63,7 +63,7 @@ def main() -> None:
             while worker.step():
                 pass
             rounds.append([end - start for start, end in zip(before, clocks(), strict=True)])
-        assert not depot.store.frames.select("f.state != 1")
+        assert all(node.reconstructed == node.received for node in depot.store.nodes.all())
     wall, here, there = (
         sum(column) / (options.rounds * options.nodes) for column in zip(*rounds[1:], strict=True)
     )

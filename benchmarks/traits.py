@@ -82,9 +82,7 @@ def jpeg_estimate(store: Store, node: str, frames: list[Frame], truth: list[Rgb]
 
     estimated = real = 0.0
     for frame, original in [pair for pair in zip(frames, truth, strict=True) if pair[0].light == "day"][::8]:
-        estimated += previews.jpeg_bytes(
-            frame.rgb, store.frames.packet(store.frames.select("f.id = ?", frame.id)[0]).body
-        )
+        estimated += previews.jpeg_bytes(frame.rgb, store.frames.packet(store.frames[frame.id]).body)
         files = [
             previews.to_jpeg(original, quality, optimize=True) for quality in (10, 20, 30, 45, 60, 75, 90)
         ]

@@ -51,8 +51,7 @@ def test_a_node_that_sends_rubbish_is_reported_and_stalls_nobody(depot):
         rubbish = [chance.randbytes(chance.randrange(1, 60)) for _ in range(30)]
         depot.ingest.handle({"bad": [huge_claim, *rubbish], "cam": frames(1, number)})
     assert depot.packets() == frames(30)
-    assert "rejected" in [problem.kind for problem in depot.status("bad").problems]
-    assert depot.store.db.execute("SELECT count(*) FROM rejects").fetchone() == (16,)
+    assert {problem.kind: problem.count for problem in depot.status("bad").problems}["rejected"] == 30
 
 
 def test_a_failure_in_one_nodes_messages_undoes_only_those(depot, monkeypatch):

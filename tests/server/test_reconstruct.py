@@ -129,7 +129,7 @@ def test_nodes_share_the_worker_by_pixels(depot, starter, monkeypatch):
 
 def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, starter):
     depot.ingest.handle({f"cam{number}": packets(starter, 4) for number in range(5)})
-    frames = depot.store.frames.select("1 ORDER BY f.sequence, f.stream")
+    frames = sorted(depot.store.frames.rows(depot.store.frames.ids()), key=lambda f: (f.sequence, f.stream))
     with closing(Chains(depot.store, warm_pixels=2 * 64 * 64)) as chains:
         checksums = {(frame.sequence, chains.unpack(frame).measurements.checksum) for frame in frames}
         assert (chains.unpacked, len(chains._warm), len(checksums)) == (20, 2, 4)
@@ -170,7 +170,7 @@ def test_a_saved_state_that_cannot_be_trusted_costs_only_a_replay(depot, starter
             db.execute(f"UPDATE states_1 SET {column} = ?", (value,))
     assert after_a_restart(depot, sent[9:]) == 10
     if fault != "no folder":
-        assert StateCache(file).get("cam").frame == depot.store.frames.select("1 ORDER BY f.id")[-1].id
+        assert StateCache(file).get("cam").frame == depot.store.frames.ids()[-1]
 
 
 def test_a_slice_that_is_left_out_after_a_restart_keeps_its_last_picture(depot, starter):

@@ -74,7 +74,7 @@ def test_a_stopped_run_goes_on_where_it_was(store, monkeypatch):
         patch.setattr(job, "progress", stopped)
         reprocess(store, refine=3)
     assert reprocess(store, refine=3) == Totals(rebuilt=8, current=4)
-    assert {frame.refine for frame in store.frames.select("1")} == {3}
+    assert {frame.refine for frame in store.frames.rows(store.frames.ids())} == {3}
     assert (pictures(store, "a", "b") != before).any()
 
 

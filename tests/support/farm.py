@@ -1,6 +1,7 @@
 """A store whose frames are exactly the pictures given: real ingest and observer, with no codec between."""
 
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 from flcs_server.crop import sites
@@ -29,15 +30,14 @@ class Farm:
         if not self._sent[node]:
             sites.put(self.store, node, sites.Site(utc_offset=0))
         self._sent[node] += 1
-        return self.store.frames.select("1 ORDER BY f.id DESC LIMIT 1")[0]
+        return self.store.frames[self.store.frames.ids()[-1]]
 
     def add(self, rgb, time, node="cam", *, see=True):
         frame = self.receive(time, node)
-        self.store.db.execute(
-            "UPDATE frames SET state = 1, model = 'm1', width = ?, height = ?, image_bytes = ? WHERE id = ?",
-            (*rgb.shape[1::-1], ImageCache(self.store).save(frame, rgb), frame.id),
-        )
-        (frame,) = self.store.frames.select("f.id = ?", frame.id)
+        (height, width, _), size = rgb.shape, ImageCache(self.store).save(frame, rgb)
+        made = replace(frame, model="m1", width=width, height=height, image_bytes=size)
+        self.store.frames.mark_reconstructed([made])
+        frame = self.store.frames[frame.id]
         if see:
             self.observer.see(frame, rgb)
         return frame

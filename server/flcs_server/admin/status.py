@@ -5,14 +5,14 @@ It reads counters, so its cost does not grow with the number of frames.
 
 import time
 from dataclasses import asdict, dataclass
-from typing import Any
 
-from flcs_server.alerts.record import Alert, open_now
-from flcs_server.store import Store
+from flcs_server.alerts.record import Alert, open_by_node
+from flcs_server.audits import drift
+from flcs_server.ingest import offers
+from flcs_server.store import Store, streams
 from flcs_server.store.folder import read_trouble
-from flcs_server.times import ALWAYS
-from flcs_shared.wire.health import Health
-from flcs_shared.wire.packet import Flag, Packet
+from flcs_server.store.nodes import Problem, StoredNode
+from flcs_server.store.streams import Gap
 
 LISTED_GAPS = 10
 _PROBLEM_LIFE_S = 7 * 86_400
@@ -31,50 +31,18 @@ class ModelStatus:
 
 def model_statuses(store: Store) -> dict[str, ModelStatus]:
     """For each node that has been audited or is changing its sampler."""
-    rows = store.db.execute(
-        "SELECT name, psnr, time, behind, model, held, size FROM nodes n "
-        "LEFT JOIN verdicts v ON v.node = n.id LEFT JOIN offers o ON o.node = n.id "
-        "WHERE n.id IN (SELECT node FROM verdicts UNION SELECT node FROM offers)"
-    )
-    return {
-        name: ModelStatus(psnr, time, bool(behind), model and _progress(model, held, size))
-        for name, psnr, time, behind, model, held, size in rows
-    }
+    verdicts = drift.verdicts(store)
+    rollouts = {name: _progress(offer) for name, offer in offers.under_way(store).items()}
+    statuses = {name: ModelStatus(None, None, False, text) for name, text in rollouts.items()}
+    return statuses | {name: ModelStatus(*verdict, rollouts.get(name)) for name, verdict in verdicts.items()}
 
 
-def psnr_series(
-    store: Store, node: str, since: float = ALWAYS.since, until: float = ALWAYS.until
-) -> list[tuple[int, float]]:
-    """The time and true PSNR of each run of audits, oldest first."""
-    return store.db.execute(
-        "SELECT max(f.time), round(avg(psnr), 2) FROM audits a CROSS JOIN frames f ON f.id = a.frame "
-        "WHERE a.node = ? AND psnr NOT NULL AND f.time >= ? AND f.time < ? GROUP BY run ORDER BY 1",
-        (store.nodes.id(node), since, until),
-    ).fetchall()
-
-
-def _progress(model: str, held: int | None, size: int) -> str:
-    if held is None:
-        return f"to hear of model {model} with its next frame"
-    if held < size:
-        return f"downloading model {model}: {100 * held // size}%"
-    return f"changing to model {model} at its next frame"
-
-
-@dataclass(frozen=True)
-class Gap:
-    stream: str
-    first: int
-    count: int
-    noticed: float
-
-
-@dataclass(frozen=True)
-class Problem:
-    kind: str
-    count: int
-    time: float
-    text: str
+def _progress(offer: offers.StoredOffer) -> str:
+    if offer.held is None:
+        return f"to hear of model {offer.model} with its next frame"
+    if offer.held < offer.size:
+        return f"downloading model {offer.model}: {100 * offer.held // offer.size}%"
+    return f"changing to model {offer.model} at its next frame"
 
 
 @dataclass(frozen=True)
@@ -106,50 +74,31 @@ class FleetStatus:
 
 
 def fleet_status(store: Store) -> FleetStatus:
-    problems: dict[int, list[Problem]] = {}
-    for node, *problem in store.db.execute(
-        "SELECT node, kind, count, time, text FROM problems WHERE time > ? ORDER BY time",
-        (time.time() - _PROBLEM_LIFE_S,),
-    ):
-        problems.setdefault(node, []).append(Problem(*problem))
-    alerts: dict[str, list[Alert]] = {}
-    for alert in open_now(store):
-        alerts.setdefault(alert.node, []).append(alert)
-    nodes, upkeep = {}, model_statuses(store)
-    for node, name, health, health_time, *counts in store.db.execute(
-        "SELECT id, name, health, health_time, received, reconstructed, needs_model, undecodable, "
-        "received - reconstructed - needs_model - undecodable, "
-        "(SELECT coalesce(sum(end - first), 0) FROM gaps WHERE node = nodes.id), "
-        "bytes, last_seen, last_stored FROM nodes ORDER BY name"
-    ).fetchall():
-        values: list[Any] = [
-            *counts,
-            _health(health, health_time),
-            _gaps(store, node),
-            problems.get(node, []),
-            alerts.get(name, []),
-            upkeep.get(name),
-        ]
-        nodes[name] = NodeStatus(*values)
+    problems, missing = store.nodes.problems(time.time() - _PROBLEM_LIFE_S), streams.missing(store)
+    alerts, upkeep = open_by_node(store), model_statuses(store)
+    nodes = {
+        node.name: NodeStatus(
+            received=node.received,
+            reconstructed=node.reconstructed,
+            needs_model=node.needs_model,
+            undecodable=node.undecodable,
+            pending=node.pending,
+            missing=missing.get(node.id, 0),
+            bytes=node.bytes,
+            last_seen=node.last_seen,
+            last_stored=node.last_stored,
+            health=_health(node) if node.health_packet else None,
+            gaps=streams.latest_gaps(store, node.id, LISTED_GAPS) if node.id in missing else [],
+            problems=problems.get(node.id, []),
+            alerts=alerts.get(node.name, []),
+            upkeep=upkeep.get(node.name),
+        )
+        for node in store.nodes.all()
+    }
     return FleetStatus(nodes, read_trouble(store.data))
 
 
-def _health(data: bytes | None, received: float) -> dict[str, object] | None:
-    if data is None:
-        return None
-    packet = Packet.from_bytes(data)
-    health = Health.from_bytes(packet.body)
-    return asdict(health) | {
-        "activity": health.activity.words,
-        "doubtful_clock": Flag.DOUBTFUL_CLOCK in packet.flags,
-        "time": received,
-    }
-
-
-def _gaps(store: Store, node: int) -> list[Gap]:
-    rows = store.db.execute(
-        "SELECT printf('%08x', label), first, end - first, noticed "
-        "FROM gaps g JOIN streams s ON s.id = g.stream WHERE g.node = ? ORDER BY noticed DESC LIMIT ?",
-        (node, LISTED_GAPS),
-    )
-    return [Gap(*row) for row in rows]
+def _health(node: StoredNode) -> dict[str, object]:
+    health = node.health
+    words = {"activity": health.activity.words, "doubtful_clock": node.doubtful_clock}
+    return asdict(health) | words | {"time": node.health_time}

@@ -14,12 +14,11 @@ from flcs_server import SOFTWARE
 from flcs_server.access import topics
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
-from flcs_server.crop import previews, regions, series
+from flcs_server.crop import previews, regions, series, sites
 from flcs_server.store import Store
+from flcs_server.store.nodes import StoredNode
 from flcs_server.times import Span, iso
 from flcs_shared.terminal.text import DAY_S
-from flcs_shared.wire.health import Health
-from flcs_shared.wire.packet import Packet
 
 Message = tuple[str, bytes]
 
@@ -37,13 +36,6 @@ _SENSORS: dict[str, dict[str, Any]] = {
     "battery": {"name": "Battery", "device_class": "battery", "unit_of_measurement": "%", **_MEASURED},
     "last_frame": {"name": "Last frame", "device_class": "timestamp"},
 }
-
-# Changes whenever anything that is told of a node may have.
-_MARKS = """SELECT name, health, last_stored,
-    (SELECT frame FROM previews WHERE node = n.id AND day = -1),
-    (SELECT group_concat(id) FROM alerts WHERE node = n.id AND ended IS NULL),
-    (SELECT total(id) + 0.5 * (count(after_time) > 0) FROM regions WHERE node = n.id),
-    (SELECT width_cm FROM sites WHERE node = n.id) FROM nodes n WHERE received > 0"""
 
 
 class Discovery:
@@ -64,11 +56,15 @@ class Discovery:
         if time.monotonic() < self._due:
             return
         self._due, online = time.monotonic() + _POLL_S, False
-        for mark in self._store.db.execute(_MARKS).fetchall():
-            node, health, stored, picture, *_ = mark
+        store, alerts = self._store, record.open_by_node(self._store)
+        for row in (row for row in store.nodes.all() if row.received):
+            node, (picture, _) = row.name, previews.latest(store, row.id) or (0, 0)
+            # The mark changes whenever anything that is told of the node may have.
+            setting = regions.revision(store, row.id), sites.get(store, node).width_cm
+            mark = row.health_packet, row.last_stored, picture, alerts.get(node), setting
             if self._marks.get(node) == mark:
                 continue
-            state, named = self._state(node, health, stored)
+            state, named = self._state(row)
             configs, told = dict(_configs(node, state, named)), self._configs.get(node, {})
             self._configs[node] = digests = {topic: hash(config) for topic, config in configs.items()}
             if digests != told:
@@ -84,9 +80,9 @@ class Discovery:
                 self._shown[node] = picture
                 yield topics.image(node), jpeg
 
-    def _state(self, node: str, health: bytes | None, stored: float) -> tuple[dict[str, Any], dict[str, str]]:
+    def _state(self, row: StoredNode) -> tuple[dict[str, Any], dict[str, str]]:
         """The values, and the names of the regions among them."""
-        store, state = self._store, dict[str, Any](last_frame=iso(stored))
+        store, node, state = self._store, row.name, dict[str, Any](last_frame=iso(row.last_stored or 0))
         if point := series.latest(store, node):
             days = series.chart(store, node, "", Span(point.time - DAY_S, point.time + 1), 0).days
             rates = [day.growth_rate for day in days if day.growth_rate is not None]
@@ -94,10 +90,7 @@ class Discovery:
             state["growth_rate"] = _percent(rates[-1] if rates else None)
             if point.area_cm2 is not None:
                 state["area_cm2"] = point.area_cm2
-        if (
-            health
-            and (battery := Health.from_bytes(Packet.from_bytes(health).body).battery_percent) is not None
-        ):
+        if (battery := row.health.battery_percent) is not None:
             state["battery"] = battery
         raised = {alert.kind for alert in record.open_now(store, node)}
         state |= {kind.value: "ON" if kind in raised else "OFF" for kind in Kind}

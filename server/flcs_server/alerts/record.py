@@ -10,11 +10,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from flcs_server.store import Store
 from flcs_server.times import iso
-from flcs_shared.errors import InputError
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.text import DAY_S
 
@@ -52,7 +52,7 @@ class Alert:
     """How it ended, in words."""
 
 
-def select(store: Store, clause: str, *values: Any) -> list[Alert]:
+def _select(store: Store, clause: str, *values: Any) -> list[Alert]:
     """The alerts that an SQL clause picks from `alerts a`."""
     rows = store.db.execute(
         "SELECT a.id, n.name, kind, started, message, ended, ending FROM alerts a "
@@ -64,21 +64,23 @@ def select(store: Store, clause: str, *values: Any) -> list[Alert]:
 
 def open_now(store: Store, node: str | None = None) -> list[Alert]:
     if node is None:
-        return select(store, "ended IS NULL ORDER BY a.node, kind")
-    return select(store, "ended IS NULL AND a.node = ?", store.nodes.id(node))
+        return _select(store, "ended IS NULL ORDER BY a.node, kind")
+    return _select(store, "ended IS NULL AND a.node = ?", store.nodes.id(node))
+
+
+def open_by_node(store: Store) -> dict[str, list[Alert]]:
+    return {node: list(alerts) for node, alerts in groupby(open_now(store), lambda alert: alert.node)}
 
 
 def recent(store: Store, node: str | None = None, limit: int = 100) -> list[Alert]:
     """Open or not, newest first."""
     if node is None:
-        return select(store, "1 ORDER BY a.id DESC LIMIT ?", limit)
-    return select(store, "a.node = ? ORDER BY a.id DESC LIMIT ?", store.nodes.id(node), limit)
+        return _select(store, "1 ORDER BY a.id DESC LIMIT ?", limit)
+    return _select(store, "a.node = ? ORDER BY a.id DESC LIMIT ?", store.nodes.id(node), limit)
 
 
-def get(store: Store, alert: int) -> Alert:
-    for found in select(store, "a.id = ?", alert):
-        return found
-    raise InputError(f"There is no alert {alert}.")
+def get(store: Store, alert: int) -> Alert | None:
+    return next(iter(_select(store, "a.id = ?", alert)), None)
 
 
 def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> None:
@@ -142,7 +144,7 @@ def waiting(store: Store, channel: str) -> Iterator[Notice]:
     while rows := store.db.execute(query, (channel,)).fetchall():
         ((number, alert, state, made),) = rows
         if time.time() - made < _LIFE_S:
-            yield _notice(get(store, alert), state)
+            yield _notice(_select(store, "a.id = ?", alert)[0], state)
         else:
             log.warning("Gave up telling of alert %d by %s, after three days.", alert, channel)
         store.db.execute("DELETE FROM notices WHERE id = ?", (number,))

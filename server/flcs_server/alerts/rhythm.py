@@ -5,12 +5,13 @@ from array import array
 from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from statistics import median, median_low
 from typing import Self
 
+from flcs_server.crop import history
 from flcs_server.store import Store
-from flcs_server.store.schema import LIT
 from flcs_shared.terminal.text import DAY_S
 
 HOUR_S = 3600
@@ -34,13 +35,9 @@ class Rhythm:
     @classmethod
     def learn(cls, store: Store, node: int, interval: float) -> Self:
         """`interval` is the time between frames that the node reports, or 0."""
-        latest = (
-            "SELECT time, received FROM frames WHERE node = ?1 AND state != 4 {} ORDER BY time DESC LIMIT {}"
-        )
-        recent = f"AND time > (SELECT max(time) FROM frames WHERE node = ?1) - {(_DAYS + 1) * DAY_S}"
-        frames = store.db.execute(latest.format(recent, _MOST_FRAMES), (node,)).fetchall()
+        frames = store.frames.arrivals(node, (_DAYS + 1) * DAY_S, _MOST_FRAMES)
         if len(frames) < 4 * _DAYS:
-            frames = store.db.execute(latest.format("", 4 * _DAYS), (node,)).fetchall()
+            frames = store.frames.arrivals(node, math.inf, 4 * _DAYS)
         frames.sort(key=lambda frame: frame[::-1])
         contacts = array("d", [received for _, received in frames[:1]])
         for (taken_before, came_before), (taken, came) in pairwise(frames):
@@ -70,11 +67,7 @@ class Rhythm:
 
 def usually_light(store: Store, node: int, moment: float) -> bool:
     """Whether this time of day lay an hour inside the daylight on most of the last three days with frames."""
-
-    def lit(start: float, end: float) -> bool:
-        query = f"SELECT 1 FROM traits WHERE node = ? AND region = 0 AND time BETWEEN ? AND ? AND {LIT}"
-        return store.db.execute(query, (node, start, end)).fetchone() is not None
-
+    lit = partial(history.any_lit, store, node)
     days = [moment - back * DAY_S for back in (1, 2, 3)]
     votes = [
         lit(then - 3 * HOUR_S, then - HOUR_S) and lit(then + HOUR_S, then + 3 * HOUR_S)

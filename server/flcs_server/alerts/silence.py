@@ -10,7 +10,6 @@ from flcs_server.crop import sites
 from flcs_server.store import Store
 from flcs_shared.terminal.text import DAY_S, duration
 from flcs_shared.wire.health import Activity, Health
-from flcs_shared.wire.packet import Packet
 
 DARK_BY_DAY = (
     "The picture is dark at a time when it is usually light. The lens may be covered, or a lamp out."
@@ -38,16 +37,15 @@ class Silence:
     def check(self, now: float, listening_since: float) -> None:
         """A node is not blamed for the time before `listening_since`, when the server could not hear it."""
         late = {alert.node: alert for alert in record.open_now(self._store) if alert.kind is Kind.LATE}
-        for node, name, seen, stored, report, reported in self._store.db.execute(
-            "SELECT id, name, last_seen, last_stored, health, health_time FROM nodes WHERE last_seen NOT NULL"
-        ).fetchall():
-            if name not in late and stored and now - stored < GRACE_S:
+        for row in self._store.nodes.all():
+            node, name, stored, reported = row.id, row.name, row.last_stored, row.health_time or 0
+            if row.last_seen is None or (name not in late and stored and now - stored < GRACE_S):
                 continue
-            health = Health.from_bytes(Packet.from_bytes(report).body) if report else Health()
+            health = row.health
             # Health is rationed on a thin link, so a frame can be newer than the last word on the camera.
-            activity = health.activity if (reported or 0) >= (stored or 0) - GRACE_S else Activity.STORED
+            activity = health.activity if reported >= (stored or 0) - GRACE_S else Activity.STORED
             # A node whose camera has failed still talks, so it is judged by its frames.
-            heard = (stored or 0) if activity in _FAULTS else seen
+            heard = (stored or 0) if activity in _FAULTS else row.last_seen
             if name in late:
                 if heard > late[name].started:
                     record.end(self._store, name, Kind.LATE, heard, "The node is sending again.")

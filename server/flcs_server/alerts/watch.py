@@ -1,18 +1,26 @@
-"""Follows one camera's frames, and says when it has been moved or covered, or a plant has gone."""
+"""Follows one camera's frames, and says when it has been moved or covered, or a plant has gone.
+
+It owns the table `views`.
+"""
 
 import io
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 
+from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
+from flcs_server.alerts.rhythm import usually_light
+from flcs_server.alerts.silence import DARK_BY_DAY
 from flcs_server.alerts.view import HEIGHT, WIDTH, Map, Match, View, match, plant_change
+from flcs_server.crop import history
 from flcs_server.crop.regions import Region
-from flcs_server.crop.traits import Light
+from flcs_server.store import Store, StoredFrame
+from flcs_server.store.schema import Light
 from flcs_shared.images.resize import Rgb
 from flcs_shared.terminal.text import DAY_S
 
@@ -207,6 +215,35 @@ class Watch:
             return cls(View(*parts) if parts else None, **values)
         except (ValueError, TypeError, EOFError):
             return cls()
+
+
+def follow(store: Store, frame: StoredFrame, rgb: Rgb, light: Light, regions: Sequence[Region]) -> None:
+    """Show a measured frame to its node's Watch, and raise or end alerts as that says."""
+    node = store.nodes.id(frame.node)
+    row = store.db.execute("SELECT time, frame, state FROM views WHERE node = ?", (node,)).fetchone()
+    if row and row[:2] >= (frame.time, frame.id):
+        return  # An old frame says nothing of the camera now.
+    watch = Watch.from_bytes(row[2]) if row else Watch()
+    alerts = [alert.kind for alert in record.open_now(store, frame.node)]
+    changes: Iterable[Change] = ()
+    if light is not Light.DARK:
+        changes = watch.see(rgb, light, frame.time, regions, alerts)
+    elif usually_light(store, node, frame.time) or _dark_all_day(store, node, frame.time):
+        changes = watch.blind(frame.time, DARK_BY_DAY)
+    for kind, message, started in changes:
+        if started is not None:
+            record.begin(store, frame.node, kind, started, message)
+        elif kind in alerts:
+            record.end(store, frame.node, kind, frame.time, message)
+    store.db.execute(
+        "INSERT OR REPLACE INTO views VALUES (?, ?, ?, ?)", (node, frame.time, frame.id, watch.to_bytes())
+    )
+
+
+def _dark_all_day(store: Store, node: int, now: int) -> bool:
+    """Whether the last day's frames are all dark, and span more than any night."""
+    first = history.dark_since(store, node, now - DAY_S)
+    return first is not None and now - first > 0.9 * DAY_S
 
 
 def _cleared(view: View, usual: View) -> bool:

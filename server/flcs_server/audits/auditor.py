@@ -38,23 +38,20 @@ class Auditor:
         store = self._store
         done = record.index(store)
         rows, nodes = [], set()
-        for audit, frame_id, rebuilds in store.db.execute(
-            "SELECT id, frame, due FROM audits INDEXED BY audits_due WHERE due ORDER BY id LIMIT ?", (_BATCH,)
-        ).fetchall():
-            (frame,) = store.frames.select("f.id = ?", frame_id)
-            rows.append((*self._measure(audit, frame), rebuilds, audit))
+        for audit, frame_id, rebuilds in record.due(store, _BATCH):
+            frame = store.frames[frame_id]
+            rows.append((audit, rebuilds, *self._measure(audit, frame)))
             nodes.add(frame.node)
         if rows:
             with transaction(store.db):
-                store.db.executemany("UPDATE audits SET psnr = ?, gain = ?, due = due - ? WHERE id = ?", rows)
+                for row in rows:
+                    record.score(store, *row)
                 for node in nodes:
-                    drift.judge(store, node)
+                    drift.judge(store, node, record.like_the_latest(store, node))
         return done + len(rows)
 
     def _measure(self, audit_id: int, frame: StoredFrame) -> tuple[float | None, float | None]:
         """The PSNR of the frame's image, and how much of it the model added."""
-        from flcs_server.audits.auditor import plain_image
-
         try:
             audit, model = record.read(self._store, audit_id), self._models.get(frame.model)
             measurements = self._chains.unpack(frame).measurements

@@ -1,4 +1,7 @@
-"""Whether a node's scene has left its model behind, judged by its latest audits against its first."""
+"""Whether a node's scene has left its model behind, judged by its latest audits against its first.
+
+It owns the table `verdicts`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +12,9 @@ from flcs_server.store import Store
 GROUP = 4  # audits, which is the quantiser's cycle
 RECENT, BASELINE, LEAST_BASELINE = 3, 8, 2  # groups
 PSNR_FALL, GAIN_FALL = 2.0, 0.5  # dB
+
+Scores = Sequence[tuple[int, int, float, float | None]]
+"""The run, time, PSNR and gain of audits with like settings, oldest first."""
 
 
 @dataclass(frozen=True)
@@ -35,25 +41,22 @@ def fall(values: Sequence[float], limit: float) -> Fall | None:
     return found
 
 
-def judge(store: Store, node: str) -> None:
-    """Bring the node's verdict and its warning up to date. Only like settings are compared."""
-    node_id = store.nodes.id(node)
-    scored = "FROM audits a CROSS JOIN frames f ON f.id = a.frame WHERE a.node = ? AND psnr NOT NULL"
-    settings = "model, refine, quality, f.width, f.height"
-    latest = store.db.execute(
-        f"SELECT run, time, {settings} {scored} ORDER BY a.id DESC", (node_id,)
-    ).fetchone()
-    if latest is None:
+def verdicts(store: Store) -> dict[str, tuple[float, int, bool]]:
+    """By node: the PSNR and time of its latest run of audits, and whether its model is behind."""
+    rows = store.db.execute("SELECT name, psnr, time, behind FROM verdicts CROSS JOIN nodes ON id = node")
+    return {name: (psnr, time, bool(behind)) for name, psnr, time, behind in rows}
+
+
+def judge(store: Store, node: str, rows: Scores) -> None:
+    """Bring the node's verdict and its warning up to date."""
+    if not rows:
         return
-    rows = store.db.execute(
-        f"SELECT run, psnr, gain {scored} AND ({settings}) IS (?, ?, ?, ?, ?) ORDER BY a.id",
-        (node_id, *latest[2:]),
-    ).fetchall()
+    node_id, latest = store.nodes.id(node), rows[-1]
     # What the model adds to the plain image of the measurements moves far less with the light than PSNR does.
     words = "What the model adds to the measurements"
-    if not (fallen := fall([gain for _, _, gain in rows if gain is not None], GAIN_FALL)):
-        words, fallen = "True PSNR", fall([psnr for _, psnr, _ in rows], PSNR_FALL)
-    mean = fmean(psnr for run, psnr, _ in rows if run == latest[0])
+    if not (fallen := fall([gain for *_, gain in rows if gain is not None], GAIN_FALL)):
+        words, fallen = "True PSNR", fall([psnr for _, _, psnr, _ in rows], PSNR_FALL)
+    mean = fmean(psnr for run, _, psnr, _ in rows if run == latest[0])
     store.db.execute(
         "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?)",
         (node_id, round(mean, 2), latest[1], bool(fallen)),
@@ -66,4 +69,4 @@ def judge(store: Store, node: str) -> None:
             f"{fallen.now:.1f} dB or less. Run `flcs-server train --node {node}`, and roll the result out.",
         )
     else:
-        store.db.execute("DELETE FROM problems WHERE node = ? AND kind = 'behind'", (node_id,))
+        store.nodes.resolve(node_id, "behind")

@@ -6,22 +6,25 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+from flcs_server.audits.drift import Scores
 from flcs_server.reconstruct.images import image_name
-from flcs_server.store import Store, StoredFrame
-from flcs_server.times import iso
+from flcs_server.store import Store, StoredFrame, streams
+from flcs_server.store.frames import RECONSTRUCTED
+from flcs_server.times import ALWAYS, iso
 from flcs_shared.audit import Audit
 from flcs_shared.errors import InputError, PacketError
 from flcs_shared.storage.files import filling
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.console import progress
+from flcs_shared.wire.packet import Kind
 
 LEAST_KEPT_BACK, MOST_KEPT_BACK = 4, 12
 HOW_TO_GET_MORE = "A node sends audits when `flcs-edge capture` has --audit-every."
 
 _BATCH = 16
-_NEW = (
-    "FROM frames INDEXED BY frames_audits WHERE kind = 3 AND id > (SELECT coalesce(max(id), 0) FROM audits)"
-)
+_NEW = f"""FROM frames INDEXED BY frames_audits
+    WHERE kind = {Kind.AUDIT:d} AND id > (SELECT coalesce(max(id), 0) FROM audits)"""
+_SCORED = "FROM audits a CROSS JOIN frames f ON f.id = a.frame WHERE a.node = ? AND psnr NOT NULL"
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def export(store: Store, node: str, out: Path) -> int:
         for folder, pictures in ((out / "train", training), (out / "unseen", unseen)):
             folder.mkdir()
             for audit in progress(pictures, "Writing"):
-                name = image_name(store.frames.select("f.id = ?", audit.frame or audit.id)[0])
+                name = image_name(store.frames[audit.frame or audit.id])
                 (folder / name).with_suffix(".jpg").write_bytes(read(store, audit.id).jpeg)
     return len(training) + len(unseen)
 
@@ -95,7 +98,39 @@ def audited_nodes(store: Store) -> list[str]:
 
 def read(store: Store, audit: int) -> Audit:
     """Raises PacketError."""
-    return Audit.from_bytes(store.frames.packet(store.frames.select("f.id = ?", audit)[0]).body)
+    return Audit.from_bytes(store.frames.packet(store.frames[audit]).body)
+
+
+def due(store: Store, limit: int) -> list[tuple[int, int, int]]:
+    """Audits to measure: the id of each, that of its frame, and how often the frame has been rebuilt."""
+    query = "SELECT id, frame, due FROM audits INDEXED BY audits_due WHERE due ORDER BY id LIMIT ?"
+    return store.db.execute(query, (limit,)).fetchall()
+
+
+def score(store: Store, audit: int, rebuilds: int, psnr: float | None, gain: float | None) -> None:
+    """The audit stays due if its frame has been rebuilt more often than `due` said."""
+    query = "UPDATE audits SET psnr = ?, gain = ?, due = due - ? WHERE id = ?"
+    store.db.execute(query, (psnr, gain, rebuilds, audit))
+
+
+def like_the_latest(store: Store, node: str) -> Scores:
+    """The node's measured audits that have the settings of its latest, oldest first."""
+    settings = "model, refine, quality, f.width, f.height"
+    return store.db.execute(
+        f"SELECT run, time, psnr, gain {_SCORED} AND ({settings}) IS "
+        f"(SELECT {settings} {_SCORED} ORDER BY a.id DESC) ORDER BY a.id",
+        (store.nodes.id(node),) * 2,
+    ).fetchall()
+
+
+def psnr_series(
+    store: Store, node: str, since: float = ALWAYS.since, until: float = ALWAYS.until
+) -> list[tuple[int, float]]:
+    """The time and true PSNR of each run of audits, oldest first."""
+    return store.db.execute(
+        f"SELECT max(time), round(avg(psnr), 2) {_SCORED} AND time >= ? AND time < ? GROUP BY run ORDER BY 1",
+        (store.nodes.id(node), since, until),
+    ).fetchall()
 
 
 def index_all(store: Store) -> None:
@@ -107,8 +142,8 @@ def index_all(store: Store) -> None:
 
 def index(store: Store) -> int:
     """Take up a few new audits. Returns how many."""
-    new = store.frames.select(f"f.id IN (SELECT id {_NEW} ORDER BY id LIMIT ?) ORDER BY f.id", _BATCH)
-    for stored in new:
+    new = store.db.execute(f"SELECT id {_NEW} ORDER BY id LIMIT ?", (_BATCH,)).fetchall()
+    for stored in (store.frames[audit] for (audit,) in new):
         node = store.nodes.id(stored.node)
         try:
             row = _describe(store, stored, node)
@@ -118,7 +153,8 @@ def index(store: Store) -> int:
         with transaction(store.db):
             store.db.execute(
                 "INSERT OR IGNORE INTO audits (id, node, frame, run, quality, width, height, due) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?, EXISTS (SELECT 1 FROM frames WHERE id = ?3 AND state = 1))",
+                "VALUES (?, ?, ?, ?, ?, ?, ?, "
+                f"EXISTS (SELECT 1 FROM frames WHERE id = ?3 AND {RECONSTRUCTED}))",
                 (stored.id, node, *row),
             )
     return len(new)
@@ -127,10 +163,7 @@ def index(store: Store) -> int:
 def _describe(store: Store, stored: StoredFrame, node: int) -> tuple[int | None, ...]:
     audit = read(store, stored.id)
     height, width = audit.picture().shape[:2] if audit.jpeg else (0, 0)
-    candidates = store.frames.select(
-        "f.stream = (SELECT id FROM streams WHERE node = ? AND label = ?) AND sequence = ? AND state != 4",
-        *(node, audit.stream, audit.sequence),
-    )
+    candidates = streams.numbered(store, node, audit.stream, audit.sequence)
     frame = next(
         (frame.id for frame in candidates if store.frames.packet_bytes(frame)[-4:] == audit.check), None
     )

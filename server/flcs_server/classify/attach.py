@@ -1,26 +1,15 @@
-"""Which classifier labels which of a node's regions."""
+"""Which classifier labels which of a node's regions. It owns the tables `classifiers` and `attachments`."""
 
 import hashlib
-import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from flcs_server.classify import labels
-from flcs_server.crop import regions
-from flcs_server.crop.traits import Light
+from flcs_server.crop import labels, regions
+from flcs_server.crop.labels import Attached
 from flcs_server.store import Store
 from flcs_server.times import iso
-from flcs_shared.errors import InputError
+from flcs_shared.errors import InputError, ModelError
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.text import layout
-
-
-class Attachment(NamedTuple):
-    """`region` is a name, and is empty for the whole frame. `file` is the name that the classifier had."""
-
-    region: str
-    classifier: str
-    file: str
 
 
 def attach(
@@ -45,24 +34,27 @@ def attach(
 def detach(store: Store, node: str, names: Sequence[str] = ()) -> None:
     """Stop labelling the regions, or all of them, and delete their labels."""
     with transaction(store.db):
-        rows = store.db.execute("SELECT count(*) FROM attachments WHERE node = ?", (store.nodes.id(node),))
-        if not rows.fetchone()[0]:
+        node_id = store.nodes.id(node)
+        if not store.db.execute("SELECT 1 FROM attachments WHERE node = ?", (node_id,)).fetchone():
             raise InputError(f"{node} has no classifier. `flcs-server classify attach` gives it one.")
         if names:  # The other regions keep what they had by default.
-            store.db.execute(
-                "INSERT OR IGNORE INTO attachments SELECT node, name, classifier, file, since FROM attached "
-                "WHERE node = ?",
-                (store.nodes.id(node),),
+            store.db.executemany(
+                "INSERT OR IGNORE INTO attachments VALUES (?, ?, ?, ?, ?)",
+                [(node_id, *found) for found in of_node(store, node)],
             )
-            store.db.execute(
-                "DELETE FROM attachments WHERE node = ? AND region IS NULL", (store.nodes.id(node),)
-            )
+            store.db.execute("DELETE FROM attachments WHERE node = ? AND region IS NULL", (node_id,))
         _settle(store, node, _release(store, node, names))
 
 
-def of_node(store: Store, node: str) -> list[Attachment]:
-    query = "SELECT name, classifier, file FROM attached WHERE node = ? ORDER BY region"
-    return [Attachment(*row) for row in store.db.execute(query, (store.nodes.id(node),))]
+def of_node(store: Store, node: str) -> list[Attached]:
+    return list(labels.attached(store, store.nodes.id(node)).values())
+
+
+def classifier_file(store: Store, classifier: str) -> bytes:
+    row = store.db.execute("SELECT data FROM classifiers WHERE id = ?", (classifier,)).fetchone()
+    if row is None:
+        raise ModelError("The node's classifier is no longer in the store. Attach it again.")
+    return bytes(row[0])
 
 
 def render(store: Store, node: str) -> str:
@@ -76,7 +68,7 @@ def render(store: Store, node: str) -> str:
         for found in labels.latest(store, node)
     }
     rows = [
-        [name or "(whole frame)", file, *latest.get(name, "---")] for name, _, file in of_node(store, node)
+        [name or "(whole frame)", file, *latest.get(name, "---")] for name, _, file, _ in of_node(store, node)
     ]
     if not rows:
         return f"{node} has no classifier."
@@ -85,7 +77,7 @@ def render(store: Store, node: str) -> str:
     return table + (f"\n{waiting} labels wait for `flcs-server listen`." if waiting else "")
 
 
-def _release(store: Store, node: str, names: Sequence[str]) -> set[tuple[int, str, float]]:
+def _release(store: Store, node: str, names: Sequence[str]) -> dict[int, Attached]:
     """Returns what was attached."""
     node_id = store.nodes.id(node)
     before = labels.attached(store, node_id)
@@ -97,18 +89,8 @@ def _release(store: Store, node: str, names: Sequence[str]) -> set[tuple[int, st
     return before
 
 
-def _settle(store: Store, node: str, before: set[tuple[int, str, float]]) -> None:
-    """Where a region's classifier has changed, its labels go and its history is queued."""
-    db, node_id = store.db, store.nodes.id(node)
-    now = labels.attached(store, node_id)
-    kept = json.dumps([region for region, _, _ in before & now])
-    for table in ("labels", "unlabelled"):
-        others = "region NOT IN (SELECT value FROM json_each(?))"
-        db.execute(f"DELETE FROM {table} WHERE node = ? AND {others}", (node_id, kept))
-    db.executemany(
-        "INSERT INTO unlabelled SELECT node, time, frame, region FROM traits "
-        "WHERE node = ? AND region = ? AND time >= ? AND light = ?",
-        [(node_id, region, since, Light.DAY) for region, _, since in now - before],
-    )
-    db.execute("DELETE FROM classifiers WHERE id NOT IN (SELECT classifier FROM attachments)")
-    db.execute("DELETE FROM problems WHERE node = ? AND kind = 'classifier'", (node_id,))
+def _settle(store: Store, node: str, before: dict[int, Attached]) -> None:
+    node_id = store.nodes.id(node)
+    labels.requeue(store, node_id, before)
+    store.db.execute("DELETE FROM classifiers WHERE id NOT IN (SELECT classifier FROM attachments)")
+    store.nodes.resolve(node_id, "classifier")

@@ -7,8 +7,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from flcs_server.crop import regions
-from flcs_server.crop.traits import Light
+from flcs_server.crop import history, regions
 from flcs_server.reconstruct.images import Images, image_name
 from flcs_server.store import Store
 from flcs_server.times import ALWAYS, Span
@@ -23,14 +22,13 @@ def write_crops(store: Store, node: str, out: Path, count: int, span: Span = ALW
 
     Returns the number of pictures.
     """
-    query = "SELECT frame FROM traits WHERE node = ? AND region = 0 AND time >= ? AND time < ? AND light = ?"
-    lit = store.db.execute(query + " ORDER BY time", (store.nodes.id(node), *span, Light.DAY)).fetchall()
+    lit = [frame for _, frame, *_ in history.in_daylight(store, (store.nodes.id(node), 0), span)]
     if not lit:
         raise InputError(f"{node} has no reconstructed frames in daylight in that span of time.")
     places, written = regions.of_node(store, node) or [regions.WHOLE], 0
     with filling(out), closing(Images(store)) as images:
         for at in progress(np.linspace(0, len(lit) - 1, min(count, len(lit))).round().astype(int), "Cutting"):
-            (frame,) = store.frames.select("f.id = ?", *lit[at])
+            frame = store.frames[lit[at]]
             rgb = images.get(frame)
             for place in places:
                 if rgb is not None and (cut := place.shape.cut(rgb)).size:

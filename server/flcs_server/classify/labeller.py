@@ -10,17 +10,17 @@ import time
 from collections import OrderedDict, defaultdict
 from contextlib import closing
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flcs_server.classify import labels
-from flcs_server.crop import regions
+from flcs_server.classify.attach import classifier_file
+from flcs_server.crop import history, labels, regions
+from flcs_server.crop.labels import Spot
 from flcs_server.crop.regions import WHOLE, Region
-from flcs_server.crop.traits import Light
 from flcs_server.reconstruct.images import Images
 from flcs_server.store import Store
-from flcs_shared.errors import FlcsError, ModelError
+from flcs_shared.errors import FlcsError
 from flcs_shared.images.resize import Rgb, resize
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.console import progress
@@ -36,25 +36,17 @@ _CLASSIFIERS = 8
 _REST_S = 300
 
 
-class _Spot(NamedTuple):
-    """One region of one frame."""
-
-    time: int
-    frame: int
-    region: int
-
-
-_Due = dict[_Spot, list[list[_Spot]]]  # each with its neighbours before and after
+_Due = dict[Spot, list[list[Spot]]]  # each with its neighbours before and after
 
 
 class Labeller:
     """Any number may work on one store."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._db = store, store.db
+        self._store = store
         self._images = Images(store)
         self._classifier = lru_cache(_CLASSIFIERS)(self._load)
-        self._frame = cache(lambda frame: store.frames.select("f.id = ?", frame)[0])  # for one step
+        self._frame = cache(store.frames.__getitem__)  # for one step
         self._rows: OrderedDict[tuple[object, ...], Matrix] = OrderedDict()
         self._resting: dict[int, float] = {}
         self._last_node = 0
@@ -65,34 +57,34 @@ class Labeller:
     def step(self) -> int:
         """Label a few regions of the next node that lacks any. Returns how many, which is 0 when none do."""
         first = None
-        while (node := self._next_node()) not in (None, first):
-            assert node is not None
+        while (node := labels.next_waiting_node(self._store, self._last_node)) and node != first:
+            self._last_node = node
             first = first or node
             if time.monotonic() >= self._resting.get(node, 0):
                 try:
                     return self.advance(node)
                 except FlcsError as error:  # such as a backbone that cannot be fetched
                     self._resting[node] = time.monotonic() + _REST_S
-                    self._store.nodes.report(self._name(node), "classifier", f"Labels wait. {error}")
+                    self._store.nodes.report(
+                        self._store.nodes[node].name, "classifier", f"Labels wait. {error}"
+                    )
         return 0
 
     def advance(self, node: int) -> int:
         """Label the newest regions that wait. Returns how many."""
-        query = "SELECT time, frame, region FROM unlabelled WHERE node = ? "
-        newest = self._db.execute(
-            query + "ORDER BY time DESC, frame DESC, region DESC LIMIT ?", (node, _STEP)
-        )
-        waiting = list(map(_Spot._make, newest))
-        at_start = labels.attached(self._store, node)
-        attached = {region: (classifier, since) for region, classifier, since in at_start}
-        shapes = {region.id: region for region in (WHOLE, *regions.of_node(self._store, self._name(node)))}
+        waiting = labels.newest_waiting(self._store, node, _STEP)
+        attached = labels.attached(self._store, node)
+        shapes = {
+            region.id: region
+            for region in (WHOLE, *regions.of_node(self._store, self._store.nodes[node].name))
+        }
         self._frame.cache_clear()
         groups: dict[str, _Due] = defaultdict(dict)
-        due: list[_Spot] = []
-        new: set[_Spot] = set()
+        due: list[Spot] = []
+        new: set[Spot] = set()
         for spot in waiting:
             if spot.region in attached and spot.region in shapes:
-                classifier, since = attached[spot.region]
+                _, classifier, _, since = attached[spot.region]
                 before, after = sides = self._neighbours(node, spot, since)
                 new.update(s for s in (spot, *before, *after) if self._key(classifier, s) not in self._rows)
                 if len(new) > _STEP:
@@ -100,21 +92,15 @@ class Labeller:
                 groups[classifier][spot] = sides
             due.append(spot)
         found = [
-            (node, spot.region, spot.time, spot.frame, label, confidence)
-            for classifier, spots in groups.items()
-            for spot, label, confidence in self._label(classifier, spots, shapes)
+            label for classifier, spots in groups.items() for label in self._label(classifier, spots, shapes)
         ]
-        with transaction(self._db):
-            if labels.attached(self._store, node) == at_start:  # Another process may have changed them.
-                self._db.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?, ?)", found)
-                self._db.executemany(
-                    "DELETE FROM unlabelled WHERE node = ? AND time = ? AND frame = ? AND region = ?",
-                    [(node, *spot) for spot in due],
-                )
-                self._db.execute("DELETE FROM problems WHERE node = ? AND kind = 'classifier'", (node,))
+        with transaction(self._store.db):
+            if labels.attached(self._store, node) == attached:  # Another process may have changed them.
+                labels.add(self._store, node, found, due)
+                self._store.nodes.resolve(node, "classifier")
         return len(due)
 
-    def _label(self, classifier: str, due: _Due, shapes: dict[int, Region]) -> list[tuple[_Spot, str, float]]:
+    def _label(self, classifier: str, due: _Due, shapes: dict[int, Region]) -> list[tuple[Spot, str, float]]:
         from flcs_model.classify.graphs import time_edges
 
         seen, written = set(due), set(due)
@@ -130,19 +116,12 @@ class Labeller:
         answers = zip(rows, prediction.labels, prediction.confidence, strict=True)
         return [answer for answer in answers if answer[0] in written]
 
-    def _neighbours(self, node: int, spot: _Spot, since: float) -> list[list[_Spot]]:
+    def _neighbours(self, node: int, spot: Spot, since: float) -> list[list[Spot]]:
         """The region's frames in daylight before this one and after it, nearest first."""
-        query = (
-            "SELECT time, frame, region FROM traits WHERE node = ? AND (time, frame) {0} (?, ?) "
-            "AND region = ? AND +time >= ? AND light = ? ORDER BY time {1}, frame {1} LIMIT ?"
-        )
-        values = node, *spot, since, Light.DAY, _CONTEXT
-        sides = (self._db.execute(query.format(*side), values) for side in (("<", "DESC"), (">", "ASC")))
-        return [list(map(_Spot._make, side)) for side in sides]
+        sides = history.neighbours(self._store, (node, spot.region), spot.time, spot.frame, since, _CONTEXT)
+        return [[Spot(time, frame, spot.region) for time, frame in side] for side in sides]
 
-    def _describe(
-        self, classifier: str, spots: list[_Spot], shapes: dict[int, Region]
-    ) -> dict[_Spot, Matrix]:
+    def _describe(self, classifier: str, spots: list[Spot], shapes: dict[int, Region]) -> dict[Spot, Matrix]:
         """The rows of those spots that have an image. `spots` are in order of time."""
         keys = {spot: self._key(classifier, spot) for spot in spots}
         describe = self._classifier(classifier).describe
@@ -159,7 +138,7 @@ class Labeller:
             self._rows.popitem(last=False)
         return rows
 
-    def _key(self, classifier: str, spot: _Spot) -> tuple[object, ...]:
+    def _key(self, classifier: str, spot: Spot) -> tuple[object, ...]:
         frame = self._frame(spot.frame)
         return classifier, spot, frame.model, frame.refine
 
@@ -167,24 +146,10 @@ class Labeller:
         from flcs_model.classify.classifier import Classifier
         from flcs_model.classify.features import BackboneFeatures
 
-        row = self._db.execute("SELECT data FROM classifiers WHERE id = ?", (classifier,)).fetchone()
-        if row is None:
-            raise ModelError("The node's classifier is no longer in the store. Attach it again.")
-        loaded = Classifier.from_bytes(row[0])
+        loaded = Classifier.from_bytes(classifier_file(self._store, classifier))
         if isinstance(loaded.features, BackboneFeatures):
             loaded.features.cache = None  # A stored frame is seen once, and would only push out examples.
         return loaded
-
-    def _next_node(self) -> int | None:
-        after = "SELECT min(node) FROM unlabelled WHERE node > ?"
-        node: int | None = self._db.execute(
-            f"SELECT coalesce(({after}), ({after}))", (self._last_node, 0)
-        ).fetchone()[0]
-        self._last_node = node or 0
-        return node
-
-    def _name(self, node: int) -> str:
-        return str(self._db.execute("SELECT name FROM nodes WHERE id = ?", (node,)).fetchone()[0])
 
 
 def _cut(rgb: Rgb | None, region: Region) -> Rgb | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ from flcs_server.cli.options import DataOption
 from flcs_server.store.folder import data_folder
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
-from flcs_shared.terminal.console import say
+from flcs_shared.terminal.console import as_flag, say
 from flcs_shared.terminal.text import age, amount
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def audits(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every audit.")] = False,
 ) -> None:
     """Show the true PSNR of audited frames, or write out the audit pictures."""
-    from flcs_server.admin.status import model_statuses, psnr_series
+    from flcs_server.admin.status import model_statuses
     from flcs_server.audits import record as stored
     from flcs_server.store import Store
     from flcs_server.times import iso
@@ -63,7 +63,7 @@ def audits(
         if not any(found.values()):
             print(f"There are no audits yet. {stored.HOW_TO_GET_MORE}")
             return
-        for time, psnr in psnr_series(store, node) if node else ():
+        for time, psnr in stored.psnr_series(store, node) if node else ():
             print(f"{iso(time)}  {psnr:.1f} dB")
         fleet = model_statuses(store)
         for name, some in found.items():
@@ -111,32 +111,22 @@ def rollout(
         names = rollouts.choose_nodes(store, node or [], everyone)
         require("server", "torch", "cv2")
         from flcs_model.load import load_model
-        from flcs_server.reconstruct.models import ModelCache
-        from flcs_server.rollout.check import on_audits, on_folder
+        from flcs_server.rollout.check import Candidate, Decision
 
-        new, models, checked = load_model(file), ModelCache(store), cache(on_folder)
-
-        def give(name: str) -> str:
-            now = rollouts.standing(store, name)
-            if now.model == new.id:
-                return "It has this model already."
-            now.check_reach(new.sampler.id)
-            if not force:
-                old = models.get(now.model)
-                found = checked(frames, now.size, old, new) if frames else on_audits(store, name, old, new)
-                print(f"{name}: {_in_words(found)}", flush=True)
-                if not found.better:
-                    raise InputError(
-                        "The model is no better than its own. Train for longer, or on more frames."
-                    )
-            if check:
-                return "The model is better. Without --check, it would be rolled out."
-            if rollouts.roll_out(store, name, new):
-                size = amount(len(new.sampler.to_bytes()))
-                return f"It fetches the sampler of model {new.id} ({size}) after its next frame, and uses it."
-            return f"Model {new.id} rebuilds its new frames. It has the sampler, so nothing is sent."
-
-        _for_each(names, give)
+        new = load_model(file)
+        candidate, size = Candidate(store, new, frames), amount(len(new.sampler.to_bytes()))
+        words = {
+            Decision.HAS_IT: "It has this model already.",
+            Decision.WOULD_GET_IT: "The model is better. Without --check, it would be rolled out.",
+            Decision.GETS_DECODER: f"Model {new.id} rebuilds its new frames. "
+            "It has the sampler, so nothing is sent.",
+            Decision.GETS_SAMPLER: f"It fetches the sampler of model {new.id} ({size}) after its next frame, "
+            "and uses it.",
+        }
+        _for_each(
+            names,
+            lambda name: words[candidate.give(name, partial(_compare, name), force=force, dry_run=check)],
+        )
 
 
 def rollback(node: _Nodes = None, everyone: _All = False, data: DataOption = None) -> None:
@@ -161,24 +151,25 @@ def _for_each(names: list[str], work: Callable[[str], str]) -> None:
         try:
             print(f"{name}: {work(name)}", flush=True)
         except FlcsError as error:
-            say(f"{name}: {error}")
+            say(f"{name}: {error.spelled(as_flag)}")
             left += 1
     if left:
         raise FlcsError(f"{left} of {len(names)} nodes stay as they were. The lines above say why.")
 
 
-def _in_words(found: Comparison) -> str:
-    return (
-        f"On {found.frames} unseen frames, {found.new.psnr:.2f} dB in {found.new.bytes:,.0f} B against "
-        f"{found.old.psnr:.2f} dB in {found.old.bytes:,.0f} B now: {found.gain:+.2f} dB at equal bytes."
+def _compare(name: str, found: Comparison) -> None:
+    print(
+        f"{name}: On {found.frames} unseen frames, {found.new.psnr:.2f} dB in {found.new.bytes:,.0f} B "
+        f"against {found.old.psnr:.2f} dB in {found.old.bytes:,.0f} B now: "
+        f"{found.gain:+.2f} dB at equal bytes.",
+        flush=True,
     )
 
 
 def _show(store: Store) -> None:
     from flcs_server.admin.status import model_statuses
-    from flcs_server.rollout.rollouts import rolled_out
 
-    fleet, rows = model_statuses(store), rolled_out(store)
+    fleet, rows = model_statuses(store), store.models.last_rollouts()
     for name, model, time, undone in rows:
         state = (name in fleet and fleet[name].rollout) or "done"
         print(f"{name}: model {model} was {'taken back' if undone else 'rolled out'} {age(time)}; {state}.")

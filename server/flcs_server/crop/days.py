@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flcs_server.crop.sites import Site
-from flcs_server.crop.traits import BRIGHTEST, DARKEST, Light
+from flcs_server.crop.traits import BRIGHTEST, DARKEST
+from flcs_server.store.schema import Light
 from flcs_shared.terminal.text import DAY_S
 
 Column: TypeAlias = NDArray[Any]

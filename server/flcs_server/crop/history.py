@@ -1,25 +1,156 @@
-"""A region's readings in the store, and tallies of its past days, which spare a chart reading them."""
+"""A region's readings in the store, and tallies of its past days, which spare a chart reading them.
 
-from collections.abc import Iterator
+It owns the tables `traits`, `unmeasured`, `tallies` and `tallied`.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from flcs_server.crop import sites
+from flcs_server.crop import regions, sites
 from flcs_server.crop.days import TALLY, Column, Traits, scaled, tally, three_days
+from flcs_server.crop.regions import Region
 from flcs_server.crop.sites import Site
-from flcs_server.store import Store
+from flcs_server.crop.traits import Reading
+from flcs_server.store import Store, StoredFrame
+from flcs_server.store.schema import LIT, Light
+from flcs_server.times import Span
 from flcs_shared.storage.sqlite import transaction
 
 Key = tuple[int, int]
 """The ids of a node and a region."""
 
-FIELDS = "time, frame, light, red, green, blue, plant, pixels, width"
+_FIELDS = "time, frame, light, red, green, blue, plant, pixels, width"
 _KEY = "node = ?1 AND region = ?2"
-FROM = f"FROM traits WHERE {_KEY}"
+_FROM = f"FROM traits WHERE {_KEY}"
+_WITHIN = "time >= ?3 AND time < ?4"
+_DAY = f"light = {Light.DAY:d}"
+_READINGS = f"SELECT {_FIELDS} {_FROM} AND {_DAY}"
+
+# For the queries of other tables' owners.
+NIGHT = f"""EXISTS (
+    SELECT 1 FROM traits WHERE node = ?1 AND region = 0 AND time = f.time AND frame = f.id AND NOT {LIT})"""
+"""The row `f` of the frames of the node ?1 has been measured, and is not lit."""
+DAYLIGHT_SINCE = f"SELECT node, time, frame, region {_FROM} AND time >= ?3 AND {_DAY}"
+"""The readings in daylight of the node ?1 and its region ?2, from the time ?3 on."""
+
+Rows = list[tuple[Any, ...]]
+"""Readings as `Traits.of` takes them."""
 
 _PAGE_ROWS = 4000
 _TALLY = ", ".join(TALLY)
+
+
+def add(
+    store: Store, node: int, frame: StoredFrame, where: Sequence[Region], readings: Sequence[Reading | None]
+) -> None:
+    """A region that was removed while the frame was measured gets no row.
+
+    The trigger `tally_due` queues the day for its tally, and `traits_added` the region for its label.
+    """
+    store.db.executemany(
+        f"INSERT OR REPLACE INTO traits SELECT ?1, ?2, ?, ?, ?, ?, ?, ?, ?, ?, ? WHERE {regions.STILL_THERE}",
+        [
+            (node, region.id, frame.time, frame.id, *reading)
+            for region, reading in zip(where, readings, strict=True)
+            if reading
+        ],
+    )
+
+
+def node_unmeasured(store: Store) -> int | None:
+    """The id of a node with a frame that waits to be measured."""
+    row = store.db.execute("SELECT node FROM unmeasured LIMIT 1").fetchone()
+    return row[0] if row else None
+
+
+def next_unmeasured(store: Store, node: int) -> StoredFrame | None:
+    (frame,) = store.db.execute("SELECT min(frame) FROM unmeasured WHERE node = ?", (node,)).fetchone()
+    return store.frames.get(frame)
+
+
+def count_unmeasured(store: Store, node: int) -> int:
+    return int(store.db.execute("SELECT count(*) FROM unmeasured WHERE node = ?", (node,)).fetchone()[0])
+
+
+def mark_measured(store: Store, frame: StoredFrame) -> None:
+    store.db.execute("DELETE FROM unmeasured WHERE frame = ?", (frame.id,))
+
+
+def light(store: Store, node: int, frame: StoredFrame) -> Light | None:
+    """None until the frame has been measured."""
+    query = f"SELECT light {_FROM} AND time = ?3 AND frame = ?4"
+    row = store.db.execute(query, (node, 0, frame.time, frame.id)).fetchone()
+    return Light(row[0]) if row else None
+
+
+def any_lit(store: Store, node: int, start: float, end: float) -> bool:
+    query = f"SELECT 1 {_FROM} AND time BETWEEN ?3 AND ?4 AND {LIT}"
+    return store.db.execute(query, (node, 0, start, end)).fetchone() is not None
+
+
+def count_nights(store: Store, node: int, span: Span) -> int:
+    query = f"SELECT count(*) {_FROM} AND {_WITHIN} AND NOT {LIT}"
+    return int(store.db.execute(query, (node, 0, *span)).fetchone()[0])
+
+
+def dark_since(store: Store, node: int, after: float) -> int | None:
+    """The time of the first frame after `after`, if that and all since are dark."""
+    query = f"SELECT min(time), max(light != {Light.DARK:d}) {_FROM} AND time > ?3"
+    first, lit = store.db.execute(query, (node, 0, after)).fetchone()
+    return None if lit else first
+
+
+def last_measured(store: Store, node: int) -> tuple[int, int] | None:
+    """The frame's id and time."""
+    query = f"SELECT frame, time {_FROM} ORDER BY time DESC LIMIT 1"
+    return store.db.execute(query, (node, 0)).fetchone() or None
+
+
+def counts(store: Store, key: Key, span: Span) -> Column:
+    """The frames in daylight, the others, and the times of the first and the last in daylight."""
+    query = f"""SELECT total({_DAY}), total(NOT {_DAY}), min(time) FILTER (WHERE {_DAY}),
+        max(time) FILTER (WHERE {_DAY}) {_FROM} AND {_WITHIN}"""
+    return np.array(store.db.execute(query, (*key, *span)).fetchone(), float)
+
+
+def in_daylight(store: Store, key: Key, span: Span) -> Rows:
+    return store.db.execute(f"{_READINGS} AND {_WITHIN} ORDER BY time, frame", (*key, *span)).fetchall()
+
+
+def in_daylight_from(store: Store, key: Key, times: list[int]) -> Rows:
+    """The first reading at or after each of the times."""
+    first = f"SELECT time {_FROM} AND {_DAY} AND time >= value ORDER BY time LIMIT 1"
+    query = f"{_READINGS} AND time IN (SELECT ({first}) FROM json_each(?3)) GROUP BY time ORDER BY time"
+    return store.db.execute(query, (*key, json.dumps(times))).fetchall()
+
+
+def last_in_daylight(store: Store, key: Key) -> Rows:
+    return store.db.execute(f"{_READINGS} ORDER BY time DESC, frame DESC LIMIT 1", key).fetchall()
+
+
+def neighbours(store: Store, key: Key, time: int, frame: int, since: float, most: int) -> list[Rows]:
+    """The times and ids of the frames in daylight before this one and after it, nearest first."""
+    query = (
+        f"SELECT time, frame {_FROM} AND (time, frame) {{0}} (?3, ?4) AND +time >= ?5 AND {_DAY} "
+        "ORDER BY time {1}, frame {1} LIMIT ?6"
+    )
+    values = *key, time, frame, since, most
+    return [
+        store.db.execute(query.format(*side), values).fetchall() for side in (("<", "DESC"), (">", "ASC"))
+    ]
+
+
+def of_frame(store: Store, frame: StoredFrame) -> Rows:
+    """The frame's reading for each region, after the region's name."""
+    return store.db.execute(
+        f"SELECT r.name, {_FIELDS} FROM {regions.WITH_WHOLE} r CROSS JOIN traits t "
+        "WHERE t.node = ?1 AND t.region = r.id AND t.time = ?2 AND t.frame = ?3 ORDER BY r.id",
+        (store.nodes.id(frame.node), frame.time, frame.id),
+    ).fetchall()
 
 
 def pages(store: Store, key: Key, site: Site, first: int, last: int) -> Iterator[tuple[int, Traits]]:
@@ -29,10 +160,10 @@ def pages(store: Store, key: Key, site: Site, first: int, last: int) -> Iterator
     """
     start, end = int(three_days(first)), _next_period(last)
     while start < end:
-        further = f"SELECT time {FROM} AND time >= ?3 ORDER BY time LIMIT 1 OFFSET ?4"
+        further = f"SELECT time {_FROM} AND time >= ?3 ORDER BY time LIMIT 1 OFFSET ?4"
         row = store.db.execute(further, (*key, site.midnight(start), _PAGE_ROWS)).fetchone()
         stop = min(end, _next_period(site.day(row[0]))) if row else end
-        query = f"SELECT {FIELDS} {FROM} AND time >= ?3 AND time < ?4 ORDER BY time, frame"
+        query = f"SELECT {_FIELDS} {_FROM} AND {_WITHIN} ORDER BY time, frame"
         rows = store.db.execute(query, (*key, site.midnight(start), site.midnight(stop)))
         yield stop, Traits.of(rows.fetchall(), site)
         start = stop
@@ -59,7 +190,7 @@ def advance(store: Store, node: int | None = None) -> bool:
     ).fetchall()
     for node_id, region, name in due:
         with transaction(store.db):
-            if region and not store.db.execute("SELECT 1 FROM regions WHERE id = ?", (region,)).fetchone():
+            if not store.db.execute(f"SELECT {regions.STILL_THERE}", (node_id, region)).fetchone()[0]:
                 _drop_page(store, (node_id, region))
             else:
                 _tally_page(store, (node_id, region), replace(sites.get(store, name), width_cm=1))
@@ -67,7 +198,7 @@ def advance(store: Store, node: int | None = None) -> bool:
 
 
 def _tally_page(store: Store, key: Key, site: Site) -> None:
-    (newest,) = store.db.execute(f"SELECT max(time) {FROM}", key).fetchone()
+    (newest,) = store.db.execute(f"SELECT max(time) {_FROM}", key).fetchone()
     start = stop = _first_untallied(store, key, site)
     end = int(three_days(site.day(newest or 0)))
     if page := next(pages(store, key, site, start, end - 1), None):
@@ -84,10 +215,10 @@ def _tally_page(store: Store, key: Key, site: Site) -> None:
 
 
 def _drop_page(store: Store, key: Key) -> None:
-    page = f"SELECT max(time) FROM (SELECT time {FROM} ORDER BY time LIMIT ?3)"
-    if not store.db.execute(f"DELETE {FROM} AND time <= ({page})", (*key, _PAGE_ROWS)).rowcount:
-        for table in ("tallies", "tallied"):
-            store.db.execute(f"DELETE FROM {table} WHERE {_KEY}", key)
+    page = f"SELECT max(time) FROM (SELECT time {_FROM} ORDER BY time LIMIT ?3)"
+    if not store.db.execute(f"DELETE {_FROM} AND time <= ({page})", (*key, _PAGE_ROWS)).rowcount:
+        store.db.execute(f"DELETE FROM tallies WHERE {_KEY}", key)
+        store.db.execute(f"DELETE FROM tallied WHERE {_KEY}", key)
 
 
 def _first_untallied(store: Store, key: Key, site: Site) -> int:

@@ -161,10 +161,12 @@ def check_mask_size(what: str, size: Size, frame: Size, drawn_on: Size | None) -
     given, frames = "{}x{}".format(*size), "{}x{}".format(*frame)
     same_shape = abs(size[1] * frame[0] / size[0] - frame[1]) <= 1
     if drawn_on and size != drawn_on:
-        raise InputError(f"{what} is {given}, and --drawn-on says {drawn_on[0]}x{drawn_on[1]}.")
+        raise InputError(f"{what} is {given}, and `drawn_on` says {drawn_on[0]}x{drawn_on[1]}.", "drawn_on")
     if size != frame and not (drawn_on and same_shape):
-        scale = f", or give --drawn-on {given} if it shows the same view" if same_shape else ""
-        raise InputError(f"{what} is {given}, and the frames are {frames}. Draw it on one of them{scale}.")
+        scale = f", or give `drawn_on` {given} if it shows the same view" if same_shape else ""
+        raise InputError(
+            f"{what} is {given}, and the frames are {frames}. Draw it on one of them{scale}.", "drawn_on"
+        )
 
 
 def read_polygons(path: Path, drawn_on: Size | None = None) -> dict[str, Shape]:
@@ -199,7 +201,8 @@ def _corners(points: object, drawn_on: Size | None) -> tuple[Point, ...]:
             raise InputError(
                 f"{where} of {width}x{height}."
                 if drawn_on
-                else f"{where}. Give fractions of its sides, from 0 to 1, or pixels with --drawn-on."
+                else f"{where}. Give fractions of its sides, from 0 to 1, or pixels with `drawn_on`.",
+                "drawn_on",
             )
     return tuple((x / width, y / height) for x, y in points)
 

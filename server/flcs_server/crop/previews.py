@@ -5,13 +5,17 @@ A node has a preview of each day's frame nearest noon, and of its latest frame t
 
 import io
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from flcs_server.crop import history
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
+from flcs_server.store.frames import RECONSTRUCTED
+from flcs_server.times import Span
 from flcs_shared.codec.body import Body
 from flcs_shared.errors import PacketError
 from flcs_shared.images.resize import Rgb
@@ -26,6 +30,31 @@ _DEFAULT_LEVEL = 78
 
 LATEST = -1
 """In place of a day."""
+
+# Of `frames f`, for the node ?1. A frame that is not yet measured passes for daylight.
+_SHOWN = f"f.node = ?1 AND f.{RECONSTRUCTED} AND NOT (?2 AND {history.NIGHT})"
+_STOPS = """SELECT f.id, f.time, f.image_bytes > 0 OR EXISTS (SELECT 1 FROM previews WHERE frame = f.id)
+    FROM frames f"""
+_IN_SPAN = f"{_SHOWN} AND f.time >= ?3 AND f.time < ?4"
+
+# Each step is ?5 seconds long and starts at a frame, so that a long silence costs one look-up.
+_THINNED = f"""
+    WITH RECURSIVE walk(id) AS (
+        SELECT (SELECT f.id FROM frames f WHERE {_IN_SPAN} ORDER BY f.time LIMIT 1)
+        UNION ALL SELECT (
+            SELECT f.id FROM frames f WHERE {_SHOWN} AND f.time >= last.time + ?5 AND f.time < ?4
+            ORDER BY f.time LIMIT 1
+        ) FROM walk JOIN frames last USING (id)
+    ) {_STOPS} WHERE f.id IN walk"""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A frame. It is `ready` if its picture is at hand, and need not be rebuilt from its packets."""
+
+    id: int
+    time: int
+    ready: bool
 
 
 def to_jpeg(rgb: Rgb, quality: int = 85, *, width: int | None = None, **options: Any) -> bytes:
@@ -70,12 +99,30 @@ def of_frame(store: Store, frame: int) -> bytes | None:
 
 def latest(store: Store, node: int) -> tuple[int, int] | None:
     """The id and time of the latest frame that is lit or, if there has been none, of the latest."""
-    found: tuple[int, int] | None = (
-        store.db.execute(
-            "SELECT frame, time FROM previews WHERE node = ? AND day = ?", (node, LATEST)
-        ).fetchone()
-        or store.db.execute(
-            "SELECT frame, time FROM traits WHERE node = ? AND region = 0 ORDER BY time DESC LIMIT 1", (node,)
-        ).fetchone()
+    query = "SELECT frame, time FROM previews WHERE node = ? AND day = ?"
+    return store.db.execute(query, (node, LATEST)).fetchone() or history.last_measured(store, node)
+
+
+def stops(
+    store: Store, node: int, span: Span, daylight: bool, limit: int, *, backwards: bool = False
+) -> list[Stop]:
+    """The first reconstructed frames in `span`, or the last."""
+    order = "f.time DESC, f.id DESC" if backwards else "f.time, f.id"
+    return _stops(store, f"{_STOPS} WHERE {_IN_SPAN} ORDER BY {order} LIMIT ?5", node, daylight, *span, limit)
+
+
+def spaced_stops(store: Store, node: int, span: Span, daylight: bool, seconds: int) -> list[Stop]:
+    """Reconstructed frames that lie at least `seconds` apart."""
+    return _stops(store, _THINNED, node, daylight, *span, seconds)
+
+
+def daily_stops(store: Store, node: int, span: Span) -> list[Stop]:
+    """The frames of which only a day's preview is kept."""
+    daily = "SELECT frame FROM previews WHERE node = ?1 AND day >= 0 AND time >= ?2 AND time < ?3"
+    return _stops(
+        store, f"{_STOPS} WHERE f.id IN ({daily}) AND NOT f.image_bytes ORDER BY f.time", node, *span
     )
-    return found
+
+
+def _stops(store: Store, query: str, *values: float) -> list[Stop]:
+    return [Stop(frame, time, bool(ready)) for frame, time, ready in store.db.execute(query, values)]

@@ -21,6 +21,15 @@ class Region:
 WHOLE = Region(0, "", Shape())
 """The whole frame, which every node has. It is not in the table."""
 
+# For the queries of other tables' owners.
+WITH_WHOLE = "(SELECT 0 AS id, '' AS name UNION ALL SELECT id, name FROM regions WHERE node = ?1)"
+"""The ids and names of the regions of the node ?1, with the whole frame."""
+STILL_THERE = "(?2 = 0 OR EXISTS (SELECT 1 FROM regions WHERE id = ?2))"
+"""The region ?2 has not been removed."""
+
+Cursor = tuple[int, int]
+"""The time and id of the last frame for which a new region has been measured."""
+
 
 def of_node(store: Store, node: str) -> list[Region]:
     """The node's named regions, oldest first."""
@@ -49,12 +58,37 @@ def measuring(store: Store, node: str, name: str | None = None) -> bool:
     return store.db.execute(query, (store.nodes.id(node), name)).fetchone() is not None
 
 
+def node_behind(store: Store) -> int | None:
+    """The id of a node with a region whose history is still being measured."""
+    row = store.db.execute("SELECT node FROM regions WHERE after_time NOT NULL LIMIT 1").fetchone()
+    return row[0] if row else None
+
+
+def cursors(store: Store, node_id: int) -> dict[int, Cursor]:
+    """By the id of each region whose history is still being measured."""
+    query = "SELECT id, after_time, after_frame FROM regions WHERE node = ? AND after_time NOT NULL"
+    return {row[0]: row[1:] for row in store.db.execute(query, (node_id,))}
+
+
+def move_cursors(store: Store, ids: list[int], old: Cursor, new: Cursor | None) -> None:
+    """None says that all is measured. A cursor that another process has moved stays where it is."""
+    store.db.executemany(
+        "UPDATE regions SET after_time = ?, after_frame = ? "
+        "WHERE id = ? AND after_time = ? AND after_frame = ?",
+        [(*(new or (None, None)), region, *old) for region in ids],
+    )
+
+
+def revision(store: Store, node_id: int) -> object:
+    """It changes with the node's regions, and again once their history is measured."""
+    query = "SELECT total(id), count(after_time) > 0 FROM regions WHERE node = ?"
+    return store.db.execute(query, (node_id,)).fetchone()
+
+
 def frame_size(store: Store, node: str) -> tuple[int, int] | None:
     """The size of the node's latest reconstructed frame."""
-    latest = store.frames.select(
-        "f.node = ? AND f.state = 1 ORDER BY f.time DESC LIMIT 1", store.nodes.id(node)
-    )
-    return (latest[0].width or 0, latest[0].height or 0) if latest else None
+    latest = store.frames.last_reconstructed(node)
+    return (latest.width or 0, latest.height or 0) if latest else None
 
 
 def save(store: Store, node: str, shapes: Mapping[str, Shape], *, grid: str | None = None) -> None:

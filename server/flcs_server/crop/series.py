@@ -1,6 +1,5 @@
 """A region's traits over time, read from the store."""
 
-import json
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,19 +8,10 @@ import numpy as np
 
 from flcs_server.crop import history, regions, sites
 from flcs_server.crop.days import GROWTH_DAYS, Column, Day, Traits, as_days, summarise, values
-from flcs_server.crop.history import FIELDS, FROM
-from flcs_server.crop.traits import Light
 from flcs_server.store import Store, StoredFrame
+from flcs_server.store.schema import Light
 from flcs_server.times import ALWAYS, Span, iso
 from flcs_shared.terminal.text import DAY_S
-
-_READINGS = f"SELECT {FIELDS} {FROM} AND light = 0"
-_IN_DAYLIGHT = f"{_READINGS} AND time >= ?3 AND time < ?4 ORDER BY time, frame"
-_FROM_TIMES = f"""{_READINGS} AND time IN (
-    SELECT (SELECT time {FROM} AND light = 0 AND time >= value ORDER BY time LIMIT 1) FROM json_each(?3)
-    ) GROUP BY time ORDER BY time"""
-_COUNTS = f"""SELECT total(light = 0), total(light != 0), min(time) FILTER (WHERE light = 0),
-    max(time) FILTER (WHERE light = 0) {FROM} AND time >= ?3 AND time < ?4"""
 
 
 class Point(NamedTuple):
@@ -63,34 +53,26 @@ def chart(store: Store, node: str, region: str = "", span: Span = ALWAYS, limit:
     days, counts = _within(as_days(tallies, site), first, last), tallies[tallies[:, 0] >= first, :5]
     for day in {first, last}:  # The span may cut these.
         part = max(span.since, site.midnight(day)), min(span.until, site.midnight(day + 1))
-        counts[counts[:, 0] == day, 1:] = np.array(store.db.execute(_COUNTS, (*key, *part)).fetchone(), float)
+        counts[counts[:, 0] == day, 1:] = history.counts(store, key, Span(*part))
     total, left_out = map(int, counts[:, 1:3].sum(0))
     if total <= limit:
-        rows = store.db.execute(_IN_DAYLIGHT, (*key, *span))
+        rows = history.in_daylight(store, key, span)
     else:
-        rows = store.db.execute(_FROM_TIMES, (*key, json.dumps(_spread(counts, limit))))
-    return Chart(_lists(Traits.of(rows.fetchall(), site)), days, total, left_out)
+        rows = history.in_daylight_from(store, key, _spread(counts, limit))
+    return Chart(_lists(Traits.of(rows, site)), days, total, left_out)
 
 
 def latest(store: Store, node: str, region: str | int = "") -> Point | None:
     """The newest frame in daylight. `region` is a name or an id."""
     number = region if isinstance(region, int) else regions.named(store, node, region).id
-    rows = store.db.execute(
-        f"{_READINGS} ORDER BY time DESC, frame DESC LIMIT 1", (store.nodes.id(node), number)
-    ).fetchall()
-    if not rows:
+    if not (rows := history.last_in_daylight(store, (store.nodes.id(node), number))):
         return None
     return Point(*(column[0] for column in _lists(Traits.of(rows, sites.get(store, node))).values()))
 
 
 def of_frame(store: Store, frame: StoredFrame) -> tuple[Light | None, dict[str, Point]]:
     """A frame's light, and a point for each region that it has been measured for, whatever the light."""
-    rows = store.db.execute(
-        f"SELECT r.name, {FIELDS} FROM (SELECT 0 AS id, '' AS name UNION ALL "
-        "SELECT id, name FROM regions WHERE node = ?1) r CROSS JOIN traits t "
-        "WHERE t.node = ?1 AND t.region = r.id AND t.time = ?2 AND t.frame = ?3 ORDER BY r.id",
-        (store.nodes.id(frame.node), frame.time, frame.id),
-    ).fetchall()
+    rows = history.of_frame(store, frame)
     traits = Traits.of([row[1:] for row in rows], sites.get(store, frame.node))
     points = zip(rows, *_lists(traits).values(), strict=True)
     return Light(traits.light[0]) if rows else None, {row[0]: Point(*point) for row, *point in points}

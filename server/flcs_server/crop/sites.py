@@ -14,7 +14,7 @@ _WIDEST_CM = 10**7
 @dataclass(frozen=True)
 class Site:
     width_cm: float | None = None
-    """What the frame's width spans at the height of the plants. Unlike a pixel's size, it outlasts --size."""
+    """What the frame's width spans at the height of the plants. It holds at any size of frame."""
     utc_offset: float = field(default_factory=lambda: -time.timezone / 3600)
     """Hours of local standard time ahead of UTC. Default: this machine's."""
 
@@ -57,6 +57,14 @@ def put(store: Store, node: str, site: Site) -> None:
         "INSERT INTO sites (node, width_cm, utc_offset) VALUES (?1, ?2, ?3) "
         "ON CONFLICT DO UPDATE SET width_cm = ?2, utc_offset = ?3",
         (store.nodes.id(node), site.width_cm, site.utc_offset),
+    )
+
+
+def add_savings(store: Store, node_id: int, own_bytes: int, jpeg_bytes: int) -> None:
+    store.db.execute(
+        "INSERT INTO sites (node, own_bytes, jpeg_bytes) VALUES (?1, ?2, ?3) "
+        "ON CONFLICT DO UPDATE SET own_bytes = own_bytes + ?2, jpeg_bytes = jpeg_bytes + ?3",
+        (node_id, own_bytes, jpeg_bytes),
     )
 
 

@@ -1,7 +1,6 @@
 """What plant scientists measure in a frame."""
 
 from collections.abc import Iterable
-from enum import IntEnum
 from typing import NamedTuple
 
 import cv2
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flcs_server.crop.shapes import Shape
+from flcs_server.store.schema import Light
 from flcs_shared.images.resize import Rgb
 
 DARKEST, BRIGHTEST = 100, 665
@@ -17,21 +17,6 @@ DARKEST, BRIGHTEST = 100, 665
 _BELOW_GREEN = ((19 * np.arange(256) + 19) // 20).astype(np.uint8)  # v / G < 0.95 exactly when v < this[G]
 _LIGHT_SAMPLES = 80
 _ONE_BAND = 0.19  # Detail in colour over detail in brightness: near 0.12 in infrared, over 0.26 under lamps.
-
-
-class Light(IntEnum):
-    """Only frames in DAY light count in summaries."""
-
-    DAY = 0
-    DARK = 1
-    INFRARED = 2
-    OVEREXPOSED = 3
-    MAGENTA = 4
-    """Red and blue grow lamps. They show the crop, but leave no green to measure."""
-
-    @property
-    def lit(self) -> bool:
-        return self in (Light.DAY, Light.MAGENTA)
 
 
 class Chromatic(NamedTuple):

@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from flcs_server.crop import traits
+from flcs_server.crop import history, traits
 from flcs_server.reconstruct.images import Images
 from flcs_server.store import Store, StoredFrame
-from flcs_server.store.schema import LIT
 from flcs_server.times import ALWAYS, Span, iso
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb
-
-_NIGHT = f"SELECT {{}} FROM traits WHERE node = ? AND region = 0 AND NOT {LIT} AND {{}}"
 
 
 class Selection:
@@ -21,29 +18,25 @@ class Selection:
         self._store, self._node, self._span, self._nights = store, node, span, nights
         self.given = self.failed = 0
         """So far: the frames given, and those that could not be decoded."""
-        within = (store.nodes.id(node), *span)
-        (self._count,) = store.db.execute(
-            "SELECT count(*) FROM frames WHERE node = ? AND time >= ? AND time < ? AND state != 4", within
-        ).fetchone()
+        self._count = store.frames.count(node, span)
         if not self._count:
             raise InputError(_nothing(store, node))
         if not nights:
-            query = _NIGHT.format("count(*)", "time >= ? AND time < ?")
-            self._count -= store.db.execute(query, within).fetchone()[0]
+            self._count -= history.count_nights(store, store.nodes.id(node), span)
         if not self._count:
             raise InputError(
-                f"All of {node}'s frames in that range are dark or infrared. --nights takes them."
+                f"All of {node}'s frames in that range are dark or infrared. `nights` takes them.", "nights"
             )
 
     def __len__(self) -> int:
-        return int(self._count)
+        return self._count
 
     def __iter__(self) -> Iterator[tuple[StoredFrame, Rgb]]:
         store, node_id = self._store, self._store.nodes.id(self._node)
-        night = _NIGHT.format("1", "time = ? AND frame = ?")
         with closing(Images(store)) as images:
             for frame in store.frames.between(self._node, since=self._span.since, until=self._span.until):
-                if not self._nights and store.db.execute(night, (node_id, frame.time, frame.id)).fetchall():
+                light = None if self._nights else history.light(store, node_id, frame)
+                if light is not None and not light.lit:
                     continue
                 if (rgb := images.get(frame)) is None:
                     self.failed += 1
@@ -54,18 +47,13 @@ class Selection:
 
 def check_range(store: Store, nodes: Sequence[str], span: Span) -> None:
     """A range in which none of the nodes has a frame is a slip, and an empty file would hide it."""
-    query = "SELECT 1 FROM frames WHERE node = ? AND time >= ? AND time < ? AND state != 4"
-    found = (store.db.execute(query, (store.nodes.id(node), *span)).fetchone() for node in nodes)
-    if span != ALWAYS and not any(found):
+    if span != ALWAYS and not any(store.frames.count(node, span, most=1) for node in nodes):
         raise InputError(
             _nothing(store, nodes[0]) if len(nodes) == 1 else "No node has frames in that range."
         )
 
 
 def _nothing(store: Store, node: str) -> str:
-    first, last = store.db.execute(
-        "SELECT min(time), max(time) FROM frames WHERE node = ? AND state != 4", (store.nodes.id(node),)
-    ).fetchone()
-    if first is None:
+    if not (times := store.frames.first_and_last(node)):
         return f"{node} has sent no frames yet."
-    return f"{node} has no frames in that range. Its frames run from {iso(first)} to {iso(last)}."
+    return f"{node} has no frames in that range. Its frames run from {iso(times[0])} to {iso(times[1])}."

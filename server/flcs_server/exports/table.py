@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flcs_server import SOFTWARE
-from flcs_server.crop import regions, series, sites
+from flcs_server.crop import labels, regions, series, sites
 from flcs_server.crop.days import FRAME_COLUMNS, Day, frame_rows
 from flcs_server.crop.regions import WHOLE, Region
 from flcs_server.exports.selection import check_range
@@ -25,7 +25,6 @@ _FRAME_COLUMNS = (
     *("node", "region", "time", *FRAME_COLUMNS, "label", "label_confidence"),
     *("remarks", "frame", "software", "model", "refine"),
 )
-_LABELS = "SELECT {} FROM labels WHERE node = ? AND region = ? AND time >= ? AND time < ?"
 _USERS_TEXT = ("file", "region", "label")
 _PIECE_ROWS = 1000
 _REMARKS = [" ".join(str(flag.name).lower() for flag in Flag(bits)) for bits in range(4)]
@@ -88,30 +87,26 @@ def _frame_rows(store: Store, node: str, region: Region, span: Span) -> Iterator
     for traits, days in series.pages(store, node, region.id, span):
         if not len(traits.time):
             continue
-        within = traits.time[0], traits.time[-1] + 1
-        query = _LABELS.format("frame, label, round(confidence, 4)")
-        labels = {row[0]: row[1:] for row in store.db.execute(query, (node_id, region.id, *within))}
-        query = "SELECT id, flags, model, refine FROM frames WHERE node = ? AND time >= ? AND time < ?"
-        made = {row[0]: row for row in store.db.execute(query, (node_id, *within))}
+        within = Span(traits.time[0], traits.time[-1] + 1)
+        named = labels.by_frame(store, (node_id, region.id), within)
+        made = store.frames.provenance(node_id, within)
         times = np.datetime_as_string(
             traits.time.astype(int).astype("datetime64[s]"), timezone="UTC"
         ).tolist()
         for time, frame, row in zip(
             times, traits.frame.tolist(), frame_rows(traits, days, site), strict=True
         ):
-            _, flags, model, refine = made[frame]
-            label = labels.get(frame, (None, None))
+            flags, model, refine = made[frame]
+            label = named.get(frame, (None, None))
             yield node, region.name, time, *row, *label, _REMARKS[flags & 3], frame, SOFTWARE, model, refine
 
 
 def _day_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[Row]:
     node_id, site = store.nodes.id(node), sites.get(store, node)
-    query = "SELECT DISTINCT model FROM frames WHERE node = ? AND time >= ? AND time < ? AND state = 1"
-    commonest = _LABELS.format("label") + " GROUP BY label ORDER BY total(confidence) DESC LIMIT 1"
     for _, days in series.pages(store, node, region.id, span):
         for day in days:
             number = int(np.datetime64(day.date).astype(int))
-            within = site.midnight(number), site.midnight(number + 1)
-            models = " ".join(str(model) for (model,) in store.db.execute(query, (node_id, *within)))
-            (label,) = store.db.execute(commonest, (node_id, region.id, *within)).fetchone() or (None,)
+            within = Span(site.midnight(number), site.midnight(number + 1))
+            models = " ".join(store.frames.models_used(node_id, within))
+            label = labels.commonest(store, (node_id, region.id), within)
             yield node, region.name, *day, label, SOFTWARE, models

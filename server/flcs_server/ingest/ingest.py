@@ -23,10 +23,7 @@ log = logging.getLogger(__name__)
 
 _REASSEMBLY_BYTES = 256 << 20
 _UNFINISHED_PACKETS = 128
-_KEPT_REJECTS = 16
-_REJECT_BYTES = 256 << 10
 _HEALTH_BYTES = 1024
-_TRIAL_BYTES = 1 << 20
 _TRIAL_EVERY_S = 1
 
 Replies = list[tuple[str, bytes]]
@@ -72,7 +69,7 @@ class Ingest:
                 raise
             self._db.execute("ROLLBACK TO node")
             log.debug("Raised here:", exc_info=True)
-            NodeStreams(self._store, node, time.time())
+            self._store.nodes.hear(node, time.time())
             self._store.nodes.report(node, "failure", f"Its messages could not be handled: {error}")
             answers = []
         self._db.execute("RELEASE node")
@@ -88,7 +85,7 @@ class Ingest:
             return answers
         streams = NodeStreams(self._store, node, now)
         touched: set[int] = set()
-        reject: tuple[bytes, PacketError] | None = None
+        reject: PacketError | None = None
         ask: Ask | None = None
         for message in filter(None, messages):
             try:
@@ -105,13 +102,14 @@ class Ingest:
                         streams.add(packet, data)
                         touched.add(packet.stream)
             except PacketError as error:
-                reject = message, error
+                reject = error
         if reject:
-            self._keep_reject(streams, *reject, now)
+            self._reject(node, reject)
         if ask:
             ours = ask.hardware == self._owner(node)
             answers += offers.answer(self._store, node, ask) if ours else [Offer(ask.nonce)]
-        return answers + [ack for label in touched if (ack := streams.ack(label))]
+        news = bool(touched and offers.standing(self._store, streams.id))
+        return answers + [ack for label in touched if (ack := streams.ack(label, news))]
 
     def _one_way(self, node: str, messages: Sequence[bytes], now: float) -> list[bytes]:
         """Take the one-way messages, which get no answer. Returns the others."""
@@ -124,7 +122,7 @@ class Ingest:
                 else:
                     streams.add_one_way(packet, data)
             except PacketError as error:
-                self._keep_reject(streams, data, error, now)
+                self._reject(node, error)
         return [message for message in messages if not one_way.is_one_way(message)]
 
     def _control(self, streams: NodeStreams, hello: Message) -> list[Message]:
@@ -133,10 +131,7 @@ class Ingest:
             raise PacketError("Only a server sends this message. Check what publishes on the node's topic.")
         owner = self._owner(node)
         if owner is None:
-            self._db.execute(
-                "UPDATE nodes SET hardware = ?, enrolment = ? WHERE id = ?",
-                (hello.hardware, self._access.enrolment_id(node), streams.id),
-            )
+            self._store.nodes.bind(streams.id, hello.hardware, self._access.enrolment_id(node))
             log.info("%s is on device %s.", node, hello.hardware.hex())
         elif owner != hello.hardware:
             self._store.nodes.report(
@@ -148,24 +143,21 @@ class Ingest:
             return [Refusal(hello.nonce, Reason.OTHER_HARDWARE)]
         streams.hello(hello)
         begun = self._reassemblers[node].progress() if node in self._reassemblers else None
-        ack = streams.ack(hello.stream, hello.nonce, begun)
+        ack = streams.ack(hello.stream, bool(offers.standing(self._store, streams.id)), hello.nonce, begun)
         return [ack] if ack else []
 
     def _owner(self, node: str) -> bytes | None:
         """The device that the name is bound to. Enrolling the name again frees it."""
-        row = self._db.execute("SELECT hardware, enrolment FROM nodes WHERE name = ?", (node,)).fetchone()
-        return row[0] if row and row[1] == self._access.enrolment_id(node) else None
+        hardware, enrolment = self._store.nodes.binding(node)
+        return hardware if hardware and enrolment == self._access.enrolment_id(node) else None
 
     def _health(self, streams: NodeStreams, packet: Packet, data: bytes, now: float) -> None:
         if len(data) > _HEALTH_BYTES:
             raise PacketError(f"A health packet is over {_HEALTH_BYTES} bytes. Check that flcs-edge sent it.")
-        health = Health.from_bytes(packet.body)
-        (before,) = self._db.execute("SELECT health FROM nodes WHERE id = ?", (streams.id,)).fetchone()
-        known = Health.from_bytes(Packet.from_bytes(before).body).recoveries if before else 0
-        if health.recoveries > known:
+        if Health.from_bytes(packet.body).recoveries > self._store.nodes[streams.id].health.recoveries:
             text = "Its outbox was damaged and rebuilt. More frames may be lost than show as missing."
             self._store.nodes.report(streams.name, "outbox", f"{text} Check its SD card.")
-        self._db.execute("UPDATE nodes SET health = ?, health_time = ? WHERE id = ?", (data, now, streams.id))
+        self._store.nodes.set_health(streams.id, data, now)
 
     def _reassemble(self, node: str, message: bytes) -> bytes | None:
         if not is_fragment(message):
@@ -182,17 +174,8 @@ class Ingest:
                 largest = max(self._reassemblers, key=lambda name: self._reassemblers[name].held_bytes)
                 self._reassembly_bytes -= self._reassemblers.pop(largest).held_bytes
 
-    def _keep_reject(self, streams: NodeStreams, message: bytes, error: PacketError, now: float) -> None:
-        self._store.nodes.report(streams.name, "rejected", f"A message was set aside. {error}")
-        self._db.execute(
-            "INSERT INTO rejects (node, received, reason, data) VALUES (?, ?, ?, ?)",
-            (streams.id, now, str(error), message[:_REJECT_BYTES]),
-        )
-        self._db.execute(
-            "DELETE FROM rejects WHERE id IN "
-            "(SELECT id FROM rejects WHERE node = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
-            (streams.id, _KEPT_REJECTS),
-        )
+    def _reject(self, node: str, error: PacketError) -> None:
+        self._store.nodes.report(node, "rejected", f"A message could not be used. {error}")
 
     def _refuse(self, messages: Sequence[bytes]) -> list[Message]:
         answers: list[Message] = [Pong(wire_time(time.time()), self._trouble)] if PING in messages else []
@@ -211,10 +194,7 @@ class Ingest:
         if self._failed_at is not None and time.monotonic() - self._failed_at >= _TRIAL_EVERY_S:
             self._failed_at = time.monotonic()
             with suppress(sqlite3.Error):
-                self._db.execute(
-                    "INSERT OR REPLACE INTO scratch VALUES ('trial', zeroblob(?))", (_TRIAL_BYTES,)
-                )
-                self._db.execute("DELETE FROM scratch WHERE name = 'trial'")
+                self._store.frames.try_writing()
                 self._failed_at = None
         return self._failed_at is None
 

@@ -67,7 +67,7 @@ class Chains:
 
     def unpack(self, frame: StoredFrame) -> Unpacked:
         """Raises NoModelError, or another ModelError or PacketError for a frame that cannot be decoded."""
-        head = self._warm.pop(frame.stream, None) or self._unshelve(frame)
+        head = self._warm.pop(frame.stream, None) or self._restore(frame)
         run = self._run(frame, head.frame.id if head else None)
         if head and not run[0].key:
             with suppress(PacketError):  # No frame is blamed for what may be a saved state's fault.
@@ -102,34 +102,33 @@ class Chains:
         return run[::-1]
 
     def _load_sampler(self, sampler: str) -> Sampler:
-        row = self._store.db.execute(
-            "SELECT sampler_data FROM models WHERE id = ?", (self._store.models.for_sampler(sampler),)
-        ).fetchone()
-        if row is None:
+        if (model := self._store.models.for_sampler(sampler)) is None:
             raise NoModelError(sampler)
-        return Sampler.from_bytes(row[0])
+        return Sampler.from_bytes(self._store.models.sampler_file(model))
 
     def _keep(self, head: _Head) -> None:
         if self._lasting and head.unsaved >= _SAVE_EVERY:
-            self._shelve(head)
+            self._save(head)
             head = replace(head, unsaved=0)
         self._warm[head.frame.stream] = head
         while len(self._warm) > 1 and (
             len(self._warm) > _WARM_STREAMS or sum(h.pixels for h in self._warm.values()) > self._warm_pixels
         ):
-            self._shelve(self._warm.popitem(last=False)[1])
+            self._save(self._warm.popitem(last=False)[1])
 
-    def _shelve(self, head: _Head) -> None:
+    def _save(self, head: _Head) -> None:
         if head.unsaved and (past := head.unpacker.past()):
             frame, snapshot = head.frame, CodecState(past[0], 0, past[1]).to_bytes()
             self._cache.put(frame.node, CachedState(frame.id, frame.chain, head.sampler, snapshot))
 
-    def _unshelve(self, wanted: StoredFrame) -> _Head | None:
+    def _restore(self, wanted: StoredFrame) -> _Head | None:
         if wanted.key or not (saved := self._cache.get(wanted.node)):
             return None
-        for frame in self._store.frames.select(
-            "f.id = ? AND chain = ? AND stream = ? AND sequence < ?",
-            *(saved.frame, saved.chain, wanted.stream, wanted.sequence),
+        frame = self._store.frames.get(saved.frame)
+        if (
+            frame
+            and (frame.chain, frame.stream) == (saved.chain, wanted.stream)
+            and frame.sequence < wanted.sequence
         ):
             with suppress(ChainError):
                 snapshot = CodecState.from_bytes(saved.snapshot, saved.sampler)

@@ -9,17 +9,19 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.models import ModelCache
 from flcs_server.store import State, Store, StoredFrame, folder
 from flcs_server.times import file_stamp
-from flcs_shared.errors import InputError, ModelError, PacketError
+from flcs_shared.errors import ModelError, PacketError
 from flcs_shared.extras import require
-from flcs_shared.images.files import read_image, write_png
+from flcs_shared.images.files import write_png
 from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.sqlite import transaction
+from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +43,10 @@ class ImageCache:
     def __init__(self, store: Store, cap: int = DEFAULT_CAP) -> None:
         self._store = store
         self._cap = cap
-        self._warned = False
+        self._warn = LogOnce(log, most=1)
 
     def save(self, frame: StoredFrame, rgb: Rgb) -> int:
         """Write the image if there is room. Returns its size, or 0."""
-
         if not self._cap:
             return 0
         path, cause = image_path(self._store.data, frame), "the disk is nearly full"
@@ -53,35 +54,31 @@ class ImageCache:
             if self.trim(needed=rgb.nbytes):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_png(path, rgb)
-                self._warned = False
+                self._warn.reset()
                 return path.stat().st_size
         except OSError as error:
             cause = error.strerror or str(error)
-        if not self._warned:
-            self._warned = True
-            log.warning("New images are not kept (%s). `flcs-server frames` makes them on demand.", cause)
+        self._warn(f"New images are not kept ({cause}). `flcs-server frames` makes them on demand.")
         return 0
 
     def trim(self, needed: int = 0) -> bool:
         """Delete the oldest images past the cap or the disk's room. Returns whether `needed` bytes fit."""
-        (kept,) = self._store.db.execute("SELECT total(image_bytes) FROM nodes").fetchone()
-        excess = max(kept - self._cap, needed - folder.room_for_images(self._store.data))
-        while excess > 0 and (
-            oldest := self._store.frames.select("f.image_bytes > 0 ORDER BY f.id LIMIT 256")
-        ):
+        over_cap = self._store.nodes.image_bytes() - self._cap
+        excess = max(over_cap, needed - folder.room_for_images(self._store.data))
+        while excess > 0 and (oldest := self._store.frames.oldest_with_images(256)):
             with transaction(self._store.db):
                 for frame in oldest:
                     if excess > 0:
                         self._delete(frame)
                         excess -= frame.image_bytes
-        return bool(excess <= 0)
+        return excess <= 0
 
     def _delete(self, frame: StoredFrame) -> None:
         path = image_path(self._store.data, frame)
         with suppress(OSError):  # Already gone, or others are left in the day's folder.
             path.unlink()
             path.parent.rmdir()
-        self._store.db.execute("UPDATE frames SET image_bytes = 0 WHERE id = ?", (frame.id,))
+        self._store.frames.forget_image(frame)
 
 
 class Images:
@@ -129,9 +126,6 @@ def kept_file(store: Store, frame: StoredFrame) -> bytes | None:
 
 
 def kept(store: Store, frame: StoredFrame) -> Rgb | None:
-    """The frame's image, if its file is still there."""
-    path = image_path(store.data, frame)
-    with suppress(OSError, InputError):
-        if frame.image_bytes and path.stat().st_size == frame.image_bytes:
-            return read_image(path)
-    return None
+    """The image in the frame's `kept_file`."""
+    data = kept_file(store, frame)
+    return None if data is None else np.array(Image.open(io.BytesIO(data), formats=["PNG"]).convert("RGB"))

@@ -2,11 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from flcs_server.reconstruct.chains import Unpacked
-from flcs_server.reconstruct.engine import Engine, Task
+from flcs_server.reconstruct.engine import Engine, Task, TaskError
 from flcs_server.store import Store, StoredFrame
+from flcs_shared.images.batches import batches
 from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.sqlite import transaction
 
@@ -24,12 +26,28 @@ class Job:
         return self.unpacked.measurements.width * self.unpacked.measurements.height
 
 
-class Pipeline:
-    """A frame's row changes only once its image is here, so whatever dies on the way loses only time."""
+class Finished(NamedTuple):
+    """The frames of one task. If it has an `error`, they stay as they were."""
 
-    def __init__(self, engine: Engine, refine: int | None) -> None:
-        self._engine = engine
-        self._refine = refine
+    frames: list[StoredFrame]
+    error: TaskError | None = None
+
+
+class Pipeline:
+    """A frame's row changes only once its image is here, so whatever dies on the way loses only time.
+
+    `save` keeps an image and returns its size, or 0. `see` gets each image once its row is up to date.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        engine: Engine,
+        refine: int | None,
+        save: Callable[[StoredFrame, Rgb], int],
+        see: Callable[[StoredFrame, Rgb], None],
+    ) -> None:
+        self._store, self._engine, self._refine, self._save, self._see = store, engine, refine, save, see
         self._running: deque[tuple[list[Job], Task]] = deque()
 
     @property
@@ -41,42 +59,40 @@ class Pipeline:
         """Start tasks, each of one model."""
         full = self._engine.capacity().pixels
         for model in dict.fromkeys(job.model for job in jobs):
-            batches: list[list[Job]] = []
-            for job in jobs:
-                if job.model == model:
-                    if not batches or sum(j.pixels for j in batches[-1]) >= full:
-                        batches.append([])
-                    batches[-1].append(job)
-            for batch in batches:
+            for batch in batches((job for job in jobs if job.model == model), lambda job: job.pixels, full):
                 frames = [job.unpacked.measurements for job in batch]
                 self._running.append((batch, self._engine.start(model, frames, self._refine)))
 
-    def take(self, *, wait: bool) -> tuple[list[Job], Task] | None:
-        """The oldest task, if it is done, or too many are running, or `wait` is set."""
+    def clear(self) -> None:
+        """Give up the frames on their way."""
+        self._running.clear()
+
+    def finish(
+        self, *, wait: bool, arrived: Callable[[list[StoredFrame]], None] = lambda _: None
+    ) -> Finished | None:
+        """Store the oldest task's frames, if it is done, or too many are running, or `wait` is set.
+
+        `arrived` is told of them when their images are here, before anything is done with those.
+        """
         most = self._engine.capacity().tasks
-        if self._running and (wait or len(self._running) > most or self._running[0][1].done()):
-            return self._running.popleft()
-        return None
+        if not (self._running and (wait or len(self._running) > most or self._running[0][1].done())):
+            return None
+        jobs, task = self._running.popleft()
+        frames = [job.frame for job in jobs]
+        try:
+            images = task.images()
+        except TaskError as error:
+            return Finished(frames, error)
+        arrived(frames)
+        made = [self._made(job, rgb) for job, rgb in zip(jobs, images, strict=True)]
+        with transaction(self._store.db):
+            self._store.frames.mark_reconstructed(made)
+        for frame, rgb in zip(frames, images, strict=True):
+            self._see(self._store.frames[frame.id], rgb)
+        return Finished(frames)
 
-
-def record(
-    store: Store,
-    jobs: Sequence[Job],
-    images: Sequence[Rgb],
-    refine: int | None,
-    save: Callable[[StoredFrame, Rgb], int],
-) -> list[tuple[StoredFrame, Rgb]]:
-    """Save the images and say in the store how they were made. Returns each new row with its image."""
-    rows = []
-    for job, rgb in zip(jobs, images, strict=True):
-        seen, made = job.unpacked.measurements, (job.unpacked.sampler, job.model, refine)
-        rows.append((*made, seen.width, seen.height, seen.checksum, save(job.frame, rgb), job.frame.id))
-    with transaction(store.db):
-        store.db.executemany(
-            "UPDATE frames SET state = 1, problem = NULL, sampler = ?, model = ?, refine = ?, width = ?, "
-            "height = ?, checksum = ?, image_bytes = ? WHERE id = ?",
-            rows,
-        )
-    return [
-        (store.frames.select("f.id = ?", job.frame.id)[0], rgb) for job, rgb in zip(jobs, images, strict=True)
-    ]
+    def _made(self, job: Job, rgb: Rgb) -> StoredFrame:
+        seen = job.unpacked.measurements
+        frame = replace(job.frame, sampler=job.unpacked.sampler, model=job.model, refine=self._refine)
+        size = self._save(job.frame, rgb)
+        return replace(frame, width=seen.width, height=seen.height, checksum=seen.checksum, image_bytes=size)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from enum import Enum, auto
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -12,6 +13,8 @@ from flcs_model.metrics import psnr
 from flcs_model.model import Model
 from flcs_server.audits import record
 from flcs_server.reconstruct.chains import Chains
+from flcs_server.reconstruct.models import ModelCache
+from flcs_server.rollout import rollouts
 from flcs_server.store import State, Store
 from flcs_shared.codec.encoder import DEFAULT_QUALITY, Encoder
 from flcs_shared.codec.unpack import Unpacker
@@ -54,6 +57,42 @@ class _Shot:
     counted: bool
 
 
+class Decision(Enum):
+    HAS_IT = auto()
+    WOULD_GET_IT = auto()
+    GETS_DECODER = auto()
+    """The node has the model's sampler, so nothing is sent."""
+    GETS_SAMPLER = auto()
+
+
+class Candidate:
+    """A model to roll out. It is checked on the images in `frames`, or else on each node's audits."""
+
+    def __init__(self, store: Store, model: Model, frames: Path | None = None) -> None:
+        self._store, self._model, self._frames = store, model, frames
+        self._models, self._on_folder = ModelCache(store), cache(on_folder)
+
+    def give(
+        self, node: str, show: Callable[[Comparison], None], *, force: bool = False, dry_run: bool = False
+    ) -> Decision:
+        """Roll it out to the node if it is better, or by `force`. Raises InputError if it is not."""
+        store, new, now = self._store, self._model, rollouts.standing(self._store, node)
+        if now.model == new.id:
+            return Decision.HAS_IT
+        now.check_reach(new.sampler.id)
+        if not force:
+            old, frames = self._models.get(now.model), self._frames
+            found = (
+                self._on_folder(frames, now.size, old, new) if frames else on_audits(store, node, old, new)
+            )
+            show(found)
+            if not found.better:
+                raise InputError("The model is no better than its own. Train for longer, or on more frames.")
+        if dry_run:
+            return Decision.WOULD_GET_IT
+        return Decision.GETS_SAMPLER if rollouts.roll_out(store, node, new) else Decision.GETS_DECODER
+
+
 def on_audits(store: Store, node: str, old: Model, new: Model) -> Comparison:
     """On the audits that training leaves out."""
     record.index_all(store)
@@ -64,7 +103,8 @@ def on_audits(store: Store, node: str, old: Model, new: Model) -> Comparison:
     if len(pictures) < LEAST_FRAMES:
         raise InputError(
             f"It has {len(pictures)} audit pictures to check the model on, and {LEAST_FRAMES} are needed. "
-            f"{record.HOW_TO_GET_MORE} Or give --frames a folder of its images that training did not have."
+            f"{record.HOW_TO_GET_MORE} Or give `frames` a folder of its images that training did not have.",
+            "frames",
         )
     # A run's first frame follows a jump in time, which a node's frames seldom do.
     followers = {audit.id for audit in pictures if audit.id != audit.run}
@@ -92,8 +132,9 @@ def _on_packets(
     pairs = [
         (audit, frame)
         for audit in unseen
-        for frame in store.frames.select("f.id = ?", audit.frame)
-        if frame.state == State.RECONSTRUCTED and frame.sampler == new.sampler.id
+        if audit.frame
+        and (frame := store.frames[audit.frame]).state == State.RECONSTRUCTED
+        and frame.sampler == new.sampler.id
     ]
     if len(pairs) < LEAST_FRAMES:
         return None

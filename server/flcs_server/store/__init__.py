@@ -1,8 +1,10 @@
-"""The archive: packets and the models that read them, in one SQLite file."""
+"""The archive: packets and the models that read them, in one SQLite file.
+
+Each table has one owner, and only that module holds SQL for it. An owner's query may read `frames` and
+`nodes` too, and may take in a condition that another owner offers. tests/server/test_owners.py lists them.
+"""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -28,14 +30,15 @@ class Store:
             data.mkdir(mode=0o700, parents=True, exist_ok=True)
         elif not self.path.is_file():
             raise InputError(
-                f"There is no store in {data}. Run `flcs-server listen`, or give its --data folder."
+                f"There is no store in {data}. Run `flcs-server listen`, or give its `data` folder.", "data"
             )
-        with self._explained():
+        try:
             self.db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
             try:
                 if not create and not version(self.db):
                     raise InputError(
-                        f"{self.path} is empty, or is not a flcs store. Check --data, or restore a backup."
+                        f"{self.path} is empty, or is not a flcs store. Check `data`, or restore a backup.",
+                        "data",
                     )
                 for pragma in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 67108864"):
                     self.db.execute(f"PRAGMA {pragma}")
@@ -43,6 +46,8 @@ class Store:
             except BaseException:
                 self.db.close()
                 raise
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
         self.nodes, self.models = Nodes(self.db, data), Models(self.db)
         self.frames = Frames(self.db, self.nodes)
 
@@ -61,16 +66,13 @@ class Store:
         """Do not wait for the disk at each commit. It is for work that is done again after a power cut."""
         self.db.execute("PRAGMA synchronous = NORMAL")
 
+    def damage(self) -> list[str]:
+        """What SQLite finds wrong with the file."""
+        return [finding for (finding,) in self.db.execute("PRAGMA integrity_check") if finding != "ok"]
+
     def explain(self, error: sqlite3.Error) -> StorageError:
         if is_damage(error):
             return StorageError(
                 f"{self.path} is damaged ({error}). Keep it, and restore a backup to a new folder."
             )
         return StorageError(f"Cannot use {self.path} ({error}). Check the free space and the permissions.")
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise self.explain(error) from error

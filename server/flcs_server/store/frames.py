@@ -1,17 +1,42 @@
-"""The tables `frames` and `packets`."""
+"""The tables `frames`, `packets` and `scratch`, and the states through which a frame passes.
+
+                     add ─────────────────► NOT_A_FRAME (an audit, which stays so)
+                      │
+                      ▼    mark_reconstructed
+      ┌──────────► PENDING ───────────────► RECONSTRUCTED ◄─┐ mark_reconstructed,
+      │             │   │                         └─────────┘ by `reprocess`
+      │             │   └─ mark_needs_model ─► NEEDS_MODEL ── retry_with_samplers ─┐
+      │             └───── mark_undecodable ─► UNDECODABLE ── retry_undecodable,   │
+      │                                                       retry_after_gap ─────┤
+      └────────────────────────────────────────────────────────────────────────────┘
+
+No other code changes a state. At each change, the trigger `frame_changed` updates the counts in `nodes`.
+"""
 
 from __future__ import annotations
 
+import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
 from flcs_server.store.nodes import Nodes
-from flcs_shared.wire.packet import MAX_TIME, Kind, Packet
+from flcs_server.store.schema import State
+from flcs_server.times import Span
+from flcs_shared.wire.packet import MAX_TIME, Flag, Kind, Packet, wire_time
 from flcs_shared.wire.protocol import CHAIN_START
 
 _PAGE_ROWS = 1000
+_FUTURE_S = 86_400
+_TRIAL_BYTES = 1 << 20
+
+# Partial indexes need these as literals.
+_PENDING = f"state = {State.PENDING:d}"
+_UNDECODABLE = f"state = {State.UNDECODABLE:d}"
+_IS_FRAME = f"state != {State.NOT_A_FRAME:d}"
+RECONSTRUCTED = f"state = {State.RECONSTRUCTED:d}"
+_WITHIN = "FROM frames WHERE node = ? AND time >= ? AND time < ?"
 
 
 @dataclass(frozen=True)
@@ -53,19 +78,158 @@ class Frames:
     def __init__(self, db: sqlite3.Connection, nodes: Nodes) -> None:
         self._db, self._nodes = db, nodes
 
-    def get(self, frame_id: int) -> StoredFrame | None:
-        return next(iter(self.select("f.id = ?", frame_id)), None)
+    def add(
+        self, node_id: int, stream: int, packet: Packet, data: bytes, base: bytes, chain: bytes, now: float
+    ) -> None:
+        """The trigger `frame_added` counts a frame in `nodes`."""
+        flags = packet.flags | (Flag.DOUBTFUL_CLOCK if packet.time > now + _FUTURE_S else Flag.NONE)
+        time = wire_time(now) if Flag.DOUBTFUL_CLOCK in flags else packet.time
+        state = State.PENDING if packet.is_frame else State.NOT_A_FRAME
+        identity = node_id, stream, packet.sequence, base, chain
+        frame = self._db.execute(
+            "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
+            "bytes, state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*identity, packet.kind, flags.value, packet.time, now, time, len(data), state),
+        ).lastrowid
+        self._db.execute("INSERT INTO packets VALUES (?, ?)", (frame, data))
 
-    def select(self, clause: str, *values: Any) -> list[StoredFrame]:
-        """The frames that an SQL clause picks from `frames f`."""
-        query = f"SELECT {_COLUMNS} FROM frames f CROSS JOIN nodes n ON n.id = f.node WHERE {clause}"
-        return [StoredFrame(*row) for row in self._db.execute(query, values)]
+    def mark_reconstructed(self, frames: Iterable[StoredFrame]) -> None:
+        """Store what these say of how they were made. Triggers then queue all that follows reconstruction.
+
+        `frame_rebuilt` queues a frame for its traits, whose trigger `traits_added` queues it for its labels.
+        `audited_frame_rebuilt` makes its audits due.
+        """
+        self._db.executemany(
+            f"UPDATE frames SET {RECONSTRUCTED}, problem = NULL, sampler = :sampler, model = :model, "
+            "refine = :refine, width = :width, height = :height, checksum = :checksum, "
+            "image_bytes = :image_bytes WHERE id = :id",
+            map(vars, frames),
+        )
+
+    def mark_needs_model(self, frame: StoredFrame, problem: str, sampler: str) -> None:
+        query = "UPDATE frames SET state = ?, problem = ?, sampler = ? WHERE id = ?"
+        self._db.execute(query, (State.NEEDS_MODEL, problem, sampler, frame.id))
+
+    def mark_undecodable(self, frame: StoredFrame, problem: str) -> None:
+        query = f"UPDATE frames SET {_UNDECODABLE}, problem = ?, sampler = NULL WHERE id = ?"
+        self._db.execute(query, (problem, frame.id))
+
+    def retry_with_samplers(self, samplers: Iterable[str]) -> None:
+        """The store now has models for these."""
+        query = f"UPDATE frames SET {_PENDING} WHERE state = {State.NEEDS_MODEL:d} AND sampler = ?"
+        self._db.executemany(query, zip(samplers))
+
+    def retry_undecodable(self) -> None:
+        self._db.execute(f"UPDATE frames SET {_PENDING}, crashes = 0 WHERE {_UNDECODABLE}")
+
+    def retry_after_gap(self, stream: int, end: int) -> None:
+        """The frame before `end` has come at last, so those that follow it may now decode."""
+        query = f"UPDATE frames SET {_PENDING} WHERE stream = ? AND sequence >= ? AND {_UNDECODABLE}"
+        self._db.execute(query, (stream, end))
+
+    def suspect(self, ids: list[int]) -> None:
+        """Note the frames that `count_crash` is to blame."""
+        self._db.execute("INSERT OR REPLACE INTO scratch VALUES ('batch', ?)", (json.dumps(ids),))
+
+    def count_crash(self) -> None:
+        self._db.execute(
+            f"UPDATE frames SET crashes = crashes + 1 WHERE {_PENDING} AND id IN "
+            "(SELECT j.value FROM scratch s, json_each(s.value) j WHERE s.name = 'batch')"
+        )
+
+    def forget_image(self, frame: StoredFrame) -> None:
+        self._db.execute("UPDATE frames SET image_bytes = 0 WHERE id = ?", (frame.id,))
+
+    def try_writing(self) -> None:
+        """Raises sqlite3.Error if there is no room for a large packet."""
+        self._db.execute("INSERT OR REPLACE INTO scratch VALUES ('trial', zeroblob(?))", (_TRIAL_BYTES,))
+        self._db.execute("DELETE FROM scratch WHERE name = 'trial'")
+
+    def __getitem__(self, frame_id: int) -> StoredFrame:
+        """For an id that came from the store, from which no frame is ever deleted."""
+        return self._select("f.id = ?", frame_id)[0]
+
+    def get(self, frame_id: int) -> StoredFrame | None:
+        return self._first("f.id = ?", frame_id)
+
+    def ids(self) -> range:
+        return range(1, self._db.execute("SELECT coalesce(max(id), 0) + 1 FROM frames").fetchone()[0])
+
+    def rows(self, ids: range) -> list[StoredFrame]:
+        return self._select("f.id >= ? AND f.id < ? ORDER BY f.id", ids.start, ids.stop)
+
+    def next_pending_node(self, after: int) -> int | None:
+        """The next node with pending frames, in order of id and round again."""
+        first = f"(SELECT min(node) FROM frames INDEXED BY frames_pending WHERE {_PENDING} AND node > ?)"
+        node: int | None = self._db.execute(f"SELECT coalesce({first}, {first})", (after, 0)).fetchone()[0]
+        return node
+
+    def pending(self, node_id: int, skip: list[int], limit: int) -> list[StoredFrame]:
+        """In the order of their arrival."""
+        return self._select(
+            f"f.id IN (SELECT id FROM frames INDEXED BY frames_pending WHERE {_PENDING} AND node = ? "
+            "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?) ORDER BY f.id",
+            *(node_id, json.dumps(skip), limit),
+        )
+
+    def oldest_with_images(self, limit: int) -> list[StoredFrame]:
+        return self._select("f.image_bytes > 0 ORDER BY f.id LIMIT ?", limit)
+
+    def last_reconstructed(self, node: str) -> StoredFrame | None:
+        return self._first(f"f.node = ? AND {RECONSTRUCTED} ORDER BY f.time DESC", self._nodes.id(node))
+
+    def next_reconstructed(self, node_id: int, time: int, frame_id: int) -> StoredFrame | None:
+        clause = f"f.node = ? AND (f.time, f.id) > (?, ?) AND {RECONSTRUCTED} ORDER BY f.time, f.id"
+        return self._first(clause, node_id, time, frame_id)
+
+    def last_key(self, stream: int) -> StoredFrame | None:
+        return self._first("f.stream = ? AND f.kind = ? ORDER BY f.sequence DESC", stream, Kind.KEY)
+
+    def has(self, stream: int, sequence: int, chain: bytes) -> bool:
+        query = "SELECT 1 FROM frames WHERE stream = ? AND sequence = ? AND chain = ?"
+        return self._db.execute(query, (stream, sequence, chain)).fetchone() is not None
+
+    def count(self, node: str, span: Span, most: int = -1) -> int:
+        """How many frames the node has in `span`. It stops counting at `most`."""
+        query = f"SELECT count(*) FROM (SELECT 1 {_WITHIN} AND {_IS_FRAME} LIMIT ?)"
+        return int(self._db.execute(query, (self._nodes.id(node), *span, most)).fetchone()[0])
+
+    def first_and_last(self, node: str) -> tuple[int, int] | None:
+        """Their times."""
+        query = f"SELECT min(time), max(time) FROM frames WHERE node = ? AND {_IS_FRAME}"
+        first, last = self._db.execute(query, (self._nodes.id(node),)).fetchone()
+        return None if first is None else (first, last)
+
+    def arrivals(self, node_id: int, seconds: float, limit: int) -> list[tuple[int, float]]:
+        """When each frame of the node's last `seconds` of capture was taken and received, newest first."""
+        return self._db.execute(
+            f"SELECT time, received FROM frames WHERE node = ?1 AND {_IS_FRAME} "
+            "AND time > (SELECT max(time) FROM frames WHERE node = ?1) - ?2 ORDER BY time DESC LIMIT ?3",
+            (node_id, seconds, limit),
+        ).fetchall()
+
+    def provenance(self, node_id: int, span: Span) -> dict[int, tuple[int, str, int | None]]:
+        """The flags, model and refinement of each frame, by its id."""
+        query = f"SELECT id, flags, model, refine {_WITHIN}"
+        return {row[0]: row[1:] for row in self._db.execute(query, (node_id, *span))}
+
+    def models_used(self, node_id: int, span: Span) -> list[str]:
+        query = f"SELECT DISTINCT model {_WITHIN} AND {RECONSTRUCTED}"
+        return [model for (model,) in self._db.execute(query, (node_id, *span))]
+
+    def miscounted_nodes(self) -> list[str]:
+        """Those whose counts in `nodes` do not match their frames."""
+        query = (
+            "SELECT name FROM nodes n WHERE (received, reconstructed) != "
+            f"(SELECT count(*), total({RECONSTRUCTED}) FROM frames WHERE node = n.id AND {_IS_FRAME})"
+        )
+        return [name for (name,) in self._db.execute(query)]
 
     def between(self, node: str, *, since: float = 0, until: float = MAX_TIME + 1) -> Iterator[StoredFrame]:
         """A node's frames with `since` <= time < `until`, in order of time, in flat memory."""
         node_id, after = self._nodes.id(node), (since, 0)
-        while page := self.select(
-            "f.node = ? AND (f.time, f.id) > (?, ?) AND f.time < ? AND f.state != 4 "
+        while page := self._select(
+            f"f.node = ? AND (f.time, f.id) > (?, ?) AND f.time < ? AND {_IS_FRAME} "
             "ORDER BY f.time, f.id LIMIT ?",
             *(node_id, *after, until, _PAGE_ROWS),
         ):
@@ -74,12 +238,11 @@ class Frames:
 
     def parent(self, frame: StoredFrame) -> StoredFrame | None:
         """A frame that came one way has no chain behind it, so the nearest of the right number serves."""
-        found = self.select(
+        return self._first(
             "f.stream = ?1 AND f.sequence = ?2 AND (f.chain = ?3 OR ?3 = ?4 OR (f.base = ?4 AND ?2 > 0)) "
             "ORDER BY f.chain != ?3, abs(f.id - ?5)",
             *(frame.stream, frame.sequence - 1, frame.base, CHAIN_START, frame.id),
         )
-        return found[0] if found else None
 
     def packet_bytes(self, frame: StoredFrame) -> bytes:
         row = self._db.execute(
@@ -89,3 +252,12 @@ class Frames:
 
     def packet(self, frame: StoredFrame) -> Packet:
         return Packet.from_bytes(self.packet_bytes(frame))
+
+    def _first(self, clause: str, *values: Any) -> StoredFrame | None:
+        return next(iter(self._select(f"{clause} LIMIT 1", *values)), None)
+
+    def _select(self, clause: str, *values: Any) -> list[StoredFrame]:
+        query = f"SELECT {_COLUMNS} FROM frames f CROSS JOIN nodes n ON n.id = f.node WHERE {clause}"
+        return [StoredFrame(*row) for row in self._db.execute(query, values)]
+
+    select = _select

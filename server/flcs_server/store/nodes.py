@@ -2,22 +2,75 @@
 
 from __future__ import annotations
 
+import builtins
 import logging
 import sqlite3
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from flcs_shared.errors import InputError
 from flcs_shared.storage.sqlite import transaction
+from flcs_shared.wire.health import Health
+from flcs_shared.wire.packet import Flag, Packet
 
 log = logging.getLogger(__name__)
 
 _LOG_AGAIN_S = 3600
 
 
+class StoredNode(NamedTuple):
+    """A row of `nodes`. Triggers keep its counts."""
+
+    id: int
+    name: str
+    received: int
+    reconstructed: int
+    needs_model: int
+    undecodable: int
+    bytes: int
+    last_seen: float | None
+    last_stored: float | None
+    health_packet: builtins.bytes | None
+    health_time: float | None
+
+    @property
+    def pending(self) -> int:
+        return self.received - self.reconstructed - self.needs_model - self.undecodable
+
+    @property
+    def health(self) -> Health:
+        """Its latest report, or an empty one."""
+        return (
+            Health.from_bytes(Packet.from_bytes(self.health_packet).body) if self.health_packet else Health()
+        )
+
+    @property
+    def doubtful_clock(self) -> bool:
+        return bool(self.health_packet and Flag.DOUBTFUL_CLOCK in Packet.from_bytes(self.health_packet).flags)
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    count: int
+    time: float
+    text: str
+
+
+_NODES = f"SELECT {', '.join(StoredNode._fields).replace('health_packet', 'health')} FROM nodes"
+
+
 class Nodes:
     def __init__(self, db: sqlite3.Connection, data: Path) -> None:
         self._db, self._data = db, data
+
+    def __getitem__(self, node_id: int) -> StoredNode:
+        return StoredNode(*self._db.execute(f"{_NODES} WHERE id = ?", (node_id,)).fetchone())
+
+    def all(self) -> list[StoredNode]:
+        return [StoredNode(*row) for row in self._db.execute(f"{_NODES} ORDER BY name")]
 
     def id(self, node: str) -> int:
         row = self._db.execute("SELECT id FROM nodes WHERE name = ?", (node,)).fetchone()
@@ -33,12 +86,37 @@ class Nodes:
         row = self._db.execute("SELECT total(received), total(reconstructed) FROM nodes").fetchone()
         return int(row[0]), int(row[1])
 
+    def image_bytes(self) -> int:
+        return int(self._db.execute("SELECT total(image_bytes) FROM nodes").fetchone()[0])
+
+    def hear(self, node: str, now: float) -> int:
+        """Note that a message has come from the node, which is added if it is new. Returns its id."""
+        return int(
+            self._db.execute(
+                "INSERT INTO nodes (name, last_seen) VALUES (?, ?) "
+                "ON CONFLICT DO UPDATE SET last_seen = excluded.last_seen RETURNING id",
+                (node, now),
+            ).fetchall()[0][0]
+        )
+
+    def set_health(self, node_id: int, packet: bytes, now: float) -> None:
+        self._db.execute("UPDATE nodes SET health = ?, health_time = ? WHERE id = ?", (packet, now, node_id))
+
+    def binding(self, node: str) -> tuple[bytes | None, str | None]:
+        """The device that the name is bound to, and the enrolment under which it was bound."""
+        row = self._db.execute("SELECT hardware, enrolment FROM nodes WHERE name = ?", (node,)).fetchone()
+        return row or (None, None)
+
+    def bind(self, node_id: int, hardware: bytes, enrolment: str | None) -> None:
+        query = "UPDATE nodes SET hardware = ?, enrolment = ? WHERE id = ?"
+        self._db.execute(query, (hardware, enrolment, node_id))
+
     def unbind(self, node: str) -> None:
         """Let the next device that uses this name have it."""
         with transaction(self._db):
             node_id = self.id(node)
             self._db.execute("UPDATE nodes SET hardware = NULL WHERE id = ?", (node_id,))
-            self._db.execute("DELETE FROM problems WHERE node = ? AND kind = 'hardware'", (node_id,))
+            self.resolve(node_id, "hardware")
 
     def report(self, node: str, kind: str, text: str) -> None:
         """Keep the latest problem of each kind for `status`. Logs it unless it was recently seen."""
@@ -51,3 +129,15 @@ class Nodes:
             "ON CONFLICT DO UPDATE SET count = count + 1, time = excluded.time, text = excluded.text",
             (*key, now, text),
         )
+
+    def resolve(self, node_id: int, kind: str) -> None:
+        """Forget the node's problem of this kind."""
+        self._db.execute("DELETE FROM problems WHERE node = ? AND kind = ?", (node_id, kind))
+
+    def problems(self, since: float) -> dict[int, list[Problem]]:
+        """By node id, oldest first."""
+        found: dict[int, list[Problem]] = {}
+        query = "SELECT node, kind, count, time, text FROM problems WHERE time > ? ORDER BY time"
+        for node, *problem in self._db.execute(query, (since,)):
+            found.setdefault(node, []).append(Problem(*problem))
+        return found

@@ -2,7 +2,43 @@
 
 from enum import IntEnum
 
-LIT = "light IN (0, 4)"
+from flcs_shared.wire.packet import Kind
+
+
+class State(IntEnum):
+    """Of `frames`. store/frames.py shows how a frame passes from one to another."""
+
+    PENDING = 0
+    RECONSTRUCTED = 1
+    NEEDS_MODEL = 2
+    UNDECODABLE = 3
+    NOT_A_FRAME = 4
+
+
+class Light(IntEnum):
+    """Of `traits`. Only frames in DAY light count in summaries."""
+
+    DAY = 0
+    DARK = 1
+    INFRARED = 2
+    OVEREXPOSED = 3
+    MAGENTA = 4
+    """Red and blue grow lamps. They show the crop, but leave no green to measure."""
+
+    @property
+    def lit(self) -> bool:
+        return self in (Light.DAY, Light.MAGENTA)
+
+
+class Choice(IntEnum):
+    """`models.chosen`. Of the models for one sampler, the highest serves a node that has no rollout."""
+
+    FOR_SOME = -1
+    BUNDLED = 0
+    CHOSEN = 1
+
+
+LIT = f"light IN ({Light.DAY:d}, {Light.MAGENTA:d})"
 """Of `traits`: the frame shows the crop, in daylight or under magenta lamps."""
 
 _CROP_1 = [
@@ -41,7 +77,8 @@ _CROP_1 = [
         UPDATE tallied SET due = 1 WHERE node = old.node AND region = old.id; END""",
     # Frames whose traits are missing or stale, so that neither a crash nor a rebuild leaves one behind.
     "CREATE TABLE unmeasured (frame INTEGER PRIMARY KEY, node INTEGER NOT NULL)",
-    """CREATE TRIGGER frame_rebuilt AFTER UPDATE OF state, model, refine ON frames WHEN new.state = 1 BEGIN
+    "CREATE TRIGGER frame_rebuilt AFTER UPDATE OF state, model, refine ON frames "
+    f"""WHEN new.state = {State.RECONSTRUCTED:d} BEGIN
         INSERT OR IGNORE INTO unmeasured VALUES (new.id, new.node); END""",
     # `own_bytes` and `jpeg_bytes` are sums over the same frames.
     """CREATE TABLE sites (
@@ -95,8 +132,8 @@ _LABELS_1 = [
     """CREATE TABLE unlabelled (
         node INTEGER NOT NULL, time INTEGER NOT NULL, frame INTEGER NOT NULL, region INTEGER NOT NULL,
         PRIMARY KEY (node, time, frame, region)) WITHOUT ROWID""",
-    """CREATE TRIGGER traits_added AFTER INSERT ON traits
-        WHEN new.light = 0 AND EXISTS (SELECT 1 FROM attachments WHERE node = new.node) BEGIN
+    f"""CREATE TRIGGER traits_added AFTER INSERT ON traits
+        WHEN new.light = {Light.DAY:d} AND EXISTS (SELECT 1 FROM attachments WHERE node = new.node) BEGIN
         INSERT OR IGNORE INTO unlabelled SELECT new.node, new.time, new.frame, new.region FROM attached
         WHERE node = new.node AND region = new.region AND since <= new.time; END""",
     """CREATE TRIGGER labelled_region_removed AFTER DELETE ON regions BEGIN
@@ -113,7 +150,7 @@ _ONE_WAY_1 = [
 ]
 
 _AUDITS_1 = [
-    "CREATE INDEX frames_audits ON frames (id) WHERE kind = 3",
+    f"CREATE INDEX frames_audits ON frames (id) WHERE kind = {Kind.AUDIT:d}",
     # `id` is the audit's own row of `frames`, and `frame` that of the frame which it audits, if that is
     # stored. `run` is the id of its run's first audit, and NULL if it cannot be read. `width` and `height`
     # are its picture's, or 0. `due` says that the frame has been rebuilt since `psnr` was measured.
@@ -125,7 +162,8 @@ _AUDITS_1 = [
     "CREATE INDEX audits_by_node ON audits (node)",
     "CREATE INDEX audits_by_frame ON audits (frame)",
     "CREATE INDEX audits_due ON audits (id) WHERE due",
-    """CREATE TRIGGER audited_frame_rebuilt AFTER UPDATE OF model, refine ON frames WHEN new.state = 1 BEGIN
+    "CREATE TRIGGER audited_frame_rebuilt AFTER UPDATE OF model, refine ON frames "
+    f"""WHEN new.state = {State.RECONSTRUCTED:d} BEGIN
         UPDATE audits SET due = due + 1 WHERE frame = new.id; END""",
     # What each node's latest audits say, so that a fleet's status reads no audit.
     """CREATE TABLE verdicts (
@@ -144,12 +182,8 @@ _AUDITS_1 = [
 ]
 
 
-class State(IntEnum):
-    PENDING = 0
-    RECONSTRUCTED = 1
-    NEEDS_MODEL = 2
-    UNDECODABLE = 3
-    NOT_A_FRAME = 4
+def _change(state: State) -> str:
+    return f"(new.state = {state:d}) - (old.state = {state:d})"
 
 
 MIGRATIONS = [
@@ -181,9 +215,9 @@ MIGRATIONS = [
             sampler TEXT, model TEXT, refine INTEGER, width INTEGER, height INTEGER, checksum INTEGER,
             image_bytes INTEGER NOT NULL DEFAULT 0, UNIQUE (stream, sequence, chain))""",
         "CREATE INDEX frames_by_time ON frames (node, time)",
-        "CREATE INDEX frames_pending ON frames (node) WHERE state = 0",
-        "CREATE INDEX frames_needing_models ON frames (sampler) WHERE state = 2",
-        "CREATE INDEX frames_undecodable ON frames (stream, sequence) WHERE state = 3",
+        f"CREATE INDEX frames_pending ON frames (node) WHERE state = {State.PENDING:d}",
+        f"CREATE INDEX frames_needing_models ON frames (sampler) WHERE state = {State.NEEDS_MODEL:d}",
+        f"CREATE INDEX frames_undecodable ON frames (stream, sequence) WHERE state = {State.UNDECODABLE:d}",
         "CREATE INDEX frames_with_images ON frames (id) WHERE image_bytes > 0",
         # Apart from the frames, so that listing those reads no packet.
         "CREATE TABLE packets (frame INTEGER PRIMARY KEY REFERENCES frames, data BLOB NOT NULL)",
@@ -191,27 +225,27 @@ MIGRATIONS = [
             node INTEGER NOT NULL REFERENCES nodes, stream INTEGER NOT NULL REFERENCES streams,
             first INTEGER NOT NULL, end INTEGER NOT NULL, noticed REAL NOT NULL, UNIQUE (stream, end))""",
         "CREATE INDEX gaps_by_node ON gaps (node, noticed)",
-        # Of the models for one sampler, a chosen one beats a bundled one, and then the latest wins.
-        # One with `chosen` -1 is for the nodes in `rollouts`, and serves others only if none else can.
+        # `chosen` is a Choice, and `rank` rises with each model that is added.
         """CREATE TABLE models (
             id TEXT PRIMARY KEY, sampler TEXT NOT NULL, chosen INTEGER NOT NULL, rank INTEGER NOT NULL,
             sha256 TEXT NOT NULL, sampler_data BLOB NOT NULL, data BLOB NOT NULL)""",
         """CREATE TABLE problems (
             node INTEGER NOT NULL REFERENCES nodes, kind TEXT NOT NULL, count INTEGER NOT NULL,
             time REAL NOT NULL, text TEXT NOT NULL, PRIMARY KEY (node, kind))""",
+        # Nothing writes or reads `rejects`.
         """CREATE TABLE rejects (
             id INTEGER PRIMARY KEY, node INTEGER NOT NULL REFERENCES nodes, received REAL NOT NULL,
             reason TEXT NOT NULL, data BLOB NOT NULL)""",
         "CREATE INDEX rejects_by_node ON rejects (node)",
         "CREATE TABLE scratch (name TEXT PRIMARY KEY, value)",
-        """CREATE TRIGGER frame_added AFTER INSERT ON frames WHEN new.state != 4 BEGIN
+        f"""CREATE TRIGGER frame_added AFTER INSERT ON frames WHEN new.state != {State.NOT_A_FRAME:d} BEGIN
             UPDATE nodes SET received = received + 1, bytes = bytes + new.bytes, last_stored = new.received
             WHERE id = new.node; END""",
-        """CREATE TRIGGER frame_changed AFTER UPDATE OF state, image_bytes ON frames BEGIN
+        f"""CREATE TRIGGER frame_changed AFTER UPDATE OF state, image_bytes ON frames BEGIN
             UPDATE nodes SET
-                reconstructed = reconstructed + (new.state = 1) - (old.state = 1),
-                needs_model = needs_model + (new.state = 2) - (old.state = 2),
-                undecodable = undecodable + (new.state = 3) - (old.state = 3),
+                reconstructed = reconstructed + {_change(State.RECONSTRUCTED)},
+                needs_model = needs_model + {_change(State.NEEDS_MODEL)},
+                undecodable = undecodable + {_change(State.UNDECODABLE)},
                 image_bytes = image_bytes + new.image_bytes - old.image_bytes
             WHERE id = new.node; END""",
         *_CROP_1,

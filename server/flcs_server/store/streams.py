@@ -1,17 +1,21 @@
-"""The server's half of the protocol: where each stream stands, and what is missing from it."""
+"""The server's half of the protocol: where each stream stands, and what is missing from it.
+
+It owns the tables `streams`, `gaps` and `one_way_nodes`.
+"""
 
 from dataclasses import dataclass
 
-from flcs_server.store import State, Store
-from flcs_shared.wire.packet import Flag, Packet, wire_time
+from flcs_server.store import State, Store, StoredFrame
+from flcs_shared.wire.packet import Flag, Packet
 from flcs_shared.wire.protocol import CHAIN_START, Ack, Hello, extend_chain
 
-_FUTURE_S = 86_400
 _NO_LONGER_HELD = (
     "and the node no longer holds them. "
     "The cause is a full, damaged or replaced outbox, or a store restored from a backup."
 )
-_LOST_ON_THE_WAY = "lost on a one-way link. Later packets may still mend them. If it recurs, raise --parity."
+_LOST_ON_THE_WAY = (
+    "lost on a one-way link. Later packets may still mend them. If it recurs, raise the node's parity."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,14 @@ class _Stream:
     audits: bool
 
 
+@dataclass(frozen=True)
+class Gap:
+    stream: str
+    first: int
+    count: int
+    noticed: float
+
+
 class NodeStreams:
     """One node's streams, for use inside a transaction."""
 
@@ -32,18 +44,16 @@ class NodeStreams:
         self._db = store.db
         self._now = now
         self.name = node
-        (self.id,) = self._db.execute(
-            "INSERT INTO nodes (name, last_seen) VALUES (?, ?) "
-            "ON CONFLICT DO UPDATE SET last_seen = excluded.last_seen RETURNING id",
-            (node, now),
-        ).fetchall()[0]
+        self.id = store.nodes.hear(node, now)
 
-    def ack(self, label: int, nonce: int = 0, partials: dict[int, int] | None = None) -> Ack | None:
+    def ack(
+        self, label: int, news: bool, nonce: int = 0, partials: dict[int, int] | None = None
+    ) -> Ack | None:
+        """`news` says that an offer waits for the node."""
         stream = self._find(label)
         if stream is None:
             return None
         begun = [item for item in (partials or {}).items() if item[0] >> 12 == stream.next & 0xFFF]
-        news = self._db.execute("SELECT 1 FROM offers WHERE node = ?", (self.id,)).fetchone() is not None
         return Ack(
             nonce, label, stream.next, stream.chain, stream.wants_key, begun[-1] if begun else None, news
         )
@@ -64,7 +74,7 @@ class NodeStreams:
         self._db.execute(
             "UPDATE streams SET next = ?, chain = ? WHERE id = ?", (hello.oldest, hello.base, stream.id)
         )
-        if hello.oldest and not self._has(stream.id, hello.oldest - 1, hello.base):
+        if hello.oldest and not self._store.frames.has(stream.id, hello.oldest - 1, hello.base):
             self._db.execute("UPDATE streams SET broken = ? WHERE id = ?", (hello.oldest - 1, stream.id))
 
     def add(self, packet: Packet, data: bytes) -> None:
@@ -92,16 +102,16 @@ class NodeStreams:
         )
         self._keep(stream, packet, data, CHAIN_START, extend_chain(CHAIN_START, data))
         if not self._db.execute("SELECT 1 FROM gaps WHERE node = ?", (self.id,)).fetchone():
-            self._db.execute(
-                "DELETE FROM problems WHERE node = ?1 AND (kind = 'gap' OR kind = 'undecodable' "
-                "AND NOT (SELECT undecodable FROM nodes WHERE id = ?1))",
-                (self.id,),
-            )
+            self._store.nodes.resolve(self.id, "gap")
+            if not self._store.nodes[self.id].undecodable:
+                self._store.nodes.resolve(self.id, "undecodable")
 
     def _keep(self, stream: _Stream, packet: Packet, data: bytes, base: bytes, chain: bytes) -> None:
         if packet.sequence < stream.extent:
             came_one_way = extend_chain(CHAIN_START, data)
-            if any(self._has(stream.id, packet.sequence, known) for known in (chain, came_one_way)):
+            if any(
+                self._store.frames.has(stream.id, packet.sequence, known) for known in (chain, came_one_way)
+            ):
                 return
             if not stream.audits and not self._fill(stream.id, packet.sequence):
                 self._store.nodes.report(
@@ -110,17 +120,8 @@ class NodeStreams:
                     f"Two different frames came as number {packet.sequence} of one stream, as after a "
                     "restored or copied card. Both are kept.",
                 )
-        flags = packet.flags | (Flag.DOUBTFUL_CLOCK if packet.time > self._now + _FUTURE_S else Flag.NONE)
-        time = wire_time(self._now) if Flag.DOUBTFUL_CLOCK in flags else packet.time
-        state = State.PENDING if packet.is_frame else State.NOT_A_FRAME
-        identity = self.id, stream.id, packet.sequence, base, chain
-        frame = self._db.execute(
-            "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
-            "bytes, state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*identity, packet.kind, flags.value, packet.time, self._now, time, len(data), state),
-        ).lastrowid
-        self._db.execute("INSERT INTO packets VALUES (?, ?)", (frame, data))
-        if Flag.GAINS_CHANGED in flags:
+        self._store.frames.add(self.id, stream.id, packet, data, base, chain, self._now)
+        if Flag.GAINS_CHANGED in packet.flags:
             text = f"The colour gains changed at frame {packet.sequence}, so greenness may step there."
             self._store.nodes.report(self.name, "gains", text)
 
@@ -155,10 +156,6 @@ class NodeStreams:
         )
         return _Stream(added.lastrowid or 0, 0, CHAIN_START, 0, False, audits)
 
-    def _has(self, stream: int, sequence: int, chain: bytes) -> bool:
-        query = "SELECT 1 FROM frames WHERE stream = ? AND sequence = ? AND chain = ?"
-        return self._db.execute(query, (stream, sequence, chain)).fetchone() is not None
-
     def _skip_to(self, stream: int, extent: int, end: int, cause: str = _NO_LONGER_HELD) -> None:
         if end <= extent:
             return
@@ -190,9 +187,7 @@ class NodeStreams:
         self._add_gap(stream, first, sequence, noticed)
         self._add_gap(stream, sequence + 1, end, noticed)
         if sequence + 1 == end:
-            self._db.execute(
-                "UPDATE frames SET state = 0 WHERE stream = ? AND sequence >= ? AND state = 3", (stream, end)
-            )
+            self._store.frames.retry_after_gap(stream, end)
         return True
 
     def _add_gap(self, stream: int, first: int, end: int, noticed: float) -> None:
@@ -200,3 +195,52 @@ class NodeStreams:
             self._db.execute(
                 "INSERT INTO gaps VALUES (?, ?, ?, ?, ?)", (self.id, stream, first, end, noticed)
             )
+
+
+def ask_for_key(store: Store, broken: StoredFrame) -> None:
+    """Acks ask for a key frame until one comes after this frame."""
+    query = "UPDATE streams SET broken = max(broken, ?) WHERE id = ?"
+    store.db.execute(query, (broken.sequence, broken.stream))
+
+
+def is_one_way(store: Store, node_id: int) -> bool:
+    return store.db.execute("SELECT 1 FROM one_way_nodes WHERE node = ?", (node_id,)).fetchone() is not None
+
+
+def last_key(store: Store, node_id: int) -> StoredFrame | None:
+    """The last key frame of the node's newest stream that has one."""
+    query = "SELECT id FROM streams WHERE node = ? AND NOT audits ORDER BY id DESC"
+    keys = (store.frames.last_key(stream) for (stream,) in store.db.execute(query, (node_id,)).fetchall())
+    return next(filter(None, keys), None)
+
+
+def numbered(store: Store, node_id: int, label: int, sequence: int) -> list[StoredFrame]:
+    """The frames that came under this number. There are two if the stream has two histories."""
+    query = (
+        "SELECT id FROM frames WHERE stream = (SELECT id FROM streams WHERE node = ? AND label = ?) "
+        f"AND sequence = ? AND state != {State.NOT_A_FRAME:d}"
+    )
+    return [store.frames[row] for (row,) in store.db.execute(query, (node_id, label, sequence)).fetchall()]
+
+
+def missing(store: Store) -> dict[int, int]:
+    """How many frames lie in gaps, by the id of each node that has any."""
+    return dict(store.db.execute("SELECT node, sum(end - first) FROM gaps GROUP BY node"))
+
+
+def latest_gaps(store: Store, node_id: int, limit: int) -> list[Gap]:
+    rows = store.db.execute(
+        "SELECT printf('%08x', label), first, end - first, noticed "
+        "FROM gaps g JOIN streams s ON s.id = g.stream WHERE g.node = ? ORDER BY noticed DESC LIMIT ?",
+        (node_id, limit),
+    )
+    return [Gap(*row) for row in rows]
+
+
+def unaccounted(store: Store) -> list[tuple[str, int]]:
+    """The node and label of each stream with frames that are neither stored nor in a gap."""
+    return store.db.execute(
+        "SELECT name, label FROM streams s JOIN nodes n ON n.id = s.node WHERE NOT audits AND extent != "
+        "(SELECT count(DISTINCT sequence) FROM frames WHERE stream = s.id) + "
+        "(SELECT total(end - first) FROM gaps WHERE stream = s.id)"
+    ).fetchall()

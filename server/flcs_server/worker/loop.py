@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import sqlite3
 import time
@@ -17,16 +16,15 @@ from flcs_server.reconstruct.engine import (
     Engine,
     LocalEngine,
     RayAddress,
-    Task,
-    TaskError,
 )
 from flcs_server.reconstruct.images import DEFAULT_CAP, ImageCache
 from flcs_server.reconstruct.models import ModelCache
-from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
-from flcs_server.store import State, Store, StoredFrame
+from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline
+from flcs_server.store import State, Store, StoredFrame, streams
 from flcs_server.worker.followers import Followers
 from flcs_shared.errors import PacketError
 from flcs_shared.storage.sqlite import transaction
+from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
 
@@ -42,31 +40,27 @@ class Worker:
     ) -> None:
         self._store = store
         self._db = store.db
-        self._refine = refine
         self._models = ModelCache(store)
         self._engine = open_engine(self._models, ray, store.data)
-        self._pipeline = Pipeline(self._engine, refine)
         self._followers = Followers(store)
         self._followed = time.monotonic()
         self._rejoin_at = 0.0
-        self._complaint = ""
+        self._complain = LogOnce(log, level=logging.ERROR)
         self._suspects: list[int] | None = None
         self._last_node = 0
         self._owed: Counter[str] = Counter()
-        self._known_models: object = None
+        self._known_models: int | None = None
         self.chains = Chains(store, "frames")
         self.image_cache = ImageCache(store, image_cap)
+        self._pipeline = Pipeline(store, self._engine, refine, self.image_cache.save, self._followers.see)
 
     def retry_undecodable(self) -> None:
         """Give them another try, since this may be a newer release than the one that gave up."""
-        self._db.execute("UPDATE frames SET state = 0, crashes = 0 WHERE state = 3")
+        self._store.frames.retry_undecodable()
 
     def count_crash(self) -> None:
         """The last worker died. Its frames now go alone, and one that keeps killing is left out."""
-        self._db.execute(
-            "UPDATE frames SET crashes = crashes + 1 WHERE state = 0 AND id IN "
-            "(SELECT j.value FROM scratch s, json_each(s.value) j WHERE s.name = 'batch')"
-        )
+        self._store.frames.count_crash()
 
     def step(self) -> int:
         """Do a batch of frames or, with none pending, of what follows them. Returns 0 when all is done."""
@@ -75,11 +69,10 @@ class Worker:
             if time.monotonic() >= self._rejoin_at:
                 done = self._advance()
         except ClusterError as error:
-            if str(error) != self._complaint:
-                log.error("Reconstruction waits. %s", error)
-            self._complaint, self._rejoin_at = str(error), time.monotonic() + _REJOIN_S
+            self._complain(f"Reconstruction waits. {error}")
+            self._rejoin_at = time.monotonic() + _REJOIN_S
             self._suspect([])
-            self._pipeline = Pipeline(self._engine, self._refine)
+            self._pipeline.clear()
             self._engine.close()
         if not done or time.monotonic() - self._followed > _FOLLOW_EVERY_S:
             done += self._followers.step(busy=bool(done))
@@ -104,28 +97,32 @@ class Worker:
                 break
         self._pipeline.add(jobs)
         self._suspect([])
-        while batch := self._pipeline.take(wait=not (taken or finished)):
-            self._finish(*batch)
-            finished += len(batch[0])
+        while batch := self._pipeline.finish(wait=not (taken or finished), arrived=self._suspect):
+            if batch.error:
+                log.warning("%s", batch.error)
+                self._suspect(batch.frames)
+                self.count_crash()
+            else:
+                self.image_cache.trim()
+                self._complain.reset()
+            self._suspect([])
+            finished += len(batch.frames)
         return taken or finished
 
     def _suspect(self, frames: Iterable[StoredFrame]) -> None:
         """Note the frames that are to blame if this process dies now."""
         if (ids := [frame.id for frame in frames]) != self._suspects:
-            self._db.execute("INSERT OR REPLACE INTO scratch VALUES ('batch', ?)", (json.dumps(ids),))
+            self._store.frames.suspect(ids)
             self._suspects = ids
 
     def _wake_frames_with_new_models(self) -> None:
-        models = self._db.execute("SELECT max(rank) FROM models").fetchone()
-        if models != self._known_models:
+        store = self._store
+        if (models := store.models.revision()) != self._known_models:
             with transaction(self._db):
-                self._db.execute(
-                    "UPDATE frames SET state = 0 WHERE state = 2 AND sampler IN (SELECT sampler FROM models)"
-                )
-                self._db.execute(
-                    "DELETE FROM problems WHERE kind = 'model' AND node IN "
-                    "(SELECT id FROM nodes WHERE needs_model = 0)"
-                )
+                store.frames.retry_with_samplers(set(store.models.samplers().values()))
+                for node in store.nodes.all():
+                    if not node.needs_model:
+                        store.nodes.resolve(node.id, "model")
             self._known_models = models
 
     def _pending(self) -> Iterator[StoredFrame]:
@@ -133,22 +130,10 @@ class Worker:
 
         A turn is worth a batch of pixels. A node that took more, with a huge frame, sits out as many turns.
         """
-        next_node = "SELECT min(node) FROM frames INDEXED BY frames_pending WHERE state = 0 AND node > ?"
         served: set[int] = set()
-        started = json.dumps(self._pipeline.frames)
-        while True:
-            (node,) = self._db.execute(next_node, (self._last_node,)).fetchone()
-            if node is None:
-                (node,) = self._db.execute(next_node, (0,)).fetchone()
-            if node is None or node in served:
-                return
-            frames = self._store.frames.select(
-                "f.id IN (SELECT id FROM frames INDEXED BY frames_pending WHERE state = 0 AND node = ? "
-                "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?) ORDER BY f.id",
-                node,
-                started,
-                _TURN,
-            )
+        started = self._pipeline.frames
+        while (node := self._store.frames.next_pending_node(self._last_node)) and node not in served:
+            frames = self._store.frames.pending(node, started, _TURN)
             self._last_node = node
             owed = self._owed.pop(frames[0].node, 0) - BATCH_PIXELS if frames else 0
             if owed > 0:
@@ -169,14 +154,14 @@ class Worker:
                 with transaction(self._db):
                     if self._store.frames.parent(frame) == parent:
                         problem = "It is predicted from a frame that cannot be decoded."
-                        self._settle(frame, State.UNDECODABLE, problem)
+                        self._store.frames.mark_undecodable(frame, problem)
                 return None
             unpacked = self.chains.unpack(frame)
             model = self._store.models.for_sampler(unpacked.sampler, frame.node)
             self._models.get(model)
         except NoModelError as error:
             with transaction(self._db):
-                self._settle(frame, State.NEEDS_MODEL, str(error), error.sampler)
+                self._store.frames.mark_needs_model(frame, str(error), error.sampler)
                 self._store.nodes.report(frame.node, "model", str(error))
         except (sqlite3.Error, MemoryError):
             raise
@@ -185,39 +170,15 @@ class Worker:
             with transaction(self._db):
                 if self._store.frames.parent(frame) != parent:  # On a one-way link, it may just have arrived.
                     return None
-                self._settle(frame, State.UNDECODABLE, str(error))
+                self._store.frames.mark_undecodable(frame, str(error))
                 self._store.nodes.report(
                     frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}"
                 )
                 if not after_failure:  # If one key frame did not help, more would only cost the node bytes.
-                    self._db.execute(
-                        "UPDATE streams SET broken = max(broken, ?) WHERE id = ?",
-                        (frame.sequence, frame.stream),
-                    )
+                    streams.ask_for_key(self._store, frame)
         else:
             return Job(frame, unpacked, str(model))
         return None
-
-    def _settle(self, frame: StoredFrame, state: State, problem: str, sampler: str | None = None) -> None:
-        self._db.execute(
-            "UPDATE frames SET state = ?, problem = ?, sampler = ? WHERE id = ?",
-            (state, problem, sampler, frame.id),
-        )
-
-    def _finish(self, jobs: list[Job], task: Task) -> None:
-        try:
-            images = task.images()
-        except TaskError as error:
-            log.warning("%s", error)
-            self._suspect(job.frame for job in jobs)
-            self.count_crash()
-        else:
-            self._suspect(job.frame for job in jobs)
-            for frame, rgb in record(self._store, jobs, images, self._refine, self.image_cache.save):
-                self._followers.see(frame, rgb)
-            self.image_cache.trim()
-            self._complaint = ""
-        self._suspect([])
 
 
 def open_engine(models: ModelCache, ray: str | None, data: Path) -> Engine:

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.engine import BATCH_PIXELS, TaskError
+from flcs_server.reconstruct.engine import BATCH_PIXELS
 from flcs_server.reconstruct.images import ImageCache, image_path
 from flcs_server.reconstruct.models import ModelCache
-from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline, record
+from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.times import ALWAYS
 from flcs_server.worker.followers import Followers
 from flcs_server.worker.loop import open_engine
 from flcs_shared.errors import InputError, ModelError, PacketError
+from flcs_shared.images.batches import batches
 from flcs_shared.images.resize import Rgb
 from flcs_shared.terminal.console import progress
 
@@ -36,6 +37,10 @@ class Totals:
     other_sampler: int = 0
     unreconstructed: int = 0  # left to `listen`
     failed: int = 0
+
+    def fail(self, frame: StoredFrame, error: Exception) -> None:
+        self.failed += 1
+        log.warning("Frame %d of %s stays as it was. %s", frame.sequence, frame.node, error)
 
 
 def reprocess(
@@ -64,14 +69,14 @@ def reprocess(
         engine.capacity()
         if model:
             store.models.keep(model)
-        run = _Run(store, Pipeline(engine, refine), followers, refine, totals)
-        for row in progress(wanted, "Reprocessing"):
-            (frame,) = store.frames.select("f.id = ?", row)
-            try:
-                run.add(Job(frame, chains.unpack(frame), wanted[row]))
-            except (PacketError, ModelError) as error:
-                run.fail(frame, error)
-        run.flush(wait=True)
+        save = partial(_replace, store, ImageCache(store, sys.maxsize))
+        pipeline, least = Pipeline(store, engine, refine, save, followers.see), BATCH_PIXELS // BATCH_FRAMES
+        for jobs in batches(
+            _jobs(store, chains, wanted, totals), lambda job: max(job.pixels, least), BATCH_PIXELS
+        ):
+            pipeline.add(jobs)
+            _finish(pipeline, totals, wait=False)
+        _finish(pipeline, totals, wait=True)
     return totals
 
 
@@ -103,7 +108,12 @@ def _choose(
                     found.append((frame.stream, frame.sequence, frame.id, target))
         wanted |= {row: target for _, _, row, target in sorted(found)}
     if totals == Totals() and not wanted:
-        raise InputError("There are no frames in that span of time. Check --node, --since and --until.")
+        raise InputError(
+            "There are no frames in that span of time. Check `node`, `since` and `until`.",
+            "node",
+            "since",
+            "until",
+        )
     if model and totals.other_sampler and not (wanted or totals.current):
         raise InputError(
             f"None of these frames was made with the model's sampler, {model.sampler.id}. "
@@ -112,45 +122,27 @@ def _choose(
     return wanted
 
 
-class _Run:
-    def __init__(
-        self, store: Store, pipeline: Pipeline, followers: Followers, refine: int | None, totals: Totals
-    ) -> None:
-        self._store = store
-        self._pipeline = pipeline
-        self._refine = refine
-        self._totals = totals
-        self._image_cache = ImageCache(store, sys.maxsize)
-        self._followers = followers
-        self._jobs: list[Job] = []
+def _jobs(store: Store, chains: Chains, wanted: dict[int, str], totals: Totals) -> Iterator[Job]:
+    for row in progress(wanted, "Reprocessing"):
+        frame = store.frames[row]
+        try:
+            yield Job(frame, chains.unpack(frame), wanted[row])
+        except (PacketError, ModelError) as error:
+            totals.fail(frame, error)
 
-    def add(self, job: Job) -> None:
-        self._jobs.append(job)
-        if len(self._jobs) == BATCH_FRAMES or sum(j.pixels for j in self._jobs) >= BATCH_PIXELS:
-            self.flush(wait=False)
 
-    def flush(self, *, wait: bool) -> None:
-        self._pipeline.add(self._jobs)
-        self._jobs = []
-        while batch := self._pipeline.take(wait=wait):
-            jobs, task = batch
-            try:
-                images = task.images()
-            except TaskError as error:
-                for job in jobs:
-                    self.fail(job.frame, error)
-                continue
-            for frame, rgb in record(self._store, jobs, images, self._refine, self._replace):
-                self._followers.see(frame, rgb)
-            self._totals.rebuilt += len(jobs)
+def _finish(pipeline: Pipeline, totals: Totals, *, wait: bool) -> None:
+    while batch := pipeline.finish(wait=wait):
+        for frame in batch.frames:
+            if batch.error:
+                totals.fail(frame, batch.error)
+            else:
+                totals.rebuilt += 1
 
-    def fail(self, frame: StoredFrame, error: Exception) -> None:
-        self._totals.failed += 1
-        log.warning("Frame %d of %s stays as it was. %s", frame.sequence, frame.node, error)
 
-    def _replace(self, frame: StoredFrame, rgb: Rgb) -> int:
-        """An image that is no longer kept stays so, which holds the cache to the cap that `listen` has."""
-        size = self._image_cache.save(frame, rgb) if frame.image_bytes else 0
-        if not size:
-            image_path(self._store.data, frame).unlink(missing_ok=True)
-        return size
+def _replace(store: Store, cache: ImageCache, frame: StoredFrame, rgb: Rgb) -> int:
+    """An image that is no longer kept stays so, which holds the cache to the cap that `listen` has."""
+    size = cache.save(frame, rgb) if frame.image_bytes else 0
+    if not size:
+        image_path(store.data, frame).unlink(missing_ok=True)
+    return size

@@ -12,11 +12,10 @@ from flcs_model.classify.classifier import Classifier
 from flcs_model.classify.features import BackboneFeatures
 from flcs_model.classify.fit import Options, fit
 from flcs_model.load import load_model
-from flcs_server.classify import labels
 from flcs_server.classify.attach import attach, detach, of_node
 from flcs_server.classify.labeller import Labeller
 from flcs_server.cli import app
-from flcs_server.crop import regions
+from flcs_server.crop import labels, regions
 from flcs_server.crop.shapes import Shape
 from flcs_server.exports.table import trait_csv
 from flcs_server.worker import followers
@@ -80,7 +79,7 @@ def test_a_glitch_is_outvoted_and_a_real_change_gets_through(bench, data, live):
     assert set(bench.series("right")) == {"rusty", ""} and set(bench.series("")) == {""}
     latest = labels.latest(bench.store, "cam")
     assert [found[:2] for found in latest] == [("left", "rusty"), ("right", "rusty")]
-    assert labels.of_frame(bench.store, latest[0].frame) == latest
+    assert labels.of_frame(bench.store, bench.store.frames[latest[0].frame]) == latest
     assert labels.waiting(bench.store, "cam") == 0
 
 
@@ -106,7 +105,7 @@ def test_regions_can_have_their_own_classifiers_or_none(bench, data):
         detach(bench.store, "cam", ["left", "middle"])
     detach(bench.store, "cam", ["right"])
     bench.send("healthy")
-    assert [(found.region, found.file) for found in of_node(bench.store, "cam")] == [("left", "a.npz")]
+    assert [(found.name, found.file) for found in of_node(bench.store, "cam")] == [("left", "a.npz")]
     assert (bench.series("left"), bench.series("right")) == (["healthy"] * 3, [""] * 3)
     detach(bench.store, "cam")
     for table in ("classifiers", "labels", "unlabelled"):

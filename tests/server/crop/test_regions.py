@@ -118,7 +118,7 @@ def test_zero_is_inside_a_mask(tmp_path, mode, outside):
 def test_a_mask_of_another_size_is_taken_only_when_told(tmp_path):
     path = tmp_path / "m.png"
     Image.fromarray(np.uint8(255 - 255 * painted(LEFT, 128, 96))).save(path)
-    with pytest.raises(InputError, match=r"The mask is 128x96, and the frames are 64x48.*--drawn-on 128x96"):
+    with pytest.raises(InputError, match=r"The mask is 128x96, and the frames are 64x48.*`drawn_on` 128x96"):
         outlines.mask_from_bytes(path.read_bytes(), (64, 48))
     with pytest.raises(InputError, match="frames are 64x64"):
         outlines.mask(path, (64, 64), (128, 96))

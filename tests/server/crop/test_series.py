@@ -12,8 +12,8 @@ from PIL import Image
 
 from flcs_server.api import Archive
 from flcs_server.crop import history, outlines, regions, series, sites, traits
-from flcs_server.crop.traits import Light
 from flcs_server.demo.tray import Tray
+from flcs_server.store.schema import Light
 from flcs_server.times import ALWAYS, Span, parse_span
 from flcs_shared.errors import InputError
 from support import mishaps

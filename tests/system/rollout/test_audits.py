@@ -7,9 +7,10 @@ import pytest
 
 from flcs_edge.config import load_config
 from flcs_model.metrics import psnr
-from flcs_server.admin.status import model_statuses, psnr_series
+from flcs_server.admin.status import model_statuses
 from flcs_server.audits import record
 from flcs_server.audits.drift import Fall, fall
+from flcs_server.audits.record import psnr_series
 from flcs_server.reconstruct.images import frame_images
 from flcs_server.rollout.footage import audit_footage
 from flcs_server.worker.reprocess import reprocess

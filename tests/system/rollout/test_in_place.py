@@ -12,6 +12,7 @@ from flcs_server.demo import tray
 from flcs_server.reconstruct.images import frame_images
 from flcs_server.store import Store
 from flcs_shared.images.files import read_image
+from flcs_shared.wire.packet import Kind
 from support.brokers import wait_until
 from support.services import Server, Service, run
 from support.training import train
@@ -48,7 +49,9 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
         server.wait_for("Listening")
         with Store(data) as store:
             with capture(AUDITED, "--audit-every", 4, "--max-packet", 115) as node:
-                wait_until(lambda: store.frames.select("f.kind = 3"), 120)
+                wait_until(
+                    lambda: any(f.kind == Kind.AUDIT for f in store.frames.rows(store.frames.ids())), 120
+                )
                 restart(node, server)
                 assert node.process.wait(120) == 0, node.output
             # A kill just after a frame's commit costs that frame's audit.

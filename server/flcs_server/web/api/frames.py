@@ -8,14 +8,14 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from flcs_server.classify import labels
-from flcs_server.crop import series
+from flcs_server.crop import labels, series
+from flcs_server.crop.previews import Stop
 from flcs_server.reconstruct.images import image_name
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.times import parse_time
 from flcs_server.web import timeline
 from flcs_server.web.inputs import Data, Id, Range, Time, store_with
-from flcs_server.web.timeline import Stop, Timeline
+from flcs_server.web.timeline import Timeline
 
 router = APIRouter()
 
@@ -109,7 +109,7 @@ def describe(data: Data, id: Id) -> Frame:
     with Store(data) as store:
         frame = _frame(store, id)
         light, points = series.of_frame(store, frame)
-        named = {found.region: (found.label, found.confidence) for found in labels.of_frame(store, id)}
+        named = {found.region: (found.label, found.confidence) for found in labels.of_frame(store, frame)}
     traits = [
         RegionTraits(
             name, point.gcc, point.rcc, point.canopy_cover, point.area_cm2, *named.get(name, (None, None))
@@ -132,7 +132,7 @@ def describe(data: Data, id: Id) -> Frame:
 
 
 def _frame(store: Store, id: int) -> StoredFrame:
-    for frame in store.frames.select("f.id = ? AND f.state = ?", id, State.RECONSTRUCTED):
+    if (frame := store.frames.get(id)) and frame.state == State.RECONSTRUCTED:
         return frame
     raise HTTPException(404, f"There is no reconstructed frame {id}.")
 

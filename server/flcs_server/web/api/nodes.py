@@ -67,6 +67,6 @@ def alerts(
 def dismiss(data: Data, id: Id) -> None:
     """It ends, and is not raised again for the same event."""
     with Store(data) as store:
-        if not (found := record.select(store, "a.id = ?", id)):
+        if not (found := record.get(store, id)):
             raise HTTPException(404, f"There is no alert {id}.")
-        record.dismiss(store, found[0])
+        record.dismiss(store, found)

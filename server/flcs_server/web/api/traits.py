@@ -5,9 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from flcs_server.admin.status import psnr_series
-from flcs_server.classify import labels
-from flcs_server.crop import series
+from flcs_server.audits.record import psnr_series
+from flcs_server.crop import labels, series
 from flcs_server.crop.days import Day
 from flcs_server.web.fleet import as_object
 from flcs_server.web.inputs import Data, Range, store_with
