@@ -10,7 +10,6 @@ from itertools import pairwise
 from statistics import median, median_low
 from typing import Self
 
-from flcs_server.crop import history
 from flcs_server.store import Store
 from flcs_shared.terminal.text import DAY_S
 
@@ -67,6 +66,8 @@ class Rhythm:
 
 def usually_light(store: Store, node: int, moment: float) -> bool:
     """Whether this time of day lay an hour inside the daylight on most of the last three days with frames."""
+    from flcs_server.crop import history  # It loads OpenCV, which `listen` otherwise does without.
+
     lit = partial(history.any_lit, store, node)
     days = [moment - back * DAY_S for back in (1, 2, 3)]
     votes = [

@@ -14,7 +14,7 @@ from flcs_server.cli.options import DataOption
 from flcs_server.store.folder import data_folder
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
-from flcs_shared.terminal.console import as_flag, say
+from flcs_shared.terminal.console import for_terminal, say
 from flcs_shared.terminal.text import age, amount
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def _for_each(names: list[str], work: Callable[[str], str]) -> None:
         try:
             print(f"{name}: {work(name)}", flush=True)
         except FlcsError as error:
-            say(f"{name}: {error.spelled(as_flag)}")
+            say(f"{name}: {for_terminal(error)}")
             left += 1
     if left:
         raise FlcsError(f"{left} of {len(names)} nodes stay as they were. The lines above say why.")

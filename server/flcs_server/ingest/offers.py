@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _FAILURES = {
     Outcome.WRONG_HASH: "it twice arrived with the wrong hash. Run `flcs-server verify`",
     Outcome.UNUSABLE: "its release of flcs cannot use it. Upgrade the node",
-    Outcome.TOO_LARGE: "its frames do not fit the node's limits. Raise its max_bytes or its budget",
+    Outcome.TOO_LARGE: "its frames do not fit the node's limits. Raise its `max_bytes` or its budget",
 }
 
 

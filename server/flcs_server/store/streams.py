@@ -14,7 +14,7 @@ _NO_LONGER_HELD = (
     "The cause is a full, damaged or replaced outbox, or a store restored from a backup."
 )
 _LOST_ON_THE_WAY = (
-    "lost on a one-way link. Later packets may still mend them. If it recurs, raise the node's parity."
+    "lost on a one-way link. Later packets may still mend them. If it recurs, raise its `parity`."
 )
 
 

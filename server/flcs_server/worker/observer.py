@@ -91,12 +91,12 @@ def frames_behind(store: Store, node: str) -> int:
     return history.count_unmeasured(store, node_id) + for_regions
 
 
-def catch_up(store: Store, node: str) -> None:
+def catch_up(store: Store, node: str, *, show_progress: bool = True) -> None:
     """Measure all that the node's traits lack, whether or not `listen` is doing the same."""
     node_id = store.nodes.id(node)
     with closing(Observer(store)) as observer:
         while behind := frames_behind(store, node):
-            for _ in progress(range(behind), "Measuring"):
+            for _ in progress(range(behind), "Measuring") if show_progress else range(behind):
                 if not observer.advance(node_id):
                     break
     while history.advance(store, node_id):
