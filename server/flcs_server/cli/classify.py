@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -68,12 +70,18 @@ def _say(record: logging.LogRecord) -> bool:
     return False
 
 
-def _start() -> None:
-    require("server", "sklearn")
-    logging.getLogger("flcs_model.classify").addFilter(_say)
+@contextmanager
+def _plain_notices() -> Iterator[None]:
+    log = logging.getLogger("flcs_model.classify")
+    log.addFilter(_say)
+    try:
+        yield
+    finally:
+        log.removeFilter(_say)
 
 
 @classify.command()
+@_plain_notices()
 def fit(
     examples: Examples,
     out: Annotated[Path, Option(metavar="FILE", help="The classifier to write, such as herbs.npz.")],
@@ -89,7 +97,7 @@ def fit(
     as_json: JsonOption = False,
 ) -> None:
     """Fit a classifier. Cross-validation chooses its features, method and parameters."""
-    _start()
+    require("server", "sklearn")
     from flcs_model.classify import fit as fitting
     from flcs_model.classify.classifier import check_replaceable
     from flcs_server.classify.evaluate import fit_summary, render_fit
@@ -107,6 +115,7 @@ def fit(
 
 
 @classify.command()
+@_plain_notices()
 def predict(
     classifier: Classifier,
     source: Annotated[Path, Argument(metavar="IMAGES", help="An image, a folder or an .npz.")],
@@ -121,7 +130,7 @@ def predict(
     unknown: Unknown = None,
 ) -> None:
     """Label images: a row for each, with its file, label and confidence."""
-    _start()
+    require("server", "sklearn")
     from flcs_model.classify.classifier import load_classifier
     from flcs_server.classify.predict import label_images, label_packets, table
     from flcs_server.exports import output
@@ -137,6 +146,7 @@ def predict(
 
 
 @classify.command()
+@_plain_notices()
 def evaluate(
     examples: Examples,
     train: Annotated[
@@ -161,7 +171,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure accuracy: fit as `fit` does on part of each class, and test on the rest."""
-    _start()
+    require("server", "sklearn")
     from flcs_model.classify.classifier import load_classifier
     from flcs_model.classify.fit import Options
     from flcs_server.classify.evaluate import evaluate_fitted, evaluate_splits, render_evaluation
@@ -199,6 +209,7 @@ def crops(
 
 
 @classify.command()
+@_plain_notices()
 def attach(
     classifier: Classifier,
     node: NodeArgument,
@@ -210,7 +221,7 @@ def attach(
 
     After Ctrl-C the classifier stays, and `listen` labels the rest.
     """
-    _start()
+    require("server", "sklearn")
     from flcs_model.classify.classifier import load_classifier
     from flcs_server.classify import attach as attachments
     from flcs_server.classify import labeller
