@@ -76,11 +76,11 @@ def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, c
         server.wait_for("Reconstructing on 2 CPUs")
         busy = wait_until(lambda: len(found := cluster.busy_workers()) == 2 and found, 120)
         os.kill(busy[0], signal.SIGKILL)
-        assert store.frames.select("f.state = 0")
+        assert store.frames.next_pending_node(0)
         for node in "ab":
             assert server.wait_until_settled(node, 20).reconstructed == 20
         assert "died" not in server.output
-    assert not store.frames.select("f.crashes > 0 OR f.image_bytes = 0")
+    assert all(frame.image_bytes and not frame.crashes for frame in store.frames.rows(store.frames.ids()))
     with Store(tmp_path / "local") as local:
         work_off(local)
         assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1

@@ -259,5 +259,3 @@ class Frames:
     def _select(self, clause: str, *values: Any) -> list[StoredFrame]:
         query = f"SELECT {_COLUMNS} FROM frames f CROSS JOIN nodes n ON n.id = f.node WHERE {clause}"
         return [StoredFrame(*row) for row in self._db.execute(query, values)]
-
-    select = _select
