@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from flcs_edge import schedule
 from flcs_edge.config import MIN_AUDIT_BYTES, Config
-from flcs_edge.identity import hardware_id
 from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Share
 from flcs_edge.outbox.clock import Clock
@@ -36,18 +35,10 @@ class Audits:
     """Queues audits, and sends them when no frame waits."""
 
     def __init__(self, config: Config, frames: Outbox, clock: Clock, share: Share | None) -> None:
-        folder, hardware = config.state / FOLDER, hardware_id()
+        folder = config.state / FOLDER
         make_private_folder(folder)
-        self._outbox = Outbox(folder, hardware)
-        self._sender = TwoWaySender(
-            self._outbox,
-            clock,
-            node=config.node,
-            hardware=hardware,
-            budget=share,
-            max_packet=config.max_packet,
-            audits=True,
-        )
+        self._outbox = Outbox(folder, frames.hardware)
+        self._sender = TwoWaySender(self._outbox, clock, config.node, share, config.max_packet, audits=True)
         self._config = config
         self._frames = frames
         self._share = share

@@ -76,7 +76,7 @@ class Card:
         self.outbox._db.execute("PRAGMA synchronous = OFF")  # No power is cut here, and flushes are slow.
         self.clock = Clock(self.outbox, **clock)
         self.budget = limit and Budget(limit, self.outbox, self.clock)
-        self.sender = TwoWaySender(self.outbox, self.clock, node=node, hardware=hardware, budget=self.budget)
+        self.sender = TwoWaySender(self.outbox, self.clock, node, self.budget)
         self.random = random.Random(seed)
 
     def take(self, count=1, *, size=200, key_every=256):

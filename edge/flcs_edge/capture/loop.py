@@ -21,8 +21,7 @@ from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget, Share
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
-from flcs_edge.rollout.download import Download
-from flcs_edge.rollout.samplers import Samplers, node_sampler
+from flcs_edge.rollout import Download, Samplers, node_sampler
 from flcs_edge.uplink.health import Reporter
 from flcs_edge.uplink.loop import IdleTask, Sender, Uplink
 from flcs_edge.uplink.one_way import OneWaySender
@@ -103,14 +102,7 @@ class Node:
         if config.cut:
             sender = OneWaySender(outbox, clock, config.cut, budget, config.spreading_factor)
         else:
-            sender = TwoWaySender(
-                outbox,
-                clock,
-                node=config.node,
-                hardware=hardware_id(),
-                budget=budget,
-                max_packet=config.max_packet,
-            )
+            sender = TwoWaySender(outbox, clock, config.node, budget, config.max_packet)
             idle_tasks.insert(0, Download(outbox, sender, self._samplers, share, config.max_packet))
         connect = connect or partial(_open_transport, config)
         attempts = _ONCE_ATTEMPTS if config.once else None

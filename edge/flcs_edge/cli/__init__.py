@@ -1,4 +1,4 @@
-"""The `flcs-edge` command. Each subcommand is a module here that imports heavy libraries only when run."""
+"""The `flcs-edge` command. Each subcommand imports heavy libraries only when it is run."""
 
 import os
 
@@ -11,7 +11,7 @@ COMMANDS = [
     "node:doctor",
     "node:status",
     "node:adopt",
-    "encode:encode",
+    "capture:encode",
 ]
 
 app = program(__name__, "The camera node: capture, encode and send frames.", COMMANDS)

@@ -81,7 +81,7 @@ def _guarded(method: Callable[Concatenate["Outbox", P], R]) -> Callable[Concaten
                 except sqlite3.Error as error:
                     if not is_damage(error) or not self._mend:
                         raise
-                    mended = repair.rebuild(self.path, self._hardware)
+                    mended = repair.rebuild(self.path, self.hardware)
                     self._db.close()
                     self._db = mended
                     return method(self, *args, **kwargs)
@@ -97,7 +97,7 @@ class Outbox:
         self.cap = cap
         self.left_out: list[int] = []
         """Streams that this run's link cannot carry. `backlog` and `totals` pass over them."""
-        self._hardware = hardware
+        self.hardware = hardware
         self._mend = mend
         self._lock = threading.RLock()
         with schema.explained(self.path):
@@ -114,7 +114,7 @@ class Outbox:
         """Continue the open stream if it is of this hardware and `context`, such as name and sampler."""
         row = self._db.execute(
             "SELECT stream, next, wants_key, last_key FROM streams WHERE context = ? AND hardware = ?",
-            (context, self._hardware),
+            (context, self.hardware),
         ).fetchone()
         if row is None:
             return Slot(new_stream(), 0, None)
@@ -135,7 +135,7 @@ class Outbox:
                 self._db.execute("UPDATE streams SET context = NULL")
                 self._db.execute(
                     "INSERT INTO streams (stream, hardware, context, chain) VALUES (?, ?, ?, ?)",
-                    (packet.stream, self._hardware, context, CHAIN_START),
+                    (packet.stream, self.hardware, context, CHAIN_START),
                 )
             row = self._db.execute(
                 "SELECT chain FROM streams WHERE stream = ? AND next = ?", (packet.stream, packet.sequence)
@@ -173,7 +173,7 @@ class Outbox:
         while row := self._db.execute(
             "SELECT stream, next, chain FROM streams WHERE hardware = ? AND confirmed < next "
             f"AND {_NOT_LEFT_OUT} ORDER BY id",
-            (self._hardware, json.dumps(self.left_out)),
+            (self.hardware, json.dumps(self.left_out)),
         ).fetchone():
             stream, end, base = row
             packets: list[Held] = []
@@ -243,7 +243,7 @@ class Outbox:
         row = self._db.execute(
             "SELECT total(frames * own), total(bytes * own), total(frames * NOT own) "
             f"FROM (SELECT frames, bytes, hardware = ? AS own FROM streams WHERE {_NOT_LEFT_OUT})",
-            (self._hardware, json.dumps(self.left_out)),
+            (self.hardware, json.dumps(self.left_out)),
         ).fetchone()
         return Totals(*map(int, row))
 
@@ -252,7 +252,7 @@ class Outbox:
         """Take over the frames that other hardware left here. Returns how many."""
         count = self.totals().foreign_frames
         self._db.execute(
-            "UPDATE streams SET hardware = ?1, context = NULL WHERE hardware != ?1", (self._hardware,)
+            "UPDATE streams SET hardware = ?1, context = NULL WHERE hardware != ?1", (self.hardware,)
         )
         return count
 
@@ -289,7 +289,7 @@ class Outbox:
         for stream, end, last_key, is_open in self._db.execute(
             "SELECT stream, next, last_key, context NOT NULL FROM streams WHERE frames "
             "ORDER BY hardware = ?, id",
-            (self._hardware,),
+            (self.hardware,),
         ).fetchall():
             (first,) = self._db.execute(
                 "SELECT min(sequence) FROM packets WHERE stream = ?", (stream,)

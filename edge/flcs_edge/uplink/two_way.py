@@ -3,20 +3,22 @@
 import logging
 import random
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from flcs_edge.errors import NoAnswerError, OverBudgetError, UndeliveredError
+from flcs_edge.errors import NoAnswerError, NodeRejectedError, OverBudgetError, UndeliveredError
+from flcs_edge.identity import hardware_id
 from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Backlog, Outbox
 from flcs_edge.uplink.burst import MAX_MESSAGES, BurstSizer
-from flcs_edge.uplink.probe import greet, refusal
-from flcs_edge.uplink.transport import Transport
+from flcs_edge.uplink.transport import MqttTransport, Transport
+from flcs_shared.errors import FlcsError
+from flcs_shared.mqtt.broker import Broker
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.wire.fragments import Fragment, is_fragment
-from flcs_shared.wire.protocol import Ack, Hello, Reason, Refusal
+from flcs_shared.wire.protocol import PING, Ack, Hello, Pong, Reason, Refusal
 
 log = logging.getLogger(__name__)
 
@@ -49,17 +51,16 @@ class TwoWaySender:
         self,
         outbox: Outbox,
         clock: Clock,
-        *,
         node: str,
-        hardware: str,
-        budget: Budget | None = None,
+        budget: Budget | None,
         max_packet: int | None = None,
+        *,
         audits: bool = False,
     ) -> None:
         self._outbox = outbox
         self._clock = clock
         self._node = node
-        self._hardware = bytes.fromhex(hardware)
+        self._hardware = bytes.fromhex(outbox.hardware)
         self._budget = budget
         self._audits = audits
         self._sizer = BurstSizer(outbox, max_packet)
@@ -75,13 +76,13 @@ class TwoWaySender:
     def start(self, transport: Transport) -> None:
         """Begin afresh, on a new connection or after a failure."""
         self.forget()
-        pong = greet(transport, self._node, 8 * _MIN_PATIENCE_S)
+        pong = _greet(transport, self._node, 8 * _MIN_PATIENCE_S)
         self._clock.sync(pong.time)
         self._name_is_ours = pong.hardware in (None, self._hardware)
         if self._budget:
             self._budget.settle()
         if pong.reason:
-            raise refusal(pong.reason, self._node)
+            raise _refusal(pong.reason, self._node)
 
     def forget(self) -> None:
         """Ask where the server is before sending more."""
@@ -138,7 +139,7 @@ class TwoWaySender:
     def send_aside(self, transport: Transport, packet: bytes) -> bool:
         """Send a packet that is not acknowledged. Returns False if the budget has no room for it."""
         if not self._name_is_ours:
-            raise refusal(Reason.OTHER_HARDWARE, self._node)
+            raise _refusal(Reason.OTHER_HARDWARE, self._node)
         try:
             self._send(transport, self._sizer.split(packet))
         except OverBudgetError:
@@ -212,7 +213,7 @@ class TwoWaySender:
             while message := transport.receive(until - time.monotonic()):
                 if isinstance(message, Refusal) and message.nonce in (0, nonce):
                     self._burst = None
-                    raise refusal(message.reason, self._node)
+                    raise _refusal(message.reason, self._node)
                 if isinstance(message, Ack) and message.stream == backlog.stream:
                     self._name_is_ours |= message.nonce == nonce
                     if message.nonce == nonce or (not message.nonce and message.next == upto):
@@ -287,3 +288,42 @@ class TwoWaySender:
             "The daily budget is spent, so frames wait in the outbox. They go as the last 24 hours free up. "
             "To send more, raise --daily-budget."
         )
+
+
+def _refusal(reason: Reason, node: str) -> FlcsError:
+    if reason is Reason.OTHER_HARDWARE:
+        return NodeRejectedError(
+            f"The name {node} belongs to another device, so this one keeps its frames. Enrol it under a name "
+            f"of its own (`flcs-server enroll`, then `flcs-edge join`). If it replaces that device, run "
+            f"`flcs-server rebind {node}` on the server."
+        )
+    if reason is Reason.DISK_FULL:
+        return UndeliveredError(
+            "The server's disk is full, so frames stay on this node. Free some space there."
+        )
+    return UndeliveredError(
+        "The server cannot store frames, so they stay on this node. See the server's log."
+    )
+
+
+def _greet(transport: Transport, node: str, timeout: float) -> Pong:
+    """Ping, ever more slowly, until the server answers."""
+    start = time.monotonic()
+    while (waited := time.monotonic() - start) < timeout:
+        transport.send(PING)
+        until = start + min(2 * waited + timeout / 16, timeout)
+        while message := transport.receive(until - time.monotonic()):
+            if isinstance(message, Pong):
+                return message
+    raise NoAnswerError(node)
+
+
+def probe(broker: Broker, node: str, timeout: float = 10) -> Pong:
+    """Ask whether the server would take this node's frames, at no cost to the budget. Raises if not."""
+    with closing(MqttTransport(broker, node, timeout=timeout)) as transport:
+        pong = _greet(transport, node, timeout)
+    if pong.hardware not in (None, bytes.fromhex(hardware_id())):
+        raise _refusal(Reason.OTHER_HARDWARE, node)
+    if pong.reason:
+        raise _refusal(pong.reason, node)
+    return pong

@@ -8,14 +8,13 @@ from datetime import time as TimeOfDay
 import numpy as np
 import pytest
 
-from flcs_edge import schedule
+from flcs_edge import rollout, schedule
 from flcs_edge.camera import CameraError, Frame
 from flcs_edge.capture import loop
 from flcs_edge.capture.recorder import Recorder
 from flcs_edge.config import Config
 from flcs_edge.identity import hardware_id
 from flcs_edge.outbox.queue import Outbox
-from flcs_edge.rollout import samplers
 from flcs_edge.uplink import health
 from flcs_server.demo import tray
 from flcs_shared.codec.load import load_sampler
@@ -148,11 +147,11 @@ def test_the_deadline_cuts_short_a_camera_that_ignores_its_own(config, outbox):
 def test_the_sampler_stays_pinned_until_another_is_given(config, tmp_path):
     other = other_sampler()
     (tmp_path / "site.npz").write_bytes(other.to_bytes())
-    assert samplers.node_sampler(config).id == load_sampler(None).id != other.id
-    assert samplers.node_sampler(replace(config, sampler=tmp_path / "site.npz")).id == other.id
-    assert samplers.node_sampler(config).id == other.id
-    (tmp_path / samplers.FILE).write_bytes(b"junk")
-    assert samplers.node_sampler(config).id == load_sampler(None).id
+    assert rollout.node_sampler(config).id == load_sampler(None).id != other.id
+    assert rollout.node_sampler(replace(config, sampler=tmp_path / "site.npz")).id == other.id
+    assert rollout.node_sampler(config).id == other.id
+    (tmp_path / rollout.FILE).write_bytes(b"junk")
+    assert rollout.node_sampler(config).id == load_sampler(None).id
 
 
 def test_temperature_and_battery_come_from_sysfs_where_it_has_them(tmp_path):

@@ -1,4 +1,8 @@
-"""The node's half of a rollout: fetch the sampler on offer, check it, change to it, and say how it went."""
+"""The node's half of a rollout: which sampler is in use, and how one on offer is downloaded and checked.
+
+The sampler that the node started with and those rolled out are kept in the state folder, so that an upgrade
+does not change them.
+"""
 
 import hashlib
 import logging
@@ -8,21 +12,24 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from flcs_edge.config import Config
 from flcs_edge.errors import OverBudgetError, UndeliveredError
-from flcs_edge.identity import hardware_id
-from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Share
 from flcs_edge.outbox.queue import Outbox
-from flcs_edge.rollout.samplers import Samplers
+from flcs_edge.outbox.state import DOWNLOAD, ROLLOUT, SAMPLER, Rollout
 from flcs_edge.uplink.transport import Transport
 from flcs_edge.uplink.two_way import TwoWaySender
-from flcs_shared.codec.sampler import MAX_SAMPLER_BYTES
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.sampler import MAX_SAMPLER_BYTES, Sampler
 from flcs_shared.errors import ModelError
-from flcs_shared.storage.files import make_private_folder
+from flcs_shared.storage.files import make_private_folder, write_private
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.wire.protocol import MAX_PIECE_BYTES, MAX_PIECES, Ask, Chunk, Offer, Outcome
 
 log = logging.getLogger(__name__)
+
+FILE = "sampler.npz"
+FOLDER = "samplers"
 
 _EXCHANGE_BYTES = 72  # an Ask and an Offer
 _PIECE_HEADER = 12
@@ -30,6 +37,80 @@ _FIRST_WINDOW = 8
 _PATIENCE_S = 8
 _TRIES = 2  # whole downloads with the wrong hash. One may be a power cut's doing, and two are the server's.
 _STALLS = 8
+
+
+def node_sampler(config: Config, *, pin: bool = True) -> Sampler:
+    """The configured sampler, else the one that this node used last, else the starter."""
+    path = config.state / FILE
+    pinned = None
+    if path.exists():
+        try:
+            pinned = load_sampler(path)
+        except ModelError:
+            log.warning("%s is damaged, so the configured sampler or the starter takes its place.", path)
+    sampler = pinned if pinned and config.sampler is None else load_sampler(config.sampler)
+    if pin and (pinned is None or pinned.id != sampler.id):
+        write_private(path, sampler.to_bytes())
+    return sampler
+
+
+class Samplers:
+    """Tracks the sampler in use: the last one rolled out, until the node's `own` sampler is changed."""
+
+    def __init__(self, state: Path, outbox: Outbox, own: Sampler) -> None:
+        self.folder = state / FOLDER
+        self._outbox = outbox
+        self._own = self.current = own
+        if (saved := outbox.note(ROLLOUT)) and saved["own"] != own.id:
+            log.info("The configured sampler has changed, so it takes the place of the one rolled out.")
+            outbox.save(ROLLOUT.set(None))
+        elif saved:
+            self.current = self.find(saved["new"]) or self.find(saved["old"]) or own
+
+    def find(self, sampler_id: str) -> Sampler | None:
+        if sampler_id == self._own.id:
+            return self._own
+        path = self._path(sampler_id)
+        try:
+            return load_sampler(path) if path.exists() else None
+        except ModelError:
+            log.error("%s is damaged, so it is not used. Run `flcs-server rollout` again.", path)
+            return None
+
+    def add(self, sampler_id: str, data: bytes) -> Sampler:
+        """Raises ModelError unless `data` is that sampler, in a form that this release can use."""
+        sampler = Sampler.from_bytes(data)
+        if sampler.id != sampler_id:
+            raise ModelError(f"the file holds sampler {sampler.id}, not {sampler_id}")
+        make_private_folder(self.folder)
+        write_private(self._path(sampler_id), data)
+        return sampler
+
+    def use(self, sampler: Sampler, offer: int | None = None) -> None:
+        """Change to `sampler` at the next frame, which is a key frame. No file is deleted before `tidy`."""
+        change = Rollout(
+            own=self._own.id, old=self.current.id, new=sampler.id, offer=offer or self.last_offer()
+        )
+        self._outbox.save(ROLLOUT.set(change))
+        self.current = sampler
+
+    def last_offer(self) -> int | None:
+        """The serial of the last offer that was taken up."""
+        return saved["offer"] if (saved := self._outbox.note(ROLLOUT)) else None
+
+    def earlier(self) -> Sampler | None:
+        saved = self._outbox.note(ROLLOUT)
+        return self.find(saved["old"]) if saved and saved["old"] != self.current.id else None
+
+    def tidy(self) -> None:
+        """Keep the sampler in use and the one before, so that a rollback needs no download."""
+        saved = self._outbox.note(ROLLOUT)
+        for path in self.folder.glob("*"):
+            if not saved or path.stem not in (saved["old"], saved["new"]):
+                path.unlink()
+
+    def _path(self, sampler_id: str) -> Path:
+        return self.folder / f"{sampler_id}.npz"
 
 
 class Download:
@@ -47,15 +128,15 @@ class Download:
         self._sender = sender
         self._samplers = samplers
         self._share = share
-        self._hardware = bytes.fromhex(hardware_id())
+        self._hardware = bytes.fromhex(outbox.hardware)
         self._piece_bytes = min(MAX_PIECE_BYTES, (max_packet or 1 << 20) - _PIECE_HEADER)
         self._window = _FIRST_WINDOW
         self._stalls = 0
         self._offer: Offer | None = None
 
     def due(self) -> bool:
-        if self._sender.acknowledged and not self._sender.news and self._outbox.note(state.DOWNLOAD):
-            self._outbox.save(state.DOWNLOAD.set(None))  # Frames get their whole budget back.
+        if self._sender.acknowledged and not self._sender.news and self._outbox.note(DOWNLOAD):
+            self._outbox.save(DOWNLOAD.set(None))  # Frames get their whole budget back.
         return self._sender.news and (not self._share or self._share.left() >= _EXCHANGE_BYTES)
 
     def run(self, transport: Transport) -> None:
@@ -80,7 +161,7 @@ class Download:
         done = Ask(0, self._hardware, offer.serial, held=offer.size)
         if self._samplers.current.id == offer.sampler:
             # In this order, since a frame may be stored in between.
-            if self._outbox.note(state.SAMPLER) != offer.sampler or self._outbox.totals().frames:
+            if self._outbox.note(SAMPLER) != offer.sampler or self._outbox.totals().frames:
                 return done
             self._samplers.tidy()
             return replace(done, outcome=Outcome.IN_USE)
@@ -90,10 +171,10 @@ class Download:
         if sampler is None:
             if not 0 < offer.size <= MAX_SAMPLER_BYTES:
                 return replace(done, outcome=Outcome.UNUSABLE)
-            serial, failures = self._outbox.note(state.DOWNLOAD) or (None, 0)
+            serial, failures = self._outbox.note(DOWNLOAD) or (None, 0)
             if serial != offer.serial:
                 failures = 0
-                self._outbox.save(state.DOWNLOAD.set((offer.serial, failures)))
+                self._outbox.save(DOWNLOAD.set((offer.serial, failures)))
                 log.info("Downloading sampler %s, of %s bytes.", offer.sampler, f"{offer.size:,}")
             if failures >= _TRIES:
                 return replace(done, outcome=Outcome.WRONG_HASH)
@@ -106,7 +187,7 @@ class Download:
             data = part.read_bytes()
             if hashlib.sha256(data).digest() != offer.sha256:
                 log.warning("The downloaded sampler has the wrong hash, and is not used.")
-                self._outbox.save(state.DOWNLOAD.set((offer.serial, failures + 1)))
+                self._outbox.save(DOWNLOAD.set((offer.serial, failures + 1)))
                 part.unlink()
                 return self._next_ask(offer)
             try:
