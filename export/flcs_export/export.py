@@ -14,9 +14,9 @@ def export(model: Path | None, out: Path) -> Sampler:
     """The suffix of `out` chooses the format. With no `model`, the starter."""
     suffix = out.suffix.lower()
     if suffix not in (".npz", ".onnx", ".h"):
-        raise InputError(f"Cannot tell the format from {out.name}. End --out with .npz, .onnx or .h.")
+        raise InputError(f"Cannot tell the format from {out.name}. End `out` with .npz, .onnx or .h.", "out")
     if not out.parent.is_dir():
-        raise InputError(f"The folder {out.parent} does not exist. Make it, or choose another --out.")
+        raise InputError(f"The folder {out.parent} does not exist. Make it, or choose another `out`.", "out")
     sampler = load_model(model, "cpu").sampler
     if suffix == ".onnx":
         require("server", "onnx")
@@ -27,7 +27,8 @@ def export(model: Path | None, out: Path) -> Sampler:
         if not isinstance(sampler, FieldSampler):
             raise InputError(
                 "The paper preset's Phi takes megabytes, too many for a microcontroller. "
-                "Export a model of the field preset, or end --out with .npz or .onnx."
+                "Export a model of the field preset, or end `out` with .npz or .onnx.",
+                "out",
             )
         data = to_header(sampler)
     else:

@@ -1,15 +1,16 @@
 """Quality from a share of exact measurements, with no quantiser and no earlier frames."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from flcs_model.metrics import psnr, ssim
 from flcs_model.model import Model
-from flcs_shared.codec.body import FrameFormat
-from flcs_shared.codec.layout import Pixels
+from flcs_shared.codec.body import check_size
 from flcs_shared.errors import InputError
+from flcs_shared.images.batches import batches
+from flcs_shared.images.resize import Rgb
 
 _BATCH_PIXELS = 64 * 64 * 64
 
@@ -22,12 +23,14 @@ class Evaluation:
     rate: float  # measurements taken for each value of the images
 
 
-def evaluate(model: Model, images: Iterable[Pixels], rate: float, refine: int | None = None) -> Evaluation:
+def evaluate(model: Model, images: Iterable[Rgb], rate: float, refine: int | None = None) -> Evaluation:
     if not 0 < rate <= 1:
-        raise InputError(f"--rate is a share of the image's values, above 0 and at most 1, not {rate:g}.")
+        raise InputError(
+            f"`rate` is a share of the image's values, above 0 and at most 1, not {rate:g}.", "rate"
+        )
     scores = [
         (psnr(image, rebuilt), ssim(image, rebuilt), taken / image.size)
-        for batch in _batches(images)
+        for batch in batches(images, _pixels, _BATCH_PIXELS)
         for image, (rebuilt, taken) in zip(batch, model.sense(batch, rate, refine), strict=True)
     ]
     if not scores:
@@ -36,13 +39,6 @@ def evaluate(model: Model, images: Iterable[Pixels], rate: float, refine: int | 
     return Evaluation(mean_psnr, mean_ssim, len(scores), share)
 
 
-def _batches(images: Iterable[Pixels]) -> Iterator[list[Pixels]]:
-    batch, pixels = [], 0
-    for image in images:
-        FrameFormat.of("", image.shape[1], image.shape[0])  # refuses a size that no node could send
-        batch.append(image)
-        if (pixels := pixels + image.size // 3) >= _BATCH_PIXELS:
-            yield batch
-            batch, pixels = [], 0
-    if batch:
-        yield batch
+def _pixels(image: Rgb) -> int:
+    check_size((image.shape[1], image.shape[0]))  # only sizes that a node could send are scored
+    return image.size // 3

@@ -1,21 +1,21 @@
 """Fidelity of a reconstruction to its original. Images are on the 0..255 scale, (H, W, 3) or (H, W)."""
 
-import math
 from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels: TypeAlias = NDArray[Any]
+from flcs_shared.audit import decibels
+
+Image: TypeAlias = NDArray[Any]
 
 PEAK = 255.0
-MAX_PSNR = 100.0  # stands for identical images, so that means and JSON stay finite
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 SSIM_WINDOW = 11
 
 
-def psnr(original: Pixels, decoded: Pixels, mask: NDArray[np.bool_] | None = None) -> float:
+def psnr(original: Image, decoded: Image, mask: NDArray[np.bool_] | None = None) -> float:
     """PSNR in dB over all channels, and over only the pixels of an (H, W) `mask` if one is given."""
     _check_shapes(original, decoded)
     if original.dtype != decoded.dtype:
@@ -25,21 +25,20 @@ def psnr(original: Pixels, decoded: Pixels, mask: NDArray[np.bool_] | None = Non
     if not counted:
         raise ValueError("the mask holds no pixels")
     error = cv2.norm(original, decoded, cv2.NORM_L2SQR, None if mask is None else mask.view(np.uint8))
-    mean = error / (counted * original.size / pixels)
-    return min(MAX_PSNR, 10 * math.log10(PEAK**2 / mean)) if mean else MAX_PSNR
+    return decibels(error / (counted * original.size / pixels))
 
 
-def luma(rgb: Pixels) -> NDArray[np.float32]:
+def luma(rgb: Image) -> NDArray[np.float32]:
     """Full-range BT.601 luma, unrounded."""
     return np.asarray(cv2.transform(rgb.astype(np.float32), LUMA[None]), np.float32)
 
 
-def luma_psnr(original: Pixels, decoded: Pixels) -> float:
+def luma_psnr(original: Image, decoded: Image) -> float:
     """PSNR in dB of the luma of two RGB images."""
     return psnr(luma(original), luma(decoded))
 
 
-def ssim(original: Pixels, decoded: Pixels) -> float:
+def ssim(original: Image, decoded: Image) -> float:
     """SSIM of Wang et al. 2004 (11x11 Gaussian window, sigma 1.5), as the mean over the channels."""
     _check_shapes(original, decoded)
     if min(original.shape[:2]) < SSIM_WINDOW:
@@ -48,8 +47,8 @@ def ssim(original: Pixels, decoded: Pixels) -> float:
     return float(np.mean([_plane_ssim(x[..., c], y[..., c]) for c in range(x.shape[2])]))
 
 
-def _plane_ssim(first: Pixels, second: Pixels) -> float:
-    def mean(plane: Pixels) -> Pixels:
+def _plane_ssim(first: Image, second: Image) -> float:
+    def mean(plane: Image) -> Image:
         return cv2.GaussianBlur(plane, (SSIM_WINDOW, SSIM_WINDOW), 1.5)
 
     x, y = first.astype(np.float32), second.astype(np.float32)
@@ -62,6 +61,6 @@ def _plane_ssim(first: Pixels, second: Pixels) -> float:
     return float(index[edge:-edge, edge:-edge].mean())
 
 
-def _check_shapes(original: Pixels, decoded: Pixels) -> None:
+def _check_shapes(original: Image, decoded: Image) -> None:
     if original.shape != decoded.shape:
         raise ValueError(f"shapes differ: {original.shape} and {decoded.shape}")

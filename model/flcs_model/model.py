@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 
 from flcs_shared.codec.body import Tile
-from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.sampler import Sampler
 from flcs_shared.codec.unpack import DecodedSlice, Measurements
 from flcs_shared.errors import InputError, ModelError
+from flcs_shared.images.resize import Rgb
 from flcs_shared.storage import npz
 
-Job = tuple[DecodedSlice, Tile, Pixels]  # a slice, its place, and the image that it belongs to
+Job = tuple[DecodedSlice, Tile, Rgb]  # a slice, its place, and the image that it belongs to
 
 MODEL_VERSION = 1
 MAX_MODEL_BYTES = 200_000_000
 
 
 class Model(ABC):
-    """What `field.FieldModel` and `paper.model.PaperModel` share."""
+    """What `field.model.FieldModel` and `paper.model.PaperModel` share."""
 
     preset: str
 
@@ -48,10 +48,10 @@ class Model(ABC):
             **self._parts(),
         }
 
-    def reconstruct(self, frames: Sequence[Measurements], refine: int | None = None) -> list[Pixels]:
+    def reconstruct(self, frames: Sequence[Measurements], refine: int | None = None) -> list[Rgb]:
         """RGB images, after `refine` steps of refinement. By default, as many as the preset chooses."""
         if refine is not None and refine < 0:
-            raise InputError(f"--refine must be 0 or more, not {refine}")
+            raise InputError(f"`refine` must be 0 or more, not {refine}", "refine")
         images = [np.empty((frame.height, frame.width, 3), np.uint8) for frame in frames]
         jobs: list[Job] = []
         for frame, image in zip(frames, images, strict=True):
@@ -61,8 +61,12 @@ class Model(ABC):
         self._rebuild(jobs, refine)
         return images
 
+    def linear_image(self, frame: Measurements) -> Rgb | None:
+        """Phi^T y with no network, or None for a preset in which that is no picture."""
+        return None
+
     @abstractmethod
-    def sense(self, images: Sequence[Pixels], rate: float, refine: int | None) -> list[tuple[Pixels, int]]:
+    def sense(self, images: Sequence[Rgb], rate: float, refine: int | None) -> list[tuple[Rgb, int]]:
         """Each image as rebuilt from at most that share of exact measurements, and how many were taken."""
 
     @abstractmethod
@@ -79,10 +83,10 @@ def choose_device(device: str | None) -> torch.device:
     return torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
 
-def to_pixels(images: Tensor) -> Pixels:
+def to_pixels(images: Tensor) -> Rgb:
     """[batch, 3, height, width] less 128 -> uint8 [batch, height, width, 3]."""
     return (images + 128).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
 
 
-def from_pixels(pixels: Pixels) -> Tensor:
+def from_pixels(pixels: Rgb) -> Tensor:
     return torch.tensor(pixels).permute(0, 3, 1, 2).float() - 128

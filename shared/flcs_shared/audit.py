@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
-from flcs_shared.codec.body import MAX_PIXELS, MAX_SIDE, MIN_SIDE
-from flcs_shared.codec.layout import BLOCK, Pixels
+from flcs_shared.codec.body import MIN_SIDE, is_frame_size
+from flcs_shared.codec.layout import BLOCK
 from flcs_shared.errors import PacketError
 from flcs_shared.images.resize import Rgb
 from flcs_shared.wire.varint import ByteReader, pack_fields, varint
@@ -26,7 +26,7 @@ from flcs_shared.wire.varint import ByteReader, pack_fields, varint
 SIZES = (2039, 1021, 509, 251, 127)  # primes, so that no row length sends a column to one sum
 
 _ROUNDS = 512  # of k values, summed at once
-_MAX_PSNR = 100.0
+MAX_PSNR = 100.0  # stands for identical images, so that means and JSON stay finite
 
 ENVELOPE_BYTES = 56
 """The most that an audit's packet holds beside its sketch and JPEG."""
@@ -41,7 +41,7 @@ _SKETCH_SHARE = 1 / 8
 _MARGIN = 0.9
 
 
-def sketch(rgb: Pixels, sums: int, seed: bytes) -> bytes:
+def sketch(rgb: Rgb, sums: int, seed: bytes) -> bytes:
     """The sums, modulo 2^16."""
     values = rgb.reshape(-1)
     bits = np.frombuffer(hashlib.shake_128(seed).digest(-(-values.size // 8)), np.uint8)
@@ -53,11 +53,15 @@ def sketch(rgb: Pixels, sums: int, seed: bytes) -> bytes:
     return total.astype(">u2").tobytes()
 
 
-def sketched_psnr(original: bytes, seed: bytes, rgb: Pixels) -> float:
+def sketched_psnr(original: bytes, seed: bytes, rgb: Rgb) -> float:
     """The PSNR of `rgb` in dB, against the image of which `original` is the sketch."""
     theirs, ours = (np.frombuffer(data, ">u2") for data in (original, sketch(rgb, len(original) // 2, seed)))
-    error = float(np.square((theirs - ours).astype(np.int16), dtype=np.float64).sum()) / rgb.size
-    return min(10 * math.log10(255**2 / error), _MAX_PSNR) if error else _MAX_PSNR
+    return decibels(float(np.square((theirs - ours).astype(np.int16), dtype=np.float64).sum()) / rgb.size)
+
+
+def decibels(error: float) -> float:
+    """The PSNR of a mean squared error on the 0..255 scale."""
+    return min(10 * math.log10(255**2 / error), MAX_PSNR) if error else MAX_PSNR
 
 
 @dataclass(frozen=True)
@@ -96,17 +100,14 @@ class Audit:
         setting = min(max(quality.varint(), 1), 100)
         return cls(*subject, place.varint(), setting, sketch, fields.get(_JPEG, b""))
 
-    def psnr(self, rebuilt: Pixels) -> float:
+    def psnr(self, rebuilt: Rgb) -> float:
         """Of a reconstruction of the whole frame, against the camera's own pixels."""
         return sketched_psnr(self.sketch, self.check, rebuilt)
 
-    def picture(self) -> Pixels:
+    def picture(self) -> Rgb:
         try:
             with Image.open(io.BytesIO(self.jpeg), formats=["JPEG"]) as image:
-                if (
-                    image.width * image.height > MAX_PIXELS
-                    or not MIN_SIDE <= min(image.size) <= max(image.size) <= MAX_SIDE
-                ):
+                if not is_frame_size(*image.size):
                     raise ValueError("no frame has its size")
                 return np.array(image.convert("RGB"))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

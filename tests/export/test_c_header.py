@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,12 +17,19 @@ from flcs_shared.errors import InputError
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
 CHECKED = ["-O1", "-fsanitize=undefined,address", "-fno-sanitize-recover=all"]
+VARIABLES = {"ASAN_OPTIONS": "detect_leaks=0"}  # The leak check needs ptrace, which containers may deny.
 TOLERANCE = 0.6  # rounding to whole numbers accounts for 0.5
 
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("header")
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is not installed")
+    (folder / "empty.c").write_text("int main(void) { return 0; }\n")
+    build = subprocess.run(["gcc", *CHECKED, "empty.c", "-o", "empty"], cwd=folder, capture_output=True)
+    if build.returncode or subprocess.run([folder / "empty"], env=VARIABLES, capture_output=True).returncode:
+        pytest.skip("gcc's address and undefined-behaviour sanitisers do not work here")
     export(None, folder / "node.h")
     source = Path(__file__).with_name("measure.c")
     subprocess.run(["gcc", *STRICT, *CHECKED, "-I", folder, source, "-o", folder / "measure"], check=True)
@@ -29,9 +37,8 @@ def program(tmp_path_factory):
 
 
 def call(program, *arguments, data=b""):
-    variables = {"ASAN_OPTIONS": "detect_leaks=0"}  # The leak check needs ptrace, which containers may deny.
     command = [program, *map(str, arguments)]
-    return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True, env=variables).stdout
+    return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True, env=VARIABLES).stdout
 
 
 def error(program, pixels, padding=0):

@@ -27,7 +27,7 @@ def test_metrics_match_scikit_image(sigma):
 
 
 def test_identical_images_stay_finite():
-    assert metrics.psnr(ORIGINAL, ORIGINAL) == metrics.MAX_PSNR
+    assert metrics.psnr(ORIGINAL, ORIGINAL) == 100
     assert metrics.ssim(ORIGINAL, ORIGINAL) == pytest.approx(1)
 
 

@@ -82,7 +82,7 @@ def test_evaluate_takes_no_more_than_its_rate(model):
     assert 0.018 < low.rate <= 0.02
     assert high.psnr > low.psnr + 1
     for rate in (0, 1e-5, 2):
-        with pytest.raises(InputError, match="--rate"):
+        with pytest.raises(InputError, match="`rate`"):
             evaluate(model, frames, rate)
 
 

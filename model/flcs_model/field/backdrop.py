@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flcs_shared.codec.layout import Pixels
+from flcs_shared.images.resize import Rgb
 
 _REACH = (
     2.0  # no pixel changes by more than this many times the quantiser's likely error, a quarter of a step
@@ -78,5 +78,5 @@ def _blur(planes: Tensor, radius: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Backdrop:
-    image: Pixels  # it serves frames of its own size only
+    image: Rgb  # it serves frames of its own size only
     gate: BackdropGate

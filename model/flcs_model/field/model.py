@@ -13,14 +13,16 @@ from flcs_model import weights
 from flcs_model.field.backdrop import Backdrop, BackdropGate
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.networks import Config, Decoder
-from flcs_model.field.refine import default_steps, refine_latent
+from flcs_model.field.refine import Problem
 from flcs_model.field.sampler import TorchSampler
 from flcs_model.model import Job, Model, from_pixels, to_pixels
 from flcs_shared.codec.body import FrameFormat, Tile
-from flcs_shared.codec.layout import BLOCK, ROWS, Grid, Pixels
+from flcs_shared.codec.layout import BLOCK, ROWS, Grid
 from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.codec.slices import tile_pixels
+from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import InputError
+from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.npz import Arrays
 
 T = TypeVar("T")
@@ -45,6 +47,25 @@ class FieldModel(Model):
         self.decoder: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.phi = TorchSampler(sampler.phi).to(self.device)
         self.backdrop = backdrop and Backdrop(backdrop.image, backdrop.gate.to(self.device))
+
+    @torch.no_grad()
+    def solve(self, evidence: Evidence, refine: int | None = None) -> Tensor:
+        """Solve for z, refine it, and rebuild images [batch, 3, height, width], less 128."""
+        problem = Problem(self.phi, self.decoder, evidence)
+        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
+            z = problem.solve()
+            correction = problem.correction(z)
+        steps = problem.default_steps(correction) if refine is None else torch.tensor(refine)
+        if steps.any():
+            correction = problem.correction(problem.refine(z.float(), steps))
+        return problem.image(correction)
+
+    def linear_image(self, frame: Measurements) -> Rgb:
+        image = np.empty((frame.height, frame.width, 3), np.uint8)
+        for piece, tile in zip(frame.slices, frame.format.tiles, strict=True):
+            y = torch.tensor(piece.y, device=self.device).float().reshape(1, -1, *tile.grid)
+            tile.paste(to_pixels(self.phi.adjoint(y))[0], image)
+        return image
 
     def _parts(self) -> Arrays:
         config = self.decoder.config
@@ -76,15 +97,16 @@ class FieldModel(Model):
         count, spare = divmod(min(int(rate * blocks * 3 * BLOCK * BLOCK + 1e-9), ROWS * blocks), blocks)
         if count < 1:
             raise InputError(
-                "--rate must be at least 0.0014, one measurement a block, and more if a side is not a "
-                f"multiple of {BLOCK}."
+                "`rate` must be at least 0.0014, one measurement a block, and more if a side is not a "
+                f"multiple of {BLOCK}.",
+                "rate",
             )
         down, across = np.indices(grid)
         turn = ((down * _SPREAD[0] + across * _SPREAD[1]) % 1).ravel().argsort().argsort().reshape(grid)
         known = self.sampler.order.argsort()[:, None, None] < count + (turn < spare)
         return torch.from_numpy(known).to(self.device)
 
-    def sense(self, images: Sequence[Pixels], rate: float, refine: int | None) -> list[tuple[Pixels, int]]:
+    def sense(self, images: Sequence[Rgb], rate: float, refine: int | None) -> list[tuple[Rgb, int]]:
         results = [np.empty_like(image) for image in images]
         taken = [0] * len(images)
         alike: dict[tuple[Grid, float], list[tuple[int, Tile]]] = defaultdict(list)
@@ -140,31 +162,9 @@ class FieldModel(Model):
                     tile.paste(pixels, image)
 
     @torch.no_grad()
-    def recall(self, image: Tensor, known: Pixels, scale: Tensor) -> Tensor:
+    def recall(self, image: Tensor, known: Rgb, scale: Tensor) -> Tensor:
         """One image with faint detail restored from `known`, the same part of the backdrop."""
         assert self.backdrop
         pair = torch.cat([image[None], from_pixels(known[None]).to(self.device)])
         frame, backdrop = functional.pixel_unshuffle(pair, 2).contiguous().chunk(2)
         return image + functional.pixel_shuffle(self.backdrop.gate(frame, backdrop, scale[None]), 2)[0]
-
-    @torch.no_grad()
-    def solve(self, evidence: Evidence, refine: int | None = None) -> Tensor:
-        """Images [batch, 3, height, width], less 128."""
-        planes, picture, scale = evidence.planes(self.phi)
-        linear = self.phi.squares(picture)
-        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
-            z = self.decoder.solver(planes.contiguous(memory_format=torch.channels_last))
-            correction = self.decoder.rebuilder(z)
-        correction = correction.float() * scale
-        image = functional.pixel_shuffle(linear + correction, 2)
-        if refine is None:
-            steps = default_steps(self.phi, evidence, image, correction)
-        else:
-            steps = torch.full((len(image),), refine, device=self.device)
-        if not steps.any():
-            return image
-
-        def rebuild(z: Tensor) -> Tensor:
-            return functional.pixel_shuffle(linear + self.decoder.rebuilder(z) * scale, 2)
-
-        return rebuild(refine_latent(self.phi, evidence, rebuild, z.float(), steps))

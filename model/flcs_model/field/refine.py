@@ -1,4 +1,4 @@
-"""Latent refinement for the `field` preset: move z until the rebuilt image agrees with the measurements.
+"""From measurements to the latent z and on to the image. Refinement moves z until the two agree:
 
     minimise over z   || max(|Phi R(z) - y| - tolerance, 0) ||^2        by Polyak steps
 
@@ -6,13 +6,13 @@ Only the excess over the tolerance counts. The coarse quantiser moved the true m
 the whole difference would drag the image back to the linear one.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from flcs_model.descent import slope
 from flcs_model.field.evidence import Evidence
+from flcs_model.field.networks import Decoder
 from flcs_model.field.sampler import TorchSampler
 
 DEFAULT_STEPS = 6
@@ -20,38 +20,55 @@ _FINE = 7  # with a wider mean tolerance, below about quality 72, refinement gai
 _WORTHWHILE = 0.008  # by default, refine when the excess is this share of the correction's energy
 
 
+class Problem:
+    """The evidence of a batch. Latents are [batch, channel, height / 2, width / 2]."""
+
+    def __init__(self, phi: TorchSampler, decoder: Decoder, evidence: Evidence) -> None:
+        self._phi, self._decoder, self._evidence = phi, decoder, evidence
+        self._planes, picture, self._scale = evidence.planes(phi)
+        self._linear = phi.squares(picture)
+
+    def solve(self) -> Tensor:
+        z: Tensor = self._decoder.solver(self._planes.contiguous(memory_format=torch.channels_last))
+        return z
+
+    def correction(self, z: Tensor) -> Tensor:
+        """What the Rebuilder adds to Phi^T y, in 2x2 RGB squares."""
+        return self._scale * self._decoder.rebuilder.forward(z).float()
+
+    def image(self, correction: Tensor) -> Tensor:
+        """[batch, 3, height, width], less 128."""
+        return functional.pixel_shuffle(self._linear + correction, 2)
+
+    def misfit(self, z: Tensor) -> Tensor:
+        return excess(self._phi, self._evidence, self.image(self.correction(z)))
+
+    def default_steps(self, correction: Tensor) -> Tensor:
+        """For each image: DEFAULT_STEPS if its measurements are fine, and it contradicts them enough."""
+        pays = self._evidence.tolerance.mean((1, 2, 3)) < _FINE
+        if pays.any():
+            misfit = excess(self._phi, self._evidence, self.image(correction))
+            pays &= misfit > _WORTHWHILE * correction.square().sum((1, 2, 3))
+        return DEFAULT_STEPS * pays
+
+    def refine(self, z: Tensor, steps: Tensor) -> Tensor:
+        """Descend for `steps`, of all images or of each. A step that would raise a loss is not taken."""
+        loss, gradient = slope(self.misfit, z)
+        reach = torch.ones_like(loss)
+        for step in range(int(steps.max())):
+            # Polyak's step size, for a loss whose least value is zero, needs no tuning to the scene.
+            size = reach * loss / gradient.square().sum((1, 2, 3)).clamp(min=1e-20)
+            trial = z.detach() - size[:, None, None, None] * gradient
+            trial_loss, trial_gradient = slope(self.misfit, trial)
+            taken = (trial_loss < loss) & (step < steps)
+            reach = torch.where(taken, (reach * 1.5).clamp(max=1.5), reach / 2)
+            loss, mask = torch.where(taken, trial_loss, loss), taken[:, None, None, None]
+            z, gradient = torch.where(mask, trial, z).detach(), torch.where(mask, trial_gradient, gradient)
+        return z.detach()
+
+
 def excess(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
-    """The field loss above, for each image of a batch."""
+    """The loss above, for each image of a batch."""
     beyond = ((sampler(image) - evidence.y).abs() - evidence.tolerance).clamp(min=0) * evidence.known
     total: Tensor = beyond.square().sum((1, 2, 3))
     return total
-
-
-def default_steps(sampler: TorchSampler, evidence: Evidence, image: Tensor, correction: Tensor) -> Tensor:
-    """For each image: DEFAULT_STEPS if its measurements are fine, and it contradicts them enough."""
-    pays = evidence.tolerance.mean((1, 2, 3)) < _FINE
-    if pays.any():
-        pays &= excess(sampler, evidence, image) > _WORTHWHILE * correction.square().sum((1, 2, 3))
-    return DEFAULT_STEPS * pays
-
-
-def refine_latent(
-    sampler: TorchSampler, evidence: Evidence, rebuild: Callable[[Tensor], Tensor], z: Tensor, steps: Tensor
-) -> Tensor:
-    """Descend for steps[i] steps on image i. A step that would raise an image's loss is not taken."""
-
-    def misfit(z: Tensor) -> Tensor:
-        return excess(sampler, evidence, rebuild(z))
-
-    loss, gradient = slope(misfit, z)
-    reach = torch.ones_like(loss)
-    for step in range(int(steps.max())):
-        # Polyak's step size, for a loss whose least value is zero, needs no tuning to the scene.
-        size = reach * loss / gradient.square().sum((1, 2, 3)).clamp(min=1e-20)
-        trial = z.detach() - size[:, None, None, None] * gradient
-        trial_loss, trial_gradient = slope(misfit, trial)
-        taken = (trial_loss < loss) & (step < steps)
-        reach = torch.where(taken, (reach * 1.5).clamp(max=1.5), reach / 2)
-        loss, mask = torch.where(taken, trial_loss, loss), taken[:, None, None, None]
-        z, gradient = torch.where(mask, trial, z).detach(), torch.where(mask, trial_gradient, gradient)
-    return z.detach()

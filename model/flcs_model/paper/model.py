@@ -12,10 +12,11 @@ from flcs_model import weights
 from flcs_model.descent import adam
 from flcs_model.model import Job, Model
 from flcs_model.paper.networks import Config, Discriminator, Rebuilder, Solver
-from flcs_shared.codec.layout import BLOCK, Pixels
+from flcs_shared.codec.layout import BLOCK, Floats
 from flcs_shared.codec.sampler import PaperSampler
 from flcs_shared.codec.tiles import TILE, TILE_VALUES, from_tiles, to_tiles
 from flcs_shared.errors import InputError
+from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.npz import Arrays
 
 STEPS, LEARNING_RATE = 100, 0.05  # of Algorithm 1
@@ -44,6 +45,27 @@ class PaperModel(Model):
     def phi(self) -> Tensor:
         return torch.from_numpy(self.sampler.directions * self.sampler.lengths[:, None]).to(self.device)
 
+    @torch.no_grad()
+    def solve(self, y: Tensor, steps: int | None = None) -> Tensor:
+        """Algorithm 1, from measurements [tile, m] to tiles [tile, n] in [-1, 1]."""
+        parts = y.tensor_split(-(-len(y) // _BATCH[self.device.type]))
+        return torch.cat([self.rebuild(self.refine(self.networks["solver"](y)[0], y, steps)) for y in parts])
+
+    def rebuild(self, z: Tensor) -> Tensor:
+        image: Tensor = self.networks["rebuilder"](z)
+        return image.flatten(1)
+
+    def misfit(self, z: Tensor, y: Tensor) -> Tensor:
+        """Equation 18, for each tile."""
+        return (self.rebuild(z) @ self.phi.T - y).square().sum(1)
+
+    def refine(self, z: Tensor, y: Tensor, steps: int | None) -> Tensor:
+        return adam(lambda z: self.misfit(z, y), z, STEPS if steps is None else steps, LEARNING_RATE)
+
+    def from_node(self, y: Floats) -> Tensor:
+        """A node's [tile, m], whose rows have length 1 and whose pixels are 0..255, at the paper's scale."""
+        return torch.from_numpy(y * (self.sampler.lengths / np.float32(127.5))).to(self.device)
+
     def _parts(self) -> Arrays:
         shape = np.array(astuple(self.config)[1:], np.int16)
         return {"model.shape": shape, **weights.to_arrays(self.networks, "networks")}
@@ -56,30 +78,13 @@ class PaperModel(Model):
             sampler, config, weights.from_arrays(lambda: _server_networks(config), parts["networks"]), device
         )
 
-    def misfit(self, z: Tensor, y: Tensor) -> Tensor:
-        """Equation 18, for each tile."""
-        image: Tensor = self.networks["rebuilder"](z)
-        return (image.flatten(1) @ self.phi.T - y).square().sum(1)
-
-    @torch.no_grad()
-    def solve(self, y: Tensor, steps: int | None = None) -> Tensor:
-        """Algorithm 1, from measurements [tile, m] to tiles [tile, n] in [-1, 1]."""
-
-        def batch(y: Tensor) -> Tensor:
-            start, _ = self.networks["solver"](y)
-            z = adam(lambda z: self.misfit(z, y), start, STEPS if steps is None else steps, LEARNING_RATE)
-            image: Tensor = self.networks["rebuilder"](z)
-            return image.flatten(1)
-
-        batches = -(-len(y) // _BATCH[self.device.type])
-        return torch.cat([batch(part) for part in y.tensor_split(batches)])
-
-    def sense(self, images: Sequence[Pixels], rate: float, refine: int | None) -> list[tuple[Pixels, int]]:
+    def sense(self, images: Sequence[Rgb], rate: float, refine: int | None) -> list[tuple[Rgb, int]]:
         rows = self.config.measurements
         if rows != rows_at(rate):
             raise InputError(
                 f"A paper model works at the rate that it was trained for, here {self.rate:g}. "
-                f"Give --rate {self.rate:g}, or train another with --rate {rate:g}."
+                f"Give `rate` {self.rate:g}, or train another with `rate` {rate:g}.",
+                "rate",
             )
         tiles = [to_tiles(image) for image in images]
         x = to_signal(np.concatenate(tiles)).to(self.device)
@@ -100,9 +105,8 @@ class PaperModel(Model):
     def _rebuild(self, slices: Sequence[Job], refine: int | None) -> None:
         if not slices:
             return
-        scale = self.sampler.lengths / np.float32(127.5)  # the node's rows have length 1, on pixels of 0..255
-        ys = [(piece.y * piece.step).T * scale for piece, _, _ in slices]
-        tiles = from_signal(self.solve(torch.from_numpy(np.concatenate(ys)).to(self.device), refine))
+        ys = [(piece.y * piece.step).T for piece, _, _ in slices]
+        tiles = from_signal(self.solve(self.from_node(np.concatenate(ys)), refine))
         for part, (_, tile, image) in zip(_split(tiles, [len(y) for y in ys]), slices, strict=True):
             tile.paste(from_tiles(part, tile.grid[0] * BLOCK, tile.grid[1] * BLOCK), image)
 
@@ -112,12 +116,12 @@ def rows_at(rate: float) -> int:
     return int(rate * TILE_VALUES + 1e-9)
 
 
-def to_signal(tiles: Pixels) -> Tensor:
+def to_signal(tiles: Rgb) -> Tensor:
     """0..255 to the paper's [-1, 1]."""
     return torch.from_numpy(tiles / np.float32(127.5) - 1)
 
 
-def from_signal(x: Tensor) -> Pixels:
+def from_signal(x: Tensor) -> Rgb:
     return ((x + 1) * 127.5).nan_to_num().round().clamp(0, 255).byte().cpu().numpy()
 
 
@@ -125,5 +129,5 @@ def as_images(x: Tensor) -> Tensor:
     return x.reshape(-1, 3, TILE, TILE)
 
 
-def _split(tiles: Pixels, counts: Sequence[int]) -> list[Pixels]:
+def _split(tiles: Rgb, counts: Sequence[int]) -> list[Rgb]:
     return np.split(tiles, np.cumsum(counts)[:-1])

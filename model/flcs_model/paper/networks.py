@@ -22,11 +22,15 @@ class Config:
 
     def __post_init__(self) -> None:
         if not 1 <= self.measurements <= MAX_TILE_ROWS:
-            raise InputError(f"The paper preset takes a --rate of 0.0001 to {MAX_TILE_ROWS / TILE_VALUES:g}.")
+            raise InputError(
+                f"The paper preset takes a `rate` of 0.0001 to {MAX_TILE_ROWS / TILE_VALUES:g}.", "rate"
+            )
         if self.width % 8 or not 8 <= self.width <= 2 * PAPER_WIDTH:
-            raise InputError(f"--width must be a multiple of 8, up to {2 * PAPER_WIDTH}, not {self.width}.")
+            raise InputError(
+                f"`width` must be a multiple of 8, up to {2 * PAPER_WIDTH}, not {self.width}.", "width"
+            )
         if self.norm not in (1, 2):
-            raise InputError(f"--norm must be 1 or 2, not {self.norm}.")
+            raise InputError(f"`norm` must be 1 or 2, not {self.norm}.", "norm")
 
     @property
     def channels(self) -> list[int]:

@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from flcs_model.training.footage import are_photos, shuffled
-from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.tiles import TILE
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import list_images, read_image
-from flcs_shared.images.resize import resize
+from flcs_shared.images.resize import Rgb, resize
 from flcs_shared.terminal.console import progress, say
 
 MAX_TRAINING = 19_200  # as in the paper
 
 
-def split(folder: Path, count: int, tests: Sequence[Path] = ()) -> tuple[Pixels, Pixels]:
+def split(folder: Path, count: int, tests: Sequence[Path] = ()) -> tuple[Rgb, Rgb]:
     """Training images and `count` test images, a fifth at most: at random, or a time-lapse's last.
 
     Files that are also in a folder of `tests` are left out.
@@ -24,7 +23,7 @@ def split(folder: Path, count: int, tests: Sequence[Path] = ()) -> tuple[Pixels,
     reserved = {path.resolve() for test in tests for path in list_images(test)}
     paths = [path for path in list_images(folder) if path.resolve() not in reserved]
     if len(paths) < 5:
-        apart = " outside the --test folders" if tests else ""
+        apart = " outside the test folders" if tests else ""
         raise InputError(
             f"{folder} has {len(paths)} images{apart}, too few to train and test on. Give at least 5."
         )
@@ -33,7 +32,7 @@ def split(folder: Path, count: int, tests: Sequence[Path] = ()) -> tuple[Pixels,
     return _read(folder, _spread(paths[:-held], MAX_TRAINING)), _read(folder, paths[-held:])
 
 
-def sample(folder: Path, count: int) -> Pixels:
+def sample(folder: Path, count: int) -> Rgb:
     """Up to `count` images, evenly spread over the folder in name order."""
     return _read(folder, _spread(list_images(folder), count))
 
@@ -44,7 +43,7 @@ def _spread(paths: Sequence[Path], count: int) -> list[Path]:
     ]
 
 
-def _read(folder: Path, paths: Sequence[Path]) -> Pixels:
+def _read(folder: Path, paths: Sequence[Path]) -> Rgb:
     images = []
     for path in progress(paths, f"Reading {folder}"):
         try:

@@ -14,8 +14,8 @@ from flcs_model.tables import baselines
 from flcs_model.training.checkpoint import Checkpoint
 from flcs_model.training.footage import HELD_PHOTOS, Footage
 from flcs_model.training.run import Options, Paper, train
-from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.tiles import to_tiles
+from flcs_shared.images.resize import Rgb
 from flcs_shared.terminal.console import say
 
 # FLCS is the paper's FLCS-L1, FLCS-S and "Ours". Values are (p, whether Phi is Gaussian).
@@ -43,7 +43,7 @@ class Budget:
 
 
 class Methods:
-    def __init__(self, training: Pixels, folder: Path, budget: Budget) -> None:
+    def __init__(self, training: Rgb, folder: Path, budget: Budget) -> None:
         self._training, self._folder, self._budget = training, folder, budget
 
     def prepare(self, name: str, rate: float) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

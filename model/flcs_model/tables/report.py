@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from flcs_model.tables.methods import BASELINES, UNREFINED, Budget
-from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.tiles import TILE
+from flcs_shared.images.resize import Rgb
 
 # The paper's figures, by method and rate: quality for each kind of image, and seconds for each device.
 PUBLISHED: dict[str, Any] = json.loads(Path(__file__).with_name("published.json").read_text())
@@ -31,7 +31,7 @@ class Cell:
     ssim: float
     seconds: float  # an image: CPU time, or on CUDA the time that passed
     cuda: int
-    shown: Pixels
+    shown: Rgb
 
 
 Cells = dict[tuple[str, str, float], Cell]  # by test set, method and rate
@@ -41,7 +41,7 @@ Cells = dict[tuple[str, str, float], Cell]  # by test set, method and rate
 class Study:
     budget: Budget
     training_images: int
-    sets: dict[str, tuple[int, Pixels]]  # how many images, and the originals of those shown
+    sets: dict[str, tuple[int, Rgb]]  # how many images, and the originals of those shown
     cells: Cells
     published: str  # "plants" or "faces"
 
@@ -109,7 +109,7 @@ def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
 
 
-def _grid(rows: dict[str, Pixels]) -> Image.Image:
+def _grid(rows: dict[str, Rgb]) -> Image.Image:
     pitch = TILE * _ZOOM + _GAP
     sheet = Image.new("RGB", (_MARGIN + pitch * len(rows["Original"]), pitch * len(rows)), "white")
     for down, (label, pictures) in enumerate(rows.items()):

@@ -16,9 +16,9 @@ from flcs_model.paper.networks import Config
 from flcs_model.tables import images, report
 from flcs_model.tables.methods import METHODS, Budget, Methods
 from flcs_model.training.options import check_rate
-from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.tiles import TILE, from_tiles, to_tiles
 from flcs_shared.errors import InputError, ModelError
+from flcs_shared.images.resize import Rgb
 from flcs_shared.storage import npz
 from flcs_shared.storage.files import claim_folder, read_text, write_whole
 from flcs_shared.terminal.console import progress, say
@@ -65,7 +65,8 @@ def _claim(out: Path, settings: dict[str, object]) -> None:
     elif (before := read_text(path, _MAX_RESULT_BYTES).strip()) != text:
         raise InputError(
             f"{out} was started with other images or options: {before}. "
-            "Repeat that command to resume it, or choose another --out."
+            "Repeat that command to resume it, or choose another `out`.",
+            "out",
         )
     for name in ("models", "results"):
         (out / name).mkdir(exist_ok=True)
@@ -81,7 +82,7 @@ def _recall(path: Path) -> report.Cell | None:
     return report.Cell(shown=shown, **{name: value.item() for name, value in arrays.items()})
 
 
-def _measure(phi: Tensor, recover: Callable[[Tensor], Tensor], test: Pixels) -> report.Cell:
+def _measure(phi: Tensor, recover: Callable[[Tensor], Tensor], test: Rgb) -> report.Cell:
     ys = (to_signal(to_tiles(np.concatenate(test))).to(phi.device) @ phi.T).split(_BATCH[phi.device.type])
     clock = time.perf_counter if phi.is_cuda else time.process_time
     if phi.is_cuda:
@@ -94,5 +95,5 @@ def _measure(phi: Tensor, recover: Callable[[Tensor], Tensor], test: Pixels) -> 
     return report.Cell(scores[0], scores[1], seconds, int(phi.is_cuda), _shown(rebuilt))
 
 
-def _shown(pictures: Pixels) -> Pixels:
+def _shown(pictures: Rgb) -> Rgb:
     return pictures[:: -(-len(pictures) // _SHOWN)]

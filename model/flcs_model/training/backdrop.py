@@ -14,7 +14,8 @@ from flcs_model.model import from_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.muon import Muon
 from flcs_model.training.simulate import draw_quality, simulate
-from flcs_shared.codec.layout import BLOCK, Pixels
+from flcs_shared.codec.layout import BLOCK
+from flcs_shared.images.resize import Rgb
 
 MIN_FRAMES = 40
 _AVERAGED = 16  # frames in a backdrop, which evens out noise, shadows and moving leaves
@@ -24,8 +25,8 @@ _POOL = 400
 _BATCH, _STEPS_A_CLIP = 3, 4
 
 
-def _mean(frames: Clip) -> Pixels:
-    mean: Pixels = np.rint(np.mean(frames, axis=0, dtype=np.float32)).astype(np.uint8)
+def _mean(frames: Clip) -> Rgb:
+    mean: Rgb = np.rint(np.mean(frames, axis=0, dtype=np.float32)).astype(np.uint8)
     return mean
 
 

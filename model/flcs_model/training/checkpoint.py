@@ -26,7 +26,7 @@ class Checkpoint:
     def __init__(self, out: Path) -> None:
         if out.is_dir() or not out.parent.is_dir():
             raise InputError(
-                f"Cannot write the model to {out}. Give --out a file name in a folder that exists."
+                f"Cannot write the model to {out}. Give `out` a file name in a folder that exists.", "out"
             )
         self.out = out
         self.path = out.with_name(f"{out.name}.resume")

@@ -12,13 +12,13 @@ import cv2
 import numpy as np
 
 from flcs_shared.codec.body import MIN_SIDE
-from flcs_shared.codec.layout import BLOCK, Floats, Pixels
+from flcs_shared.codec.layout import BLOCK, Floats
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import list_images, read_frame, read_frames
-from flcs_shared.images.resize import Size
+from flcs_shared.images.resize import Rgb, Size
 from flcs_shared.terminal.console import say
 
-Clip = list[Pixels]
+Clip = list[Rgb]
 
 MAX_FRAMES = 600  # of a longer time-lapse, runs of RUN frames are spread over its length
 MAX_BYTES = 2_000_000_000
@@ -104,7 +104,7 @@ def _read(folder: Path, paths: Sequence[Path], size: Size | None, deadline: floa
             say(f"Time or memory allows only {len(frames)} images of {folder}.")
             break
     if small:
-        say(f"Skipped {small} frames of {folder} that are under {MIN_SIDE} pixels a side at this --size.")
+        say(f"Skipped {small} frames of {folder} that are under {MIN_SIDE} pixels a side at this size.")
     return frames[::-1]
 
 

@@ -86,7 +86,9 @@ class Loop(Generic[M]):
         try:
             phases()
             if not self._steps:
-                raise InputError("Starting up left no time to train. Run it again with a larger --minutes.")
+                raise InputError(
+                    "Starting up left no time to train. Run it again with a larger `minutes`.", "minutes"
+                )
             self._files.path.unlink(missing_ok=True)
         except KeyboardInterrupt:
             interrupted = True
@@ -149,12 +151,13 @@ class Loop(Generic[M]):
             if progress.request != request:
                 raise InputError(
                     f"{files.path} is from a run with {progress.request or 'the default start'}. "
-                    "Repeat that to resume it, or choose another --out."
+                    "Repeat that to resume it, or choose another `out`.",
+                    "out",
                 )
             say(f"Resuming the interrupted run from {progress.done:.0%}.")
             return self._own(model, files.path), progress
         if files.out.exists() and (options.scratch or options.start):
-            raise InputError(f"{files.out} exists, and packets may need it. Choose another --out.")
+            raise InputError(f"{files.out} exists, and packets may need it. Choose another `out`.", "out")
         if best := self.load_best():
             say(f"Improving {files.out}. Its sampler stays, so its nodes and packets keep working.")
             return best, Progress(request, best.sampler.id, train_sampler=False)
@@ -170,6 +173,6 @@ class Loop(Generic[M]):
     def _own(self, model: Model, path: object) -> M:
         if not isinstance(model, self._kind):
             raise InputError(
-                f"{path} is a {model.preset} model. Give --preset {model.preset}, or another file."
+                f"{path} is a {model.preset} model. Give `preset` {model.preset}, or another file.", "preset"
             )
         return model

@@ -38,11 +38,16 @@ class Options:
 
     def check(self) -> None:
         if not (math.isfinite(self.minutes) and self.minutes > 0):
-            raise InputError(f"--minutes must be more than 0, not {self.minutes:g}.")
+            raise InputError(f"`minutes` must be more than 0, not {self.minutes:g}.", "minutes")
         if self.rate is not None:
             check_rate(self.rate)
         if not self.paper and self.scratch and (self.start or self.keep_sampler):
-            raise InputError("--scratch starts from nothing, so it cannot go with --from or --keep-sampler.")
+            raise InputError(
+                "`scratch` starts from nothing, so it cannot go with `from` or `keep_sampler`.",
+                "scratch",
+                "from",
+                "keep_sampler",
+            )
 
     @property
     def request(self) -> str:
@@ -64,4 +69,4 @@ class Options:
 
 def check_rate(rate: float) -> None:
     if not 0 < rate <= 1:
-        raise InputError(f"--rate must be above 0 and at most 1, not {rate:g}.")
+        raise InputError(f"`rate` must be above 0 and at most 1, not {rate:g}.", "rate")

@@ -19,10 +19,10 @@ from flcs_model.paper.networks import LATENT, Config, Networks
 from flcs_model.training.footage import Clip, Footage
 from flcs_model.training.loop import Loop, Result
 from flcs_model.training.options import PARTS, Options
-from flcs_shared.codec.layout import Pixels
 from flcs_shared.codec.sampler import PaperSampler
 from flcs_shared.codec.tiles import TILE, to_tiles
 from flcs_shared.errors import InputError
+from flcs_shared.images.resize import Rgb
 
 BATCH, LEARNING_RATE = 32, 0.001
 DEFAULT_RATE = 0.1
@@ -93,19 +93,25 @@ def plan_paper(loop: Loop[PaperModel], options: Options) -> Plan:
     frozen = paper.frozen | (set() if loop.progress.train_sampler else {"sampler"})
     trained = frozenset(PARTS) - frozen - ({"sampler"} if config.gaussian else set())
     if not trained:
-        raise InputError("Every part is frozen, so there is nothing to train. Leave out a --freeze.")
+        raise InputError(
+            "Every part is frozen, so there is nothing to train. Leave out a `freeze`.", "freeze"
+        )
     if origin is None:
         if frozen:
-            raise InputError("A frozen part must come from a model. Give it with --from.")
+            raise InputError("A frozen part must come from a model. Give it with `from`.", "from")
         return Plan(config, trained, frozenset())
     inherited = frozen if options.scratch and not loop.resumed else frozenset(PARTS)
     if config.width != before.width and "rebuilder" in inherited:
-        raise InputError(f"The starting model has --width {before.width}, which cannot change.")
+        raise InputError(f"The starting model has `width` {before.width}, which cannot change.", "width")
     if (config.measurements, config.gaussian) != (before.measurements, before.gaussian):
         if frozen & {"sampler", "solver"}:
             raise InputError(
-                "Another --rate or --phi needs a new Sampler and Solver. "
-                "Train both, with --from and a new --out."
+                "Another `rate` or `phi` needs a new Sampler and Solver. "
+                "Train both, with `from` and a new `out`.",
+                "rate",
+                "phi",
+                "from",
+                "out",
             )
         if config.gaussian != before.gaussian:
             inherited -= {"sampler", "solver"}
@@ -176,7 +182,7 @@ class PaperTrainer:
         return PaperSampler.of(self.networks.sampler.phi.detach().cpu().numpy())
 
 
-def draw_tiles(images: Sequence[Pixels], rng: np.random.Generator, count: int) -> Pixels:
+def draw_tiles(images: Sequence[Rgb], rng: np.random.Generator, count: int) -> Rgb:
     """Tiles [count, n], each from any place in any image."""
     crops = []
     for index in rng.integers(len(images), size=count):

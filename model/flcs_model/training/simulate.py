@@ -7,7 +7,7 @@ import numpy as np
 
 from flcs_model.training.footage import Clip
 from flcs_shared.codec.encoder import DEFAULT_QUALITY, quantiser_for
-from flcs_shared.codec.layout import BLOCK, Grid, Ints, Pixels
+from flcs_shared.codec.layout import BLOCK, Floats, Grid, Ints
 from flcs_shared.codec.motion import Round
 from flcs_shared.codec.predict import BandPrediction, Coded
 from flcs_shared.codec.quantise import RdoQuantiser
@@ -15,13 +15,14 @@ from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.codec.slices import STEPS, walk_slice
 from flcs_shared.codec.transform import Picture
 from flcs_shared.codec.unpack import DecodedSlice
+from flcs_shared.images.resize import Rgb
 
 
 class TracedQuantiser(RdoQuantiser):
     """An RdoQuantiser that keeps what it was asked and what it chose."""
 
-    def __init__(self, sampler: FieldSampler, picture: Picture, step: float) -> None:
-        super().__init__(sampler, picture, step)
+    def __init__(self, sampler: FieldSampler, picture: Picture, y: Floats, step: float) -> None:
+        super().__init__(sampler, picture, y, step)
         self.bands: list[tuple[BandPrediction, Coded]] = []
         self.rounds: list[tuple[Round, Ints]] = []
 
@@ -38,7 +39,7 @@ class TracedQuantiser(RdoQuantiser):
 
 @dataclass(frozen=True)
 class Simulated:
-    pixels: Pixels
+    pixels: Rgb
     grid: Grid
     piece: DecodedSlice
     trace: TracedQuantiser
@@ -50,8 +51,8 @@ def simulate(sampler: FieldSampler, clip: Clip, quality: int) -> Iterator[Simula
     grid = (clip[0].shape[0] // BLOCK, clip[0].shape[1] // BLOCK)
     state = None
     for age, pixels in enumerate(clip):
-        quantiser = quantiser_for(quality, age)
-        trace = TracedQuantiser(sampler, Picture(pixels), float(STEPS[quantiser.level]))
+        quantiser, picture = quantiser_for(quality, age), Picture(pixels)
+        trace = TracedQuantiser(sampler, picture, sampler.measure(picture), float(STEPS[quantiser.level]))
         state, predictor = walk_slice(sampler, grid, state, quantiser, trace)
         piece = DecodedSlice.of(state, predictor, alone=age == 0)
         yield Simulated(pixels, grid, piece, trace, len(trace.writer.finish()))

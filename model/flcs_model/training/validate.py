@@ -13,7 +13,8 @@ from flcs_model.model import to_pixels
 from flcs_model.training.footage import Clip
 from flcs_model.training.simulate import simulate
 from flcs_shared.codec.encoder import DEFAULT_QUALITY
-from flcs_shared.codec.layout import BLOCK, Pixels
+from flcs_shared.codec.layout import BLOCK
+from flcs_shared.images.resize import Rgb
 
 _SIDES = (480, 640)  # larger frames are cropped about their centre
 _MAX_CLIPS, _MAX_FRAMES = 4, 8
@@ -31,7 +32,7 @@ class Validator:
         ]
         self._exact: dict[float, float] = {}
         self._sampler_id = ""
-        self._frames: list[tuple[Evidence, Pixels]] = []
+        self._frames: list[tuple[Evidence, Rgb]] = []
         self.bytes = 0.0  # a frame, under the sampler last scored
         self.psnr = 0.0
 
@@ -61,7 +62,7 @@ class Validator:
         return f"{self.bytes:,.0f} B a frame at {self.psnr:.2f} dB{exact}"
 
 
-def _centre(frame: Pixels) -> Pixels:
+def _centre(frame: Rgb) -> Rgb:
     height, width = (
         min(want, side // BLOCK * BLOCK) for want, side in zip(_SIDES, frame.shape, strict=False)
     )

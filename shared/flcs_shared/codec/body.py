@@ -1,6 +1,6 @@
 """A frame's body: a short header, then slices that each decode without the others.
 
-byte      version (high four bits); bit 0: the format follows; bit 1: no frame is predicted from this one
+byte      version (high four bits); bit 0: the format follows; bits 1 to 3 are reserved
 [format]  sampler id (8), width (2), height (2), slices down (1), slices across (1)
 slices    varint (index << 3 | new quantiser << 2 | alone << 1 | last), [level, emphasis],
           [varint length unless last], check (2), coded data
@@ -17,7 +17,7 @@ from flcs_shared.errors import InputError, PacketError
 from flcs_shared.wire.varint import ByteReader, varint
 
 if TYPE_CHECKING:
-    from flcs_shared.codec.layout import Pixels
+    from flcs_shared.images.resize import Rgb
 
 BODY_VERSION = 1
 MIN_SIDE = 64
@@ -32,6 +32,17 @@ LEVELS = 160
 
 _BLOCK = 16
 _FORMAT = struct.Struct(">8sHHBB")
+_SIZES = f"sides of {MIN_SIDE} to {MAX_SIDE} and at most {MAX_PIXELS:,} pixels"
+
+
+def is_frame_size(width: int, height: int) -> bool:
+    return MIN_SIDE <= width <= MAX_SIDE and MIN_SIDE <= height <= MAX_SIDE and width * height <= MAX_PIXELS
+
+
+def check_size(size: tuple[int, int] | None) -> None:
+    """Raise InputError for a (width, height) that no frame may have. None stands for the default."""
+    if size and not is_frame_size(*size):
+        raise InputError(f"Frames cannot be {size[0]}x{size[1]}. Give a `size` with {_SIZES}.", "size")
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,7 @@ class Tile:
             slice(self.left * _BLOCK, (self.left + self.grid[1]) * _BLOCK),
         )
 
-    def paste(self, pixels: "Pixels", image: "Pixels") -> None:
+    def paste(self, pixels: "Rgb", image: "Rgb") -> None:
         """Put the tile's pixels into the frame, less any padding."""
         place = image[self.pixels]
         place[:] = pixels[: place.shape[0], : place.shape[1]]
@@ -68,10 +79,8 @@ class FrameFormat:
     def of(cls, sampler_id: str, width: int, height: int, slice_side: int = SLICE_SIDE) -> "FrameFormat":
         """The format with the fewest slices of at most `slice_side` blocks each way."""
         down, across = (math.ceil(side / _BLOCK / slice_side) for side in (height, width))
-        form = cls(sampler_id, width, height, (down, across))
-        if fault := form.fault():
-            raise InputError(f"Cannot code {fault}. Choose another --size.")
-        return form
+        check_size((width, height))
+        return cls(sampler_id, width, height, (down, across))
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -91,10 +100,8 @@ class FrameFormat:
 
     def fault(self) -> str | None:
         """Why no frame may have this format, if so."""
-        if not all(MIN_SIDE <= side <= MAX_SIDE for side in (self.width, self.height)):
-            return f"a {self.width}x{self.height} frame: each side must be {MIN_SIDE} to {MAX_SIDE} pixels"
-        if self.width * self.height > MAX_PIXELS:
-            return f"a {self.width}x{self.height} frame: the limit is {MAX_PIXELS:,} pixels"
+        if not is_frame_size(self.width, self.height):
+            return f"a {self.width}x{self.height} frame, but frames have {_SIZES}"
         fits = all(0 < parts <= blocks for parts, blocks in zip(self.slices, self.grid, strict=True))
         if not fits or self.slices[0] * self.slices[1] > MAX_SLICES:
             return f"{self.slices[0]} by {self.slices[1]} slices in a {self.width}x{self.height} frame"
@@ -121,11 +128,10 @@ class Slice:
 @dataclass(frozen=True)
 class Body:
     format: FrameFormat | None
-    slices: list[Slice]  # in rising order; a lossy link may leave some out
-    aside: bool = False  # later frames do not depend on this one, so its loss harms no other
+    slices: list[Slice]  # one for each of the format's tiles, in their order
 
     def to_bytes(self) -> bytes:
-        parts = [bytes([BODY_VERSION << 4 | self.aside << 1 | (self.format is not None)])]
+        parts = [bytes([BODY_VERSION << 4 | (self.format is not None)])]
         if form := self.format:
             parts.append(_FORMAT.pack(bytes.fromhex(form.sampler_id), form.width, form.height, *form.slices))
         quantiser = None
@@ -139,13 +145,13 @@ class Body:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Body":
         cursor = ByteReader(data)
-        form, aside = _read_header(cursor)
+        form = _read_header(cursor)
         slices: list[Slice] = []
         quantiser, last = None, False
         while not last:
             index, flags = divmod(cursor.varint(), 8)
-            if index >= MAX_SLICES or (slices and index <= slices[-1].index):
-                raise PacketError("the frame's slices are out of order")
+            if index >= MAX_SLICES or index != len(slices):
+                raise PacketError("the frame's slices are missing or out of order")
             quantiser = Quantiser(*cursor.take(2)) if flags & 4 else quantiser
             if quantiser is None or quantiser.level >= LEVELS:
                 raise PacketError("the frame's quantiser is missing or out of range")
@@ -153,27 +159,26 @@ class Body:
             length = None if last else cursor.varint()
             check, coded = cursor.uint(2), cursor.take(cursor.left if length is None else length)
             slices.append(Slice(index, bool(flags & 2), quantiser, check, coded))
-        return cls(form, slices, aside)
+        return cls(form, slices)
 
 
 def read_format(key_body: bytes) -> FrameFormat:
     """The sampler and size that a key frame names, without decoding it."""
-    form, aside = _read_header(ByteReader(key_body))
-    if form is None or aside:
+    if (form := _read_header(ByteReader(key_body))) is None:
         raise PacketError("the key frame's header is damaged")
     return form
 
 
-def _read_header(cursor: ByteReader) -> tuple[FrameFormat | None, bool]:
+def _read_header(cursor: ByteReader) -> FrameFormat | None:
     if cursor.left > MAX_BODY_BYTES:
         raise PacketError(f"the frame is over the limit of {MAX_BODY_BYTES:,} bytes")
     version, flags = divmod(cursor.uint(1), 16)
-    if version != BODY_VERSION or flags > 3:
+    if version != BODY_VERSION or flags > 1:
         raise PacketError("the frame is damaged or comes from a newer flcs; upgrade the server")
-    form = None
-    if flags & 1:
-        sampler, width, height, down, across = _FORMAT.unpack(cursor.take(_FORMAT.size))
-        form = FrameFormat(sampler.hex(), width, height, (down, across))
-        if fault := form.fault():
-            raise PacketError(f"the packet claims {fault}")
-    return form, flags > 1
+    if not flags:
+        return None
+    sampler, width, height, down, across = _FORMAT.unpack(cursor.take(_FORMAT.size))
+    form = FrameFormat(sampler.hex(), width, height, (down, across))
+    if fault := form.fault():
+        raise PacketError(f"the packet claims {fault}")
+    return form

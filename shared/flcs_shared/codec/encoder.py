@@ -10,16 +10,13 @@ from flcs_shared.codec.body import (
     LEVELS,
     MAX_BODY_BYTES,
     MAX_KEY_INTERVAL,
-    MAX_PIXELS,
-    MAX_SIDE,
-    MIN_SIDE,
     SLICE_SIDE,
     Body,
     FrameFormat,
     Quantiser,
     Slice,
 )
-from flcs_shared.codec.layout import Pixels
+from flcs_shared.codec.body import check_size as check_size
 from flcs_shared.codec.quantise import RdoQuantiser
 from flcs_shared.codec.sampler import FieldSampler, Sampler
 from flcs_shared.codec.slices import STEPS, SliceState, tile_pixels, walk_slice
@@ -27,7 +24,7 @@ from flcs_shared.codec.state import CodecState
 from flcs_shared.codec.tiles import pack_tiles
 from flcs_shared.codec.transform import Picture
 from flcs_shared.errors import FrameTooLargeError, InputError
-from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.images.resize import Rgb
 from flcs_shared.wire.fragments import largest_packet
 from flcs_shared.wire.one_way import Cut
 from flcs_shared.wire.packet import Flag, Packet, frame_kind, overhead, wire_time
@@ -39,6 +36,7 @@ _KEY_OFFSET = -14
 _CYCLE = ((-4, 10), (4, 4), (2, 5), (4, 4))  # for four frames in turn: the level's offset, and the emphasis
 
 _MOST_BYTES_A_PIXEL = 4  # noise at the finest quantiser takes under half of this
+_LEVELS_TO_HALVE = 13  # about this many levels coarser, a body has half the bytes
 _GUESSES = 3  # trials before the search for a byte limit turns to bisection
 _SPARE_STATES = 4  # up to this many slices, a trial's states are kept beside the old ones
 
@@ -71,21 +69,23 @@ class Encoder:
         slice_side: int = SLICE_SIDE,
     ) -> None:
         if not 1 <= quality <= 100:
-            raise InputError(f"quality must be 1 to 100, not {quality}")
+            raise InputError(f"`quality` must be 1 to 100, not {quality}", "quality")
         if not 1 <= key_interval <= MAX_KEY_INTERVAL:
-            raise InputError(f"the key-frame interval must be 1 to {MAX_KEY_INTERVAL}, not {key_interval}")
+            raise InputError(
+                f"`key_interval` must be 1 to {MAX_KEY_INTERVAL}, not {key_interval}", "key_interval"
+            )
         self._sampler, self._quality = sampler, quality
         self._key_interval, self._slice_side = key_interval, slice_side
         self._past = CodecState.from_bytes(state, sampler.id) if state else None
         # Once it has freed a block this large, glibc keeps freed memory (mallopt(3), M_MMAP_THRESHOLD).
-        # Otherwise it faults a slice's arrays in again for every frame, which costs a tenth of the time.
+        # Otherwise it faults a slice's arrays in again for every frame, which takes a fifth longer.
         bytes(12 << 20)
 
     def state(self) -> bytes:
         """All that a new Encoder needs to carry on as this one would."""
         return self._past.to_bytes() if self._past else b""
 
-    def encode(self, image: Pixels, *, key: bool = False, max_bytes: int | None = None) -> CodedFrame:
+    def encode(self, image: Rgb, *, key: bool = False, max_bytes: int | None = None) -> CodedFrame:
         """Code RGB pixels [height, width, 3]. A frame that cannot fit `max_bytes` changes nothing."""
         form, past = self._format(image), self._past
         if key or (past and (past.format != form or past.age >= self._key_interval)):
@@ -105,20 +105,17 @@ class Encoder:
         self._past = CodecState(form, age + 1, states) if predicts else None
         return CodedFrame(past is None, body)
 
-    def _format(self, image: Pixels) -> FrameFormat:
+    def _format(self, image: Rgb) -> FrameFormat:
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
             raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
         return FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
 
     def _fit(
-        self, image: Pixels, form: FrameFormat, past: CodecState | None, wanted: Quantiser, limit: int
+        self, image: Rgb, form: FrameFormat, past: CodecState | None, wanted: Quantiser, limit: int
     ) -> tuple[Quantiser, bytes, list[SliceState] | None]:
         """The wanted quantiser if its body is within the limit, else one that nearly fills it."""
-        low, high, level = (
-            wanted.level,
-            LEVELS,
-            wanted.level,
-        )  # below low fails, and high fits or is past the end
+        low = level = wanted.level  # every level below `low` is too large
+        high = LEVELS  # it fits, or is past the end
         best, trials = None, 0
         while low < high:
             quantiser = Quantiser(level, wanted.emphasis)
@@ -131,20 +128,15 @@ class Encoder:
             if 0.96 * limit <= len(body) <= limit:
                 break
             trials += 1
-            guess = level + round(
-                13 * math.log2(len(body) / max(limit, 1))
-            )  # bytes halve about every 13 levels
+            guess = level + round(_LEVELS_TO_HALVE * math.log2(len(body) / max(limit, 1)))
             level = min(max(guess, low), high - 1) if trials <= _GUESSES else (low + high) // 2
         if best is None:
-            raise FrameTooLargeError(
-                f"the frame needs {len(body)} bytes even at its coarsest, and only {max(limit, 0)} are "
-                "allowed; raise --max-bytes or the budget, or lower --size"
-            )
+            raise FrameTooLargeError(f"the frame needs {len(body)} bytes at its coarsest, and has {limit}")
         return best
 
     def _code(
         self,
-        image: Pixels,
+        image: Rgb,
         form: FrameFormat,
         past: CodecState | None,
         quantiser: Quantiser,
@@ -154,26 +146,17 @@ class Encoder:
         slices = []
         for index, tile in enumerate(form.tiles):
             picture, step = Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level])
+            y = self._sampler.measure(picture)  # y = Phi x
             if not isinstance(self._sampler, FieldSampler):
-                check, data = pack_tiles(self._sampler.measure(picture), step)
-                slices.append(Slice(index, True, quantiser, check, data))
+                slices.append(Slice(index, True, quantiser, *pack_tiles(y, step)))
                 continue
-            rdo = RdoQuantiser(self._sampler, picture, step)
+            rdo = RdoQuantiser(self._sampler, picture, y, step)
             before = past.states[index] if past else None
             state = walk_slice(self._sampler, tile.grid, before, quantiser, rdo)[0]
             slices.append(Slice(index, past is None, quantiser, state.checksum(), rdo.writer.finish()))
             if states is not None:
                 states[index : index + 1] = [state]
         return Body(None if past else form, slices).to_bytes()
-
-
-def check_size(size: Size | None) -> None:
-    """Refuse a frame size that the codec lacks before any work is done on it."""
-    if size and not (min(size) >= MIN_SIDE and max(size) <= MAX_SIDE and size[0] * size[1] <= MAX_PIXELS):
-        raise InputError(
-            f"Frames cannot be {size[0]}x{size[1]}. Give a --size with sides of {MIN_SIDE} to {MAX_SIDE} "
-            f"and at most {MAX_PIXELS:,} pixels."
-        )
 
 
 def pack_frame(
@@ -204,7 +187,9 @@ def pack_frame(
             raise
         raise FrameTooLargeError(
             f"The frame does not fit in {max_bytes:,} bytes even at the lowest quality. "
-            f"Allow more bytes, or give a smaller --size{' or --max-packet' if cut else ''}."
+            f"Allow more bytes, or give a smaller `size`{' or `max_packet`' if cut else ''}.",
+            "size",
+            "max_packet",
         ) from None
     return Packet(
         frame_kind(coded.key), stream, sequence, wire_time(time), coded.body, flags, extensions or {}

@@ -3,6 +3,8 @@
 A band's prediction is the moved last frame plus a mix of: that frame itself (a gain), the background's
 difference from it, and a hint from rows already decoded. The context network chooses the mix for each block,
 so it costs no bits.
+
+The background is a running mean of the frames so far. `bg_delta` is that mean less the last frame.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +21,11 @@ BACKGROUND_UNIT = 2  # the background is kept this coarsely, so that it packs sm
 _MEMORY = 0.75  # the share of the background that outlives a frame
 _EXACT = np.float32(1 << 23)  # a sum of squares below this was added without rounding
 _SHARED = 3  # the first features of an outcome, which a block's neighbours also see
+# The features of the means that a block's neighbours also see. From the scene: activity, mean activity and
+# motion. After it: the sizes of the background's difference in the means, and in the second luma band.
+_NEIGHBOURLY = [3, 4, 5, SCENE_FEATURES, SCENE_FEATURES + 2]
+_BELOW_BLACK = 3800  # black has a mean luma of about -3550, so adding this gives a positive brightness
+_DIMMEST = 256  # the least brightness that a change of mean luma is divided by
 _TINTED = next(band for band in BANDS if band.guide is not None)
 
 
@@ -85,13 +92,8 @@ class Predictor:
     def __init__(
         self, stages: Sequence[Stage], moved: Floats, bg_delta: Floats, step: Floats, grid: Grid
     ) -> None:
-        self._stages, self._moved, self._bg_delta, self._step, self._grid = (
-            stages,
-            moved,
-            bg_delta,
-            step,
-            grid,
-        )
+        self._stages, self._step, self._grid = stages, step, grid
+        self._moved, self._bg_delta = moved, bg_delta
         self._per_step = np.float32(1) / step
         self._sizes = np.zeros(moved.shape, np.uint8)
         self.decoded = np.empty(moved.shape, np.int16)
@@ -125,21 +127,17 @@ class Predictor:
         energy = self._energies(BANDS[0])
         sizes = self._size(np.concatenate([energy[1:], self._energies(BANDS[2])]))
         fixed = np.concatenate([scene, sizes, np.rint(means / np.float32(32))])
-        fixed = np.concatenate([fixed, self._near(fixed[[3, 4, 5, 8, 10]]) // 2])
+        fixed = np.concatenate([fixed, self._near(fixed[_NEIGHBOURLY]) // 2])
 
         hidden = np.empty((len(self._stages[0].trunk.weight), count), np.float32)
         outcome = np.empty((7, count), np.float32)
-        known = np.zeros((9, count), np.float32)  # coded, the change, its size, its match to the background
+        known = np.zeros((9, count), np.float32)  # coded (1), change (3), its size (3), match to bg_delta (2)
         for blocks in lattices(self._grid):
             near, step = around(known, self._grid).take(blocks, axis=1), self._step[blocks]
             mean = near[1:] / np.maximum(near[0], 1)
             sizes = root_of(mean[:6] * (np.float32(ONE * ONE) / step))
-            parts = [
-                near[:1] * 16,
-                (near[:1] == 0) * np.float32(ONE),
-                sizes,
-                _ratio(mean[6:7], mean[7:], step),
-            ]
+            neighbours, lonely = near[:1] * 16, (near[:1] == 0) * np.float32(ONE)  # of those already coded
+            parts = [neighbours, lonely, sizes, _ratio(mean[6:7], mean[7:], step)]
             inputs = np.concatenate([fixed.take(blocks, axis=1), *parts]).clip(-CLIP, CLIP)
             hint = np.rint(mean[:3, None])
             hidden[:, blocks], outcome[:, blocks] = self._band(
@@ -150,7 +148,7 @@ class Predictor:
                 [bg_delta * 0 + 1, change, np.abs(change), change[:1] * bg_delta, bg_delta**2]
             )
         signed = np.copysign(root_of(known[1:4] * (ONE * ONE // 2 * self._per_step)), known[1:4])
-        gain = np.rint(known[1:2] * 512 / np.maximum(means[:1] + 3800, 256))
+        gain = np.rint(known[1:2] * 512 / np.maximum(means[:1] + _BELOW_BLACK, _DIMMEST))
         return hidden, np.concatenate([outcome, signed, gain])
 
     def _band(

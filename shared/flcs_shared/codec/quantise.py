@@ -20,13 +20,12 @@ _PULLS = np.array([0, 0.001, 0.003, 0.01, 0.03, 1e3])[:, None]
 
 
 class RdoQuantiser:
-    """The node's side of `slices.SliceCoder`: it quantises one slice and writes what it chose."""
+    """The node's side of `slices.SliceCoder`: it quantises a picture's y and writes what it chose."""
 
-    def __init__(self, sampler: FieldSampler, picture: Picture, step: float) -> None:
-        self._sampler, self._picture, self._step = sampler, picture, step
+    def __init__(self, sampler: FieldSampler, picture: Picture, y: Floats, step: float) -> None:
+        self._sampler, self._picture, self.y, self._step = sampler, picture, y, step
         self._bits, self._flag_bits = sampler.tables.bits, sampler.tables.flag_bits
         self._costs: MotionCosts
-        self.y = sampler.measure(picture)
         self.writer = EntropyWriter(sampler.tables)
 
     def light(self, last: Shorts) -> Ints:

@@ -1,16 +1,16 @@
 """The sampler file: Phi, and whatever codes its measurements. It is all that a node needs."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
 
 from flcs_shared.codec.context import CLIP, WEIGHT_UNIT, Layer, Stage
 from flcs_shared.codec.entropy import BUCKETS, CLASSES, HAZARD_CAP, SHARE_TOTAL, Tables
-from flcs_shared.codec.layout import BANDS, ROWS, WINDOW, Floats, Ints
+from flcs_shared.codec.layout import BANDS, BLOCK, ROWS, WINDOW, Floats, Grid, Ints
 from flcs_shared.codec.motion import FLAG_CONTEXTS, VECTOR_CONTEXTS, Shifter
 from flcs_shared.codec.predict import stage_shape
-from flcs_shared.codec.tiles import MAX_TILE_ROWS, TILE_VALUES, to_tiles
+from flcs_shared.codec.tiles import MAX_TILE_ROWS, TILE_VALUES, from_tiles, to_tiles
 from flcs_shared.codec.transform import SCALE, Phi, Picture
 from flcs_shared.errors import ModelError
 from flcs_shared.storage import npz
@@ -33,10 +33,18 @@ def layer_shapes(hidden: int) -> list[tuple[int, int]]:
     return shapes
 
 
-class Sampler:
-    """A checked sampler of either preset. `measure` gives y = Phi x."""
+class Sampler(ABC):
+    """A checked sampler of either preset."""
 
-    measure: Callable[[Picture], Floats]
+    rows: int  # of Phi: the measurements of one block, or of one of the paper's tiles
+
+    @abstractmethod
+    def measure(self, picture: Picture) -> Floats:
+        """y = Phi x, where x is the picture less mid-grey."""
+
+    @abstractmethod
+    def adjoint(self, y: Floats, grid: Grid) -> Floats:
+        """The pixels nearest to mid-grey that measure as y. With orthonormal rows, that is Phi^T y."""
 
     def __init__(self, arrays: npz.Arrays) -> None:
         self.arrays = arrays
@@ -79,7 +87,15 @@ class PaperSampler(Sampler):
         if not (matrix.any(axis=1) & (lengths > 1e-6) & (lengths < 1e6)).all():
             raise _invalid("lengths")
         self.lengths: Floats = lengths
-        self.measure = lambda picture: (to_tiles(picture.pixels) - np.float32(127.5)) @ self.directions.T
+        self.rows = len(matrix)
+
+    def measure(self, picture: Picture) -> Floats:
+        """[tile, row]."""
+        return (to_tiles(picture.pixels) - np.float32(127.5)) @ self.directions.T
+
+    def adjoint(self, y: Floats, grid: Grid) -> Floats:
+        tiles = np.linalg.lstsq(self.directions, y.T, rcond=None)[0].T + np.float32(127.5)
+        return from_tiles(tiles, grid[0] * BLOCK, grid[1] * BLOCK)
 
     @classmethod
     def of(cls, phi: Floats) -> "PaperSampler":
@@ -98,6 +114,8 @@ class PaperSampler(Sampler):
 class FieldSampler(Sampler):
     """A lapped Phi for 16x16 blocks, the context network and the entropy tables."""
 
+    rows = ROWS
+
     def __init__(self, arrays: npz.Arrays) -> None:
         super().__init__(arrays)
         shapes = {"colour": (3, 3), "luma": (16, WINDOW), "chroma": (8, WINDOW // 2)}
@@ -105,7 +123,6 @@ class FieldSampler(Sampler):
         if len(set(self.phi.colour[0])) > 1:
             raise _invalid("colour")
         self.order = self._ints("order", (ROWS,), 0, ROWS - 1)  # the rows of Phi, most useful first
-        self.measure = self.phi.measure
         self.tables = Tables(
             self._ints("hazard", (CLASSES,), 1, HAZARD_CAP),
             self._ints("shares", (CLASSES, BUCKETS), 1, SHARE_TOTAL),
@@ -117,6 +134,13 @@ class FieldSampler(Sampler):
             np.uint8
         )
         self.stages = self._stages()
+
+    def measure(self, picture: Picture) -> Floats:
+        """[row, block]."""
+        return self.phi.measure(picture)
+
+    def adjoint(self, y: Floats, grid: Grid) -> Floats:
+        return self.phi.adjoint(y, grid)
 
     @cached_property
     def shifter(self) -> Shifter:

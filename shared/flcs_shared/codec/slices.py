@@ -12,10 +12,11 @@ import numpy as np
 
 from flcs_shared.codec.body import LEVELS, Quantiser, Tile
 from flcs_shared.codec.context import ONE, size_of
-from flcs_shared.codec.layout import BLOCK, ROWS, Floats, Grid, Ints, Pixels, Shorts, around
+from flcs_shared.codec.layout import BLOCK, ROWS, Floats, Grid, Ints, Shorts, around
 from flcs_shared.codec.motion import Round, relight, walk_vectors
 from flcs_shared.codec.predict import BACKGROUND_UNIT, SCENE_FEATURES, BandPrediction, Coded, Predictor
 from flcs_shared.codec.sampler import FieldSampler
+from flcs_shared.images.resize import Rgb
 
 STEPS = np.array([(16 + level % 16) * 2 ** (level // 16) / 8 for level in range(LEVELS)], np.float32)
 BUSY = 128  # the mean_activity from which a block gets no emphasis
@@ -24,11 +25,9 @@ BUSY = 128  # the mean_activity from which a block gets no emphasis
 @dataclass(frozen=True)
 class SliceState:
     last: Shorts  # [row, block]: the decoded measurements
-    bg_delta: Shorts  # [row, block]: a running mean of the frames so far, less `last`, in AWAY_UNITs
+    bg_delta: Shorts  # [row, block]: the running mean of the frames, less `last`, in BACKGROUND_UNITs
     vectors: Shorts  # [2, block]
-    history: (
-        Shorts  # [3, block]: the last frame's activity, its running mean (mean_activity), and the last level
-    )
+    history: Shorts  # [3, block]: the last frame's activity, its running mean, and the last level
 
     def checksum(self) -> int:
         return zlib.crc32(self.last.data) & 0xFFFF
@@ -70,6 +69,7 @@ def walk_slice(
         )
 
     shifts = vectors.astype(np.float32)
+    # Alone, level, change of level, activity, mean activity, motion, unevenness of motion, change of light.
     scene = np.empty((SCENE_FEATURES, count), np.float32)
     scene[0], scene[1], scene[2] = ONE * (before is None), 2 * (levels - 72), 4 * (levels - history[2])
     scene[3:5] = history[:2]
@@ -103,7 +103,7 @@ def _references(
     return last, bg_delta, vectors
 
 
-def tile_pixels(image: Pixels, tile: Tile) -> Pixels:
+def tile_pixels(image: Rgb, tile: Tile) -> Rgb:
     """A tile's pixels, with the frame's last row and column repeated to fill whole blocks."""
     pixels = image[tile.pixels]
     down, across = (blocks * BLOCK - side for blocks, side in zip(tile.grid, pixels.shape, strict=False))

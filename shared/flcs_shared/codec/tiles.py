@@ -1,11 +1,14 @@
 """The `paper` preset on the wire: 64x64 tiles, measured, rounded and deflated, each frame alone."""
 
 import zlib
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from flcs_shared.codec.layout import BLOCK, Floats, Grid, Pixels, Shorts
+from flcs_shared.codec.layout import BLOCK, Floats, Grid, Shorts
 from flcs_shared.errors import PacketError
+from flcs_shared.images.resize import Rgb
 
 TILE = 64
 TILE_VALUES = 3 * TILE * TILE  # the paper's n
@@ -19,7 +22,7 @@ def tile_count(grid: Grid) -> int:
     return -(-grid[0] * BLOCK // TILE) * -(-grid[1] * BLOCK // TILE)
 
 
-def to_tiles(pixels: Pixels) -> Pixels:
+def to_tiles(pixels: Rgb) -> Rgb:
     """[tile, value], with the last row and column repeated to fill whole tiles. Colour varies slowest."""
     height, width = pixels.shape[:2]
     padded = np.pad(pixels, ((0, -height % TILE), (0, -width % TILE), (0, 0)), "edge")
@@ -27,7 +30,7 @@ def to_tiles(pixels: Pixels) -> Pixels:
     return squares.transpose(0, 2, 4, 1, 3).reshape(-1, TILE_VALUES)
 
 
-def from_tiles(tiles: Pixels, height: int, width: int) -> Pixels:
+def from_tiles(tiles: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     across = -(-width // TILE)
     squares = tiles.reshape(-1, across, 3, TILE, TILE).transpose(0, 3, 1, 4, 2)
     return squares.reshape(-1, across * TILE, 3)[:height, :width]

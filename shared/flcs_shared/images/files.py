@@ -91,7 +91,7 @@ def write_png(path: Path, rgb: Rgb) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open an image, turning all that Pillow raises for a bad file, then or while decoding, into a cause."""
     too_large = f"{path} has over {MAX_SOURCE_PIXELS // 10**6} million pixels. Scale it down first."
     try:
@@ -113,7 +113,7 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 
 def _load(path: Path) -> Image.Image:
-    with _opened(path) as image:
+    with open_image(path) as image:
         if image.format in ("JPEG", "MPO") and image.fp and _ends_in_zeros(image.fp.read()):
             raise EOFError("zeros stand in place of its end")
         image.load()

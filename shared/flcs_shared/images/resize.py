@@ -25,7 +25,7 @@ _BAND_ROWS = 16  # few enough to stay in the cache, whatever the image's size
 
 
 def parse_size(text: str | None) -> Size | None:
-    """Read a `--size` such as `640x480`. None, which stands for the default size, passes through."""
+    """Read a size such as `640x480`. None, which stands for the default size, passes through."""
     if text is None:
         return None
     match = re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX\u00d7]\s*([1-9]\d{0,4})\s*", text)

@@ -9,9 +9,7 @@ from pathlib import Path
 from PIL import ExifTags
 
 from flcs_shared.errors import InputError
-from flcs_shared.images.files import (
-    _opened,
-)
+from flcs_shared.images.files import open_image
 
 _STAMP = re.compile(
     r"(?<!\d)((?:19|20)\d\d)[-_./]?(\d\d)[-_./]?(\d\d)"
@@ -54,7 +52,7 @@ def _stamp_time(text: str) -> datetime | None:
 
 
 def _exif_time(path: Path) -> datetime | None:
-    with suppress(InputError, ValueError, OverflowError), _opened(path) as image:
+    with suppress(InputError, ValueError, OverflowError), open_image(path) as image:
         exif = image.getexif()
         detail = exif.get_ifd(ExifTags.IFD.Exif)
         stamp = detail.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)

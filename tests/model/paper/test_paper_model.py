@@ -69,7 +69,7 @@ def test_a_saved_model_keeps_its_id_and_a_damaged_one_is_refused(paper_model):
 def test_evaluate_takes_only_the_models_rate_and_counts_padding(paper_model):
     assert evaluate(paper_model, photos(2), 0.01, 0).rate == pytest.approx(122 / 12288)
     assert evaluate(paper_model, photos(1, size=(96, 64)), 0.01, 0).rate == pytest.approx(244 / 18432)
-    with pytest.raises(InputError, match=r"Give --rate 0\.01,"):
+    with pytest.raises(InputError, match=r"Give `rate` 0\.01,"):
         evaluate(paper_model, photos(1), 0.1)
 
 

@@ -79,13 +79,13 @@ def test_a_gaussian_phi_is_never_trained_and_ctrl_c_resumes_at_the_same_step(tmp
 def test_requests_that_cannot_be_met_are_refused(start, tmp_path):
     out = tmp_path / "m.flcs"
     for options, cause in (
-        (Options(paper=Paper(frozen=frozenset(["rebuilder"]))), "--from"),
-        (Options(paper=Paper(width=12)), "--width"),
-        (Options(paper=Paper(norm=3)), "--norm"),
-        (Options(rate=0.5, paper=Paper()), "--rate"),
+        (Options(paper=Paper(frozen=frozenset(["rebuilder"]))), "`from`"),
+        (Options(paper=Paper(width=12)), "`width`"),
+        (Options(paper=Paper(norm=3)), "`norm`"),
+        (Options(rate=0.5, paper=Paper()), "`rate`"),
         (Options(start=start, paper=Paper(width=8)), "cannot change"),
         (Options(start=start, rate=0.05, keep_sampler=True, paper=Paper()), "new Sampler"),
-        (Options(start=start), "--preset paper"),
+        (Options(start=start), "`preset` paper"),
     ):
         with pytest.raises(InputError, match=cause):
             train(FOOTAGE, out, options)
@@ -176,4 +176,4 @@ def test_tables_never_train_on_a_test_folder_inside_the_training_folder(tmp_path
     assert (len(training), len(held)) == (4, 1)
     assert not {image.tobytes() for image in training} & {i.tobytes() for i in run.images.sample(test, 3)}
     result = CliRunner().invoke(app, ["tables", str(test), "--test", str(test), "--out", str(tmp_path / "o")])
-    assert "0 images outside the --test folders" in str(result.exception)
+    assert "0 images outside the test folders" in str(result.exception)

@@ -90,16 +90,17 @@ def test_a_byte_limit_is_met_or_nothing_changes(slice_side):
         unpacker.unpack(coded.body, key=coded.key)
 
 
-def test_a_lost_slice_spoils_only_itself_until_the_next_key_frame():
-    coded, whole = code(drifting(4), slice_side=3, key_interval=3)
+def test_a_body_that_lacks_a_slice_or_sets_a_reserved_bit_is_refused():
+    coded, whole = code(drifting(2), slice_side=3)
     unpacker, body = Unpacker(SAMPLER), Body.from_bytes(coded[1].body)
     unpacker.unpack(coded[0].body, key=True)
-    unpacker.unpack(replace(body, slices=body.slices[1:]).to_bytes(), key=False)
-    after = unpacker.unpack(coded[2].body, key=False)
-    assert [piece.lost for piece in after.slices] == [True, False, False, False]
-    assert np.array_equal(after.slices[0].y, whole[0].slices[0].y)
-    assert np.array_equal(after.slices[3].y, whole[2].slices[3].y)
-    assert unpacker.unpack(coded[3].body, key=True).checksum == whole[3].checksum
+    for slices in (body.slices[1:], body.slices[:-1], body.slices[::2]):
+        with pytest.raises(PacketError, match="slices"):
+            unpacker.unpack(replace(body, slices=slices).to_bytes(), key=False)
+    for bit in (2, 4, 8):
+        with pytest.raises(PacketError, match="newer flcs"):
+            unpacker.unpack(bytes([coded[1].body[0] | bit]) + coded[1].body[1:], key=False)
+    assert unpacker.unpack(coded[1].body, key=False).checksum == whole[1].checksum
 
 
 def test_slices_keep_their_own_quantisers():
@@ -110,17 +111,6 @@ def test_slices_keep_their_own_quantisers():
     pieces = Unpacker(SAMPLER).unpack(mixed.to_bytes(), key=True).slices
     for index, source in enumerate((0, 0, 1, 0)):
         assert np.array_equal(pieces[index].y, whole[source][0].slices[index].y)
-
-
-def test_a_frame_set_aside_is_shown_but_not_predicted_from():
-    key, second, third = drifting(3)
-    (first, detour), seen = code([key, second])
-    (_, onward), whole = code([key, third])
-    unpacker = Unpacker(SAMPLER)
-    unpacker.unpack(first.body, key=True)
-    aside = replace(Body.from_bytes(detour.body), aside=True).to_bytes()
-    assert unpacker.unpack(aside, key=False).checksum == seen[1].checksum
-    assert unpacker.unpack(onward.body, key=False).checksum == whole[1].checksum
 
 
 def test_a_missing_frame_or_another_sampler_is_noticed():

@@ -68,6 +68,6 @@ def test_a_thumbnail_is_named_and_does_not_end_the_replay(replay, folders, caplo
 def test_a_folder_of_only_thumbnails_is_an_error_and_can_be_sent_at_a_size(replay, tmp_path):
     (tmp_path / "icons").mkdir()
     write_png(tmp_path / "icons" / "1.png", np.full((16, 16, 3), 200, np.uint8))
-    with pytest.raises(InputError, match="--size"):
+    with pytest.raises(InputError, match="`size`"):
         replay(tmp_path / "icons")
     assert replay(tmp_path / "icons", size=(64, 64)).status().received == 1
