@@ -23,11 +23,13 @@ class Evaluation:
     rate: float  # measurements taken for each value of the images
 
 
-def evaluate(model: Model, images: Iterable[Rgb], rate: float, refine: int | None = None) -> Evaluation:
+def check_rate(rate: float) -> None:
     if not 0 < rate <= 1:
-        raise InputError(
-            f"`rate` is a share of the image's values, above 0 and at most 1, not {rate:g}.", "rate"
-        )
+        raise InputError(f"`rate` is a share of the values, above 0 and at most 1, not {rate:g}.", "rate")
+
+
+def evaluate(model: Model, images: Iterable[Rgb], rate: float, refine: int | None = None) -> Evaluation:
+    check_rate(rate)
     scores = [
         (psnr(image, rebuilt), ssim(image, rebuilt), taken / image.size)
         for batch in batches(images, _pixels, _BATCH_PIXELS)

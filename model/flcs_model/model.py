@@ -1,12 +1,13 @@
 """A model of either preset: a sampler and its decoder, their file, and reconstruction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from flcs_shared.codec.body import Tile
 from flcs_shared.codec.sampler import Sampler
@@ -19,6 +20,7 @@ Job = tuple[DecodedSlice, Tile, Rgb]  # a slice, its place, and the image that i
 
 MODEL_VERSION = 1
 MAX_MODEL_BYTES = 200_000_000
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Model(ABC):
@@ -90,3 +92,23 @@ def to_pixels(images: Tensor) -> Rgb:
 
 def from_pixels(pixels: Rgb) -> Tensor:
     return torch.tensor(pixels).permute(0, 3, 1, 2).float() - 128
+
+
+def to_arrays(network: nn.Module, prefix: str) -> npz.Arrays:
+    """Weights as float16. Batch norm's statistics stay in float32, since a variance can pass that range."""
+    wide = dict(network.named_buffers())
+    return {
+        f"{prefix}.{name}": (value.float() if name in wide else value.half()).cpu().numpy()
+        for name, value in network.state_dict().items()
+    }
+
+
+def from_arrays(build: Callable[[], Network], arrays: npz.Arrays) -> Network:
+    """Raises RuntimeError or ValueError unless the arrays are finite and of the network's shapes."""
+    with torch.device("meta"):  # allocate nothing until the file's own weights prove the shape
+        network = build()
+    weights = {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
+    if not all(weight.isfinite().all() for weight in weights.values()):
+        raise ValueError("a weight is not finite")
+    network.load_state_dict(weights, assign=True)
+    return network.requires_grad_(False)

@@ -207,7 +207,6 @@ def test_a_wide_frame_is_solved_slice_by_slice(models):
         (lambda _: flcs.load_model("absent.flcs"), "absent.flcs"),
         (lambda _: flcs.load_model(device="gpu"), "`device`"),
         (lambda _: flcs.load_sampler(3), "`path`"),
-        (lambda _: flcs.Archive("absent"), "no store"),
         (lambda m: m.sampler.measure(RGB[..., 0]), "height, width, 3"),
         (lambda m: m.sampler.measure(RGB[:0]), "height, width, 3"),
         (lambda m: m.sampler.measure(RGB * np.nan), "NaN"),
@@ -221,6 +220,17 @@ def test_a_mistake_is_named_with_no_flag(models, call, cause):
     with pytest.raises(flcs.FlcsError, match=cause) as caught:
         call(models["field"])
     assert "--" not in str(caught.value)
+
+
+def test_an_archive_measures_what_is_behind_and_shows_no_progress(tmp_path, monkeypatch):
+    store = stocked(tmp_path, ["bed"], 2).store
+    work_off(store)
+    store.db.executescript(
+        "DELETE FROM traits; INSERT INTO unmeasured (frame, node) SELECT id, node FROM frames"
+    )
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with flcs.Archive(str(tmp_path)) as archive:
+        assert len(list(archive.traits("bed"))) == len(list(archive.frames("bed"))) == 2
 
 
 @pytest.mark.slow

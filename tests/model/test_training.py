@@ -13,13 +13,12 @@ from flcs_model.load import load_model, model_from_bytes
 from flcs_model.metrics import psnr
 from flcs_model.training import run
 from flcs_model.training.backdrop import BackdropTrainer
-from flcs_model.training.context import ContextNet, examples
 from flcs_model.training.decoder import DecoderTrainer
+from flcs_model.training.field import Validator
 from flcs_model.training.footage import draw_clip, load_footage
 from flcs_model.training.phi import learn_phi
-from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
+from flcs_model.training.sampler import ContextNet, SamplerTrainer, examples, untrained_sampler
 from flcs_model.training.simulate import simulate
-from flcs_model.training.validate import Validator
 from flcs_server.bench.ours import Flcs
 from flcs_server.demo import tray
 from flcs_shared.codec.load import load_sampler

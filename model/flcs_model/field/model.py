@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flcs_model import weights
 from flcs_model.field.backdrop import Backdrop, BackdropGate
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.networks import Config, Decoder
 from flcs_model.field.refine import Problem
 from flcs_model.field.sampler import TorchSampler
-from flcs_model.model import Job, Model, from_pixels, to_pixels
+from flcs_model.model import Job, Model, from_arrays, from_pixels, to_arrays, to_pixels
 from flcs_shared.codec.body import FrameFormat, Tile
 from flcs_shared.codec.layout import BLOCK, ROWS, Grid
 from flcs_shared.codec.sampler import FieldSampler
@@ -71,10 +70,10 @@ class FieldModel(Model):
         config = self.decoder.config
         arrays = {
             "model.shape": np.array([config.widths, config.depths], np.int16),
-            **weights.to_arrays(self.decoder, "decoder"),
+            **to_arrays(self.decoder, "decoder"),
         }
         if self.backdrop:
-            arrays |= {"model.backdrop": self.backdrop.image, **weights.to_arrays(self.backdrop.gate, "gate")}
+            arrays |= {"model.backdrop": self.backdrop.image, **to_arrays(self.backdrop.gate, "gate")}
         return arrays
 
     @classmethod
@@ -82,10 +81,10 @@ class FieldModel(Model):
         widths, depths = parts["model"]["shape"].tolist()
         if not (0 < min(widths) <= max(widths) <= MAX_WIDTH and max(depths) <= MAX_DEPTH):
             raise ValueError("its size is out of range")
-        decoder = weights.from_arrays(lambda: Decoder(Config(tuple(widths), tuple(depths))), parts["decoder"])
+        decoder = from_arrays(lambda: Decoder(Config(tuple(widths), tuple(depths))), parts["decoder"])
         backdrop = None
         if (image := parts["model"].get("backdrop")) is not None:
-            backdrop = Backdrop(image.astype(np.uint8), weights.from_arrays(BackdropGate, parts["gate"]))
+            backdrop = Backdrop(image.astype(np.uint8), from_arrays(BackdropGate, parts["gate"]))
         return cls(sampler, decoder, device, backdrop)
 
     def rows_at(self, rate: float, grid: Grid) -> Tensor:

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flcs_model import weights
 from flcs_model.descent import adam
-from flcs_model.model import Job, Model
+from flcs_model.model import Job, Model, from_arrays, to_arrays
 from flcs_model.paper.networks import Config, Discriminator, Rebuilder, Solver
 from flcs_shared.codec.layout import BLOCK, Floats
 from flcs_shared.codec.sampler import PaperSampler
@@ -68,15 +67,13 @@ class PaperModel(Model):
 
     def _parts(self) -> Arrays:
         shape = np.array(astuple(self.config)[1:], np.int16)
-        return {"model.shape": shape, **weights.to_arrays(self.networks, "networks")}
+        return {"model.shape": shape, **to_arrays(self.networks, "networks")}
 
     @classmethod
     def from_parts(cls, sampler: PaperSampler, parts: dict[str, Arrays], device: str | None) -> "PaperModel":
         width, norm, gaussian = parts["model"]["shape"].tolist()
         config = Config(len(sampler.lengths), width, norm, bool(gaussian))
-        return cls(
-            sampler, config, weights.from_arrays(lambda: _server_networks(config), parts["networks"]), device
-        )
+        return cls(sampler, config, from_arrays(lambda: _server_networks(config), parts["networks"]), device)
 
     def sense(self, images: Sequence[Rgb], rate: float, refine: int | None) -> list[tuple[Rgb, int]]:
         rows = self.config.measurements

@@ -11,8 +11,8 @@ from torch import Tensor
 from flcs_model.load import load_model
 from flcs_model.paper.model import PaperModel, rows_at, to_signal
 from flcs_model.tables import baselines
-from flcs_model.training.checkpoint import Checkpoint
 from flcs_model.training.footage import HELD_PHOTOS, Footage
+from flcs_model.training.loop import Checkpoint
 from flcs_model.training.run import Options, Paper, train
 from flcs_shared.codec.tiles import to_tiles
 from flcs_shared.images.resize import Rgb

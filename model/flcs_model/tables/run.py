@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flcs_model.evaluate import check_rate
 from flcs_model.metrics import psnr, ssim
 from flcs_model.paper.model import from_signal, rows_at, to_signal
 from flcs_model.paper.networks import Config
 from flcs_model.tables import images, report
 from flcs_model.tables.methods import METHODS, Budget, Methods
-from flcs_model.training.options import check_rate
 from flcs_shared.codec.tiles import TILE, from_tiles, to_tiles
 from flcs_shared.errors import InputError, ModelError
 from flcs_shared.images.resize import Rgb

@@ -39,10 +39,7 @@ class BackdropTrainer:
         daylight = np.flatnonzero(brightness >= 0.6 * np.percentile(brightness, 75))
         self._image = _mean([frames[index] for index in daylight[-_AVERAGED:]])
         self._gate = BackdropGate().to(model.device)
-        parameters = list(self._gate.parameters())
-        self._optimiser = Muon(
-            [p for p in parameters if p.ndim > 1], [p for p in parameters if p.ndim == 1], 0
-        )
+        self._optimiser = Muon(self._gate, decay=0)
         self._pool: list[Tensor] = []  # [12 + 12 + 12 + 1, ...]: rebuilt, backdrop, error, scale
 
     def model(self) -> FieldModel:

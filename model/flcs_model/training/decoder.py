@@ -38,11 +38,7 @@ class DecoderTrainer:
         self._model, self._clips, self._rng = model, clips, rng
         self._exact_share, self._exact_rate = exact_share, exact_rate
         self._decoder = copy.deepcopy(model.decoder).requires_grad_(True)
-        last = self._decoder.rebuilder.last.weight
-        inner = [p for p in self._decoder.parameters() if p.ndim > 1 and p is not last]
-        self._optimiser = Muon(
-            inner, [p for p in self._decoder.parameters() if p.ndim == 1 or p is last], 0.1
-        )
+        self._optimiser = Muon(self._decoder, decay=0.1, plain=self._decoder.rebuilder.last.weight)
         self._pool: list[Tensor] = []  # [CHANNELS + 12 + 1, height, width]: input, wanted correction, weight
         self._credit = 0.0
         self.steps = 0

@@ -1,20 +1,23 @@
 """The loop that trains both presets: its budget, progress lines, validation, checkpoints and Ctrl-C."""
 
+import json
 import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 
-from flcs_model.load import load_model
-from flcs_model.model import Model
-from flcs_model.training.checkpoint import Checkpoint, Progress
+from flcs_model.load import load_model, model_from_bytes
+from flcs_model.model import MAX_MODEL_BYTES, Model
 from flcs_model.training.options import Options
-from flcs_shared.errors import InputError
+from flcs_shared.errors import InputError, ModelError
+from flcs_shared.storage import npz
+from flcs_shared.storage.files import write_private, write_whole
 from flcs_shared.terminal.console import say
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,45 @@ Judged = TypeVar("Judged", bound=Model, contravariant=True)
 
 _READING_SHARE = 0.15  # of the time
 _CHECK_COST = 0.03  # the share of the time that validation and saving may take
+
+
+@dataclass
+class Progress:
+    request: str  # the options that say where the run starts, which a resumed run must repeat
+    first_sampler: str  # the id that the run started with
+    train_sampler: bool
+    done: float = 0  # the share of the run
+    cpu_seconds: float = 0
+
+
+class Checkpoint:
+    """A run's files: the best model so far, and beside it what an interrupted run resumes from."""
+
+    def __init__(self, out: Path) -> None:
+        if out.is_dir() or not out.parent.is_dir():
+            raise InputError(
+                f"Cannot write the model to {out}. Give `out` a file name in a folder that exists.", "out"
+            )
+        self.out = out
+        self.path = out.with_name(f"{out.name}.resume")
+
+    def save_best(self, model: Model) -> None:
+        write_whole(self.out, model.to_bytes(), 0o644)
+
+    def save(self, model: Model, progress: Progress) -> None:
+        parts = {"model": model.to_bytes(), "progress": json.dumps(asdict(progress)).encode()}
+        write_private(self.path, npz.pack({name: np.frombuffer(part, "u1") for name, part in parts.items()}))
+
+    def load(self, device: str | None) -> tuple[Model, Progress]:
+        try:
+            data = npz.read_file(self.path, limit=MAX_MODEL_BYTES, what="checkpoint")
+            arrays = npz.unpack(data, limit=MAX_MODEL_BYTES, what="checkpoint")
+            progress = Progress(**json.loads(arrays["progress"].tobytes()))
+            return model_from_bytes(arrays["model"].tobytes(), device), progress
+        except (ModelError, KeyError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"{self.path} is damaged. Delete it to carry on from {self.out.name}."
+            ) from error
 
 
 class Judge(Protocol[Judged]):

@@ -4,16 +4,15 @@ It learns much more than Adam alone in a few CPU minutes. torch.optim.Muon takes
 works in bfloat16, which most CPUs emulate slowly.
 """
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor, nn
 
 
 class Muon:
-    def __init__(
-        self, matrices: Iterable[nn.Parameter], others: Iterable[nn.Parameter], decay: float
-    ) -> None:
+    def __init__(self, network: nn.Module, decay: float, plain: Tensor | None = None) -> None:
+        """Adam takes the vectors, and the one matrix `plain`."""
+        matrices = [p for p in network.parameters() if p.ndim > 1 and p is not plain]
+        others = [p for p in network.parameters() if p.ndim == 1 or p is plain]
         self._decay = decay
         self._momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
         self._adam = torch.optim.Adam(others, betas=(0.9, 0.99))

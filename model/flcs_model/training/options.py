@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from flcs_model.evaluate import check_rate
 from flcs_model.model import Model
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Size
@@ -65,8 +66,3 @@ class Options:
             }
             words += [f"--freeze {part}" for part in sorted(paper.frozen)]
         return " ".join(words + [f"--{name} {value}" for name, value in values.items() if value is not None])
-
-
-def check_rate(rate: float) -> None:
-    if not 0 < rate <= 1:
-        raise InputError(f"`rate` must be above 0 and at most 1, not {rate:g}.", "rate")

@@ -106,10 +106,8 @@ def plan_paper(loop: Loop[PaperModel], options: Options) -> Plan:
     if (config.measurements, config.gaussian) != (before.measurements, before.gaussian):
         if frozen & {"sampler", "solver"}:
             raise InputError(
-                "Another `rate` or `phi` needs a new Sampler and Solver. "
+                "Another rate or kind of Phi needs a new Sampler and Solver. "
                 "Train both, with `from` and a new `out`.",
-                "rate",
-                "phi",
                 "from",
                 "out",
             )

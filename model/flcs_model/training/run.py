@@ -6,10 +6,9 @@ from pathlib import Path
 
 from flcs_model.field.model import FieldModel
 from flcs_model.paper.model import PaperModel
-from flcs_model.training.checkpoint import Checkpoint
 from flcs_model.training.field import train_field
 from flcs_model.training.footage import Footage, load_footage
-from flcs_model.training.loop import Loop, Result
+from flcs_model.training.loop import Checkpoint, Loop, Result
 from flcs_model.training.options import Options, Paper
 from flcs_model.training.paper import plan_paper, train_paper
 

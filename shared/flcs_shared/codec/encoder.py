@@ -87,7 +87,10 @@ class Encoder:
 
     def encode(self, image: Rgb, *, key: bool = False, max_bytes: int | None = None) -> CodedFrame:
         """Code RGB pixels [height, width, 3]. A frame that cannot fit `max_bytes` changes nothing."""
-        form, past = self._format(image), self._past
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+            raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
+        form = FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
+        past = self._past
         if key or (past and (past.format != form or past.age >= self._key_interval)):
             past = None
         age = past.age if past else 0
@@ -104,11 +107,6 @@ class Encoder:
             body = self._code(image, form, past, quantiser, states)
         self._past = CodecState(form, age + 1, states) if predicts else None
         return CodedFrame(past is None, body)
-
-    def _format(self, image: Rgb) -> FrameFormat:
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
-            raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
-        return FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
 
     def _fit(
         self, image: Rgb, form: FrameFormat, past: CodecState | None, wanted: Quantiser, limit: int

@@ -93,19 +93,14 @@ def test_a_coded_frame_is_rebuilt_as_its_exact_measurements_would_be(paper_model
     assert len(encoder.encode(frame, max_bytes=len(coded[0].body) // 2).body) <= len(coded[0].body) // 2
 
 
-def test_damage_is_refused_and_a_lost_slice_leaves_the_others(paper_model):
+def test_damage_and_a_missing_slice_are_refused(paper_model):
     (frame,) = photos(1, size=(128, 64))
     data = Encoder(paper_model.sampler, slice_side=4).encode(frame).body
-    for damaged in (data[:-9], data[:-20] + bytes(20)):
+    body = Body.from_bytes(data)
+    for damaged in (data[:-9], data[:-20] + bytes(20), replace(body, slices=body.slices[:1]).to_bytes()):
         with pytest.raises(PacketError):
             Unpacker(paper_model.sampler).unpack(damaged, key=True)
-    body = Body.from_bytes(data)
-    seen = [
-        Unpacker(paper_model.sampler).unpack(b.to_bytes(), key=True)
-        for b in (body, replace(body, slices=body.slices[1:]))
-    ]
-    whole, part = paper_model.reconstruct(seen, 0)
-    assert psnr(whole[:, 64:], part[:, 64:]) > 60
+    assert len(Unpacker(paper_model.sampler).unpack(data, key=True).slices) == 2
 
 
 def test_npz_and_onnx_measure_alike(paper_model, tmp_path):
