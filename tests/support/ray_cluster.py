@@ -13,7 +13,7 @@ from pathlib import Path
 _HEAD = """
 import sys
 from pathlib import Path
-from flcs_server.reconstruct.ray_session import start_local
+from flcs_server.reconstruct.ray import start_local
 print(start_local(Path(sys.argv[1]), int(sys.argv[2])), flush=True)
 sys.stdin.read()
 """
