@@ -44,7 +44,7 @@ with Store(Path(sys.argv[1])) as store:
 
     def unpack(frame, sound=work.chains.unpack):
         found = sound(frame)
-        bad = replace(found, measurements=replace(found.measurements, pieces=[]))
+        bad = replace(found, measurements=replace(found.measurements, slices=[]))
         return bad if (frame.node, frame.sequence) == ("a", 2) else found
 
     ray.RELEASE, work.chains.unpack = release, unpack

@@ -73,7 +73,6 @@ async def explain(request: Request, error: Exception) -> Response:
         text = error.spelled(str)
     elif isinstance(error, RequestValidationError):
         status, text = 400, _first_fault(error)
-    text = text.replace("--drawn-on", "drawn_on").replace("--nights", "nights=true")
     text = text.encode(errors="replace").decode()  # JSON can carry half a surrogate pair, and UTF-8 cannot.
     answer = page(request, "error", message=text) if wants_page(request) else JSONResponse({"detail": text})
     answer.status_code = status
