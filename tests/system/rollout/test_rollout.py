@@ -125,7 +125,7 @@ def test_a_sampler_that_the_node_cannot_read_is_refused(offered, new, starter):
     plot.send()
     assert "Upgrade the node" in plot.problems()["rollout"] and not under_way(plot)
     assert rollouts.standing(plot.store, "cam").model == starter.id
-    assert rollouts.rolled_out(plot.store)[0][3]
+    assert plot.store.models.last_rollouts()[0][3]
 
 
 def test_no_sampler_is_deleted_before_the_new_key_frame_is_acknowledged(plot):
