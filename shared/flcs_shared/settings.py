@@ -52,12 +52,15 @@ def read_settings(path: Path, keys: Collection[str]) -> dict[str, Any]:
     return settings
 
 
-def read_broker(path: Path, *keys: str) -> tuple[Broker, dict[str, Any]]:
-    """The broker and login that a file names, and the file's settings, which may also hold `keys`."""
-    settings = read_settings(path, ["broker", *LOGIN_KEYS, *keys])
-    if not isinstance(address := settings.get("broker"), str):
+def read_broker(path: Path, *keys: str, at: Broker | None = None) -> tuple[Broker, dict[str, Any]]:
+    """A broker with its login from a TOML file, and the file's settings, which may also have `keys`.
+
+    The file gives the address, unless `at` does.
+    """
+    settings = read_settings(path, [*keys, *LOGIN_KEYS, *([] if at else ["broker"])])
+    if not (at or isinstance(settings.get("broker"), str)):
         raise InputError(f'{path} needs an address, as in broker = "mqtts://HOST:8883".')
-    return with_login(Broker.parse(address), settings, path), settings
+    return with_login(at or Broker.parse(settings["broker"]), settings, path), settings
 
 
 def with_login(broker: Broker, settings: Mapping[str, Any], path: Path) -> Broker:
