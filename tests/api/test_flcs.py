@@ -207,6 +207,7 @@ def test_a_wide_frame_is_solved_slice_by_slice(models):
         (lambda _: flcs.load_model("absent.flcs"), "absent.flcs"),
         (lambda _: flcs.load_model(device="gpu"), "`device`"),
         (lambda _: flcs.load_sampler(3), "`path`"),
+        (lambda _: flcs.Archive("absent"), "no store"),
         (lambda m: m.sampler.measure(RGB[..., 0]), "height, width, 3"),
         (lambda m: m.sampler.measure(RGB[:0]), "height, width, 3"),
         (lambda m: m.sampler.measure(RGB * np.nan), "NaN"),
