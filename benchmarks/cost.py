@@ -26,8 +26,7 @@ from PIL import Image
 
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_server.bench.clip import load_clip
-from flcs_server.bench.codec import Codec, size_of
+from flcs_server.bench.codec import Codec, load_clip, size_of
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS, one_thread
 from flcs_server.bench.sweep import mean_psnr

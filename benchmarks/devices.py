@@ -15,7 +15,7 @@ import sites
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from flcs_model.load import load_model
-from flcs_server.bench.clip import load_clip
+from flcs_server.bench.codec import load_clip
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.wire.packet import Packet, frame_kind

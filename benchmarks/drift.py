@@ -8,7 +8,6 @@ from pathlib import Path
 
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_server.audits.auditor import plain_image
 from flcs_server.audits.drift import GAIN_FALL, PSNR_FALL, fall
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.codec.unpack import Unpacker
@@ -27,7 +26,7 @@ def main() -> None:
             coded = encoder.encode(rgb)
             measurements = unpacker.unpack(coded.body, key=coded.key)
             rebuilt = psnr(rgb, model.reconstruct([measurements])[0])
-            scores.append((rebuilt, rebuilt - psnr(rgb, plain_image(model, measurements))))
+            scores.append((rebuilt, rebuilt - psnr(rgb, model.linear_image(measurements))))
         for every, run in ((1, 1), (2, 1), (3, 1), (8, 4), (12, 4), (16, 4)):
             audited = [score for number, score in enumerate(scores) if number % every < run]
             warned = [

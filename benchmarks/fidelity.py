@@ -22,7 +22,7 @@ import sites
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
 from flcs_model.model import Model
-from flcs_server.bench.clip import load_clip
+from flcs_server.bench.codec import load_clip
 from flcs_server.bench.sweep import score
 from flcs_server.crop.traits import canopy_mask
 from flcs_shared.codec.encoder import DEFAULT_QUALITY, Encoder

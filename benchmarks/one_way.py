@@ -18,7 +18,7 @@ from flcs_edge.capture.folder import encode_folder
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
 from flcs_model.model import Model
-from flcs_server.bench.stills import AVIF, AVIF_444, Still
+from flcs_server.bench.codec import AVIF, AVIF_444, Still
 from flcs_server.offline.decode import decode_folder
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.images.files import list_images, read_frame

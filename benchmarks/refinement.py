@@ -18,7 +18,7 @@ from flcs_model.evaluate import evaluate
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
 from flcs_model.model import Model
-from flcs_server.bench.clip import load_clip
+from flcs_server.bench.codec import load_clip
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import one_thread
 from flcs_shared.codec.encoder import DEFAULT_QUALITY

@@ -21,8 +21,7 @@ import skimage.data
 
 from flcs_model.load import load_model
 from flcs_server.bench import run
-from flcs_server.bench.clip import load_clip
-from flcs_server.bench.codec import FLCS, size_of
+from flcs_server.bench.codec import FLCS, load_clip, size_of
 from flcs_server.bench.compare import byte_ratio
 from flcs_server.bench.ours import Flcs
 from flcs_server.crop.traits import canopy_mask

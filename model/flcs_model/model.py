@@ -22,6 +22,8 @@ MODEL_VERSION = 1
 MAX_MODEL_BYTES = 200_000_000
 Network = TypeVar("Network", bound=nn.Module)
 
+Loss = Callable[[Tensor], Tensor]  # from a batch of z to a loss for each
+
 
 class Model(ABC):
     """What `field.model.FieldModel` and `paper.model.PaperModel` share."""
@@ -112,3 +114,20 @@ def from_arrays(build: Callable[[], Network], arrays: npz.Arrays) -> Network:
         raise ValueError("a weight is not finite")
     network.load_state_dict(weights, assign=True)
     return network.requires_grad_(False)
+
+
+def slope(loss: Loss, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Each loss and its gradient. The images of a batch share no z, so one backward pass gives them all."""
+    with torch.enable_grad():
+        losses = loss(z := z.detach().requires_grad_())
+        return losses.detach(), torch.autograd.grad(losses.sum(), z)[0]
+
+
+def adam(loss: Loss, z: Tensor, steps: int, rate: float) -> Tensor:
+    """The paper's Algorithm 1. Adam treats each number apart, so a batch moves as each image would alone."""
+    z = z.detach().clone()
+    optimiser = torch.optim.Adam([z], rate)
+    for _ in range(steps):
+        z.grad = slope(loss, z)[1]
+        optimiser.step()
+    return z

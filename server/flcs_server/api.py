@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from flcs_server.crop import history, regions, traits
+from flcs_server.crop import regions, traits
 from flcs_server.exports.table import trait_table
 from flcs_server.reconstruct import images
 from flcs_server.store import Store
 from flcs_server.store.folder import data_folder
 from flcs_server.times import Moment, parse_span
-from flcs_server.worker.observer import Observer
+from flcs_server.worker.observer import catch_up
 from flcs_shared.images.resize import Rgb
 
 __all__ = ["Archive", "Frame"]
@@ -53,7 +52,7 @@ class Archive:
 
     def frames(self, node: str, *, since: Moment = None, until: Moment = None) -> Iterator[Frame]:
         """Each frame that can be decoded, in order of time."""
-        span = parse_span(since, until, prefix="")
+        span = parse_span(since, until)
         self._store.nodes.id(node)
         stored = self._store.frames.between(node, since=span.since, until=span.until)
         return (
@@ -72,10 +71,7 @@ class Archive:
         daily: bool = False,
     ) -> Iterator[dict[str, Any]]:
         """The rows of the trait CSV: of one region, "" for the whole frame, or by default of each in turn."""
-        span = parse_span(since, until, prefix="")
+        span = parse_span(since, until)
         columns, rows = trait_table(self._store, [node], span, region=region, daily=daily)
-        node_id = self._store.nodes.id(node)
-        with closing(Observer(self._store)) as observer:  # Measure what is behind, with no progress line.
-            while observer.advance(node_id) or history.advance(self._store, node_id):
-                pass
+        catch_up(self._store, node, show_progress=False)
         return (dict(zip(columns, row, strict=True)) for row in rows)

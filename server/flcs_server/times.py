@@ -19,7 +19,7 @@ class Span(NamedTuple):
 ALWAYS = Span()
 
 
-def parse_span(since: Moment, until: Moment, *, prefix: str = "") -> Span:
+def parse_span(since: Moment, until: Moment) -> Span:
     """A time that names no zone is in UTC."""
     start = parse_time("since", since) if since else ALWAYS.since
     end = parse_time("until", until) if until else ALWAYS.until

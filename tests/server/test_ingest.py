@@ -6,9 +6,8 @@ import pytest
 
 from flcs_server import store as store_module
 from flcs_server.access.roster import Access
-from flcs_server.admin.backup import back_up
+from flcs_server.admin.backup import back_up, faults
 from flcs_server.admin.status import fleet_status
-from flcs_server.admin.verify import faults
 from flcs_server.ingest.inbox import Inbox
 from flcs_server.store import Store
 from flcs_server.store.schema import MIGRATIONS

@@ -13,10 +13,9 @@ from flcs_model.load import load_model
 from flcs_server.bench.ours import Flcs
 from flcs_server.bench.run import PEERS
 from flcs_server.demo import tray
-from flcs_server.plan import report
-from flcs_server.plan.clips import Clip, Clips
+from flcs_server.plan import planner
 from flcs_server.plan.constants import load_constants, to_toml
-from flcs_server.plan.curve import Curve, find_setting, scored_frames
+from flcs_server.plan.curve import Clip, Clips, Curve, find_setting, scored_frames
 from flcs_server.plan.links import NAMES, Load, battery_days, links_named
 from flcs_server.plan.planner import choose, plan
 from flcs_shared.codec.encoder import Encoder
@@ -80,12 +79,12 @@ def test_the_bytes_are_those_that_a_node_would_write(tmp_path, starter):
     ours = plans["satellite"].codecs["flcs"]
     encoder = Encoder(starter.sampler, quality=ours.setting)
     assert ours.frame_bytes == pytest.approx(encode_folder(folder, tmp_path / "out", encoder).bytes / 8)
-    text = report.to_text(plans, load_constants())
+    text = planner.to_text(plans, load_constants())
     assert "8 frames of 96x64, 3 hours apart" in text
     assert "battery (estimate)" in text
-    assert list(report.remarks(plans["satellite"])) == []
+    assert list(planner.remarks(plans["satellite"])) == []
     for change, remark in ({"seconds_apart": HOUR}, "too short"), ({"seconds_apart": None}, "no times"):
-        assert remark in next(report.remarks(replace(plans["satellite"], **change)))
+        assert remark in next(planner.remarks(replace(plans["satellite"], **change)))
 
 
 def test_under_airtime_flcs_is_measured_as_a_node_paces_it(tmp_path, starter):
@@ -100,7 +99,7 @@ def test_under_airtime_flcs_is_measured_as_a_node_paces_it(tmp_path, starter):
     assert ours.psnr < 37
     hopeless = planned(3, lorawan_spreading_factor=12)
     assert (hopeless["lorawan"].codecs["flcs"], hopeless["lorawan"].node_options) == (None, None)
-    assert "smaller --size" in report.to_text(hopeless, load_constants())
+    assert "smaller --size" in planner.to_text(hopeless, load_constants())
 
 
 def test_key_frames_count_as_often_as_a_link_sends_them(starter):
@@ -207,7 +206,7 @@ def test_one_tiny_flat_image_still_gets_a_plan(tmp_path, starter, shape):
     folder = stock(tmp_path / "in", [np.full((*shape, 3), 128, np.uint8)])
     (planned,) = plan(folder, starter, [link("satellite")], frames=24).values()
     assert all(choice.frames_a_day == 1 and choice.psnr > 30 for choice in planned.codecs.values())
-    assert "one image" in next(report.remarks(planned))
+    assert "one image" in next(planner.remarks(planned))
 
 
 def test_the_constants_that_are_shown_read_back(tmp_path):

@@ -8,13 +8,12 @@ import pytest
 
 from flcs_model.load import load_model
 from flcs_model.model import Model
-from flcs_server.admin.verify import faults
+from flcs_server.admin.backup import faults
 from flcs_server.demo import tray
 from flcs_server.exports.stills import export
 from flcs_server.reconstruct import images
-from flcs_server.reconstruct.chains import Chains
+from flcs_server.reconstruct.chains import Chains, StateCache
 from flcs_server.reconstruct.images import image_path
-from flcs_server.reconstruct.state_cache import StateCache
 from flcs_server.store import State, folder
 from flcs_server.worker.loop import Worker
 from flcs_shared.codec.body import Body

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from flcs_model.load import load_model
-from flcs_server.admin.verify import faults
+from flcs_server.admin.backup import faults
 from flcs_server.reconstruct.images import image_path
 from flcs_server.worker import reprocess as job
 from flcs_server.worker.reprocess import Totals, reprocess

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flcs_model.load import load_model
-from flcs_server.admin.verify import faults
+from flcs_server.admin.backup import faults
 from flcs_server.demo import tray
 from flcs_server.reconstruct import images
 from flcs_server.store import Store

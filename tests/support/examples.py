@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from flcs_model.classify.arrays import unit
+from flcs_model.classify.samples import unit
 
 LEAVES = {"healthy": (50, 150, 40), "rusty": (170, 100, 30), "yellow": (190, 190, 60)}
 

@@ -12,7 +12,6 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 
 from flcs_model.field.backdrop import Backdrop, BackdropGate
@@ -85,7 +84,7 @@ def write_classifier(out, work):
 
 def write_store_and_outbox(out, work):
     """The store has four frames and their audits, and the outbox the two that follow."""
-    plot = Plot(work, pytest.MonkeyPatch(), SIZE)
+    plot = Plot(work, SIZE)
     plot.store.db.execute("DELETE FROM models")
     plot.store.models.add(load_model(out / "site.flcs"))
     sampler = Path(shutil.copy(out / "site.npz", work))

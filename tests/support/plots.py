@@ -7,7 +7,7 @@ from flcs_edge.capture import loop
 from flcs_edge.config import load_config
 from flcs_edge.outbox.clock import Clock
 from flcs_model.load import load_model
-from flcs_server.admin.verify import faults
+from flcs_server.admin.backup import faults
 from flcs_server.demo import tray
 from flcs_shared.images.files import write_png
 from support.archives import work_off
@@ -17,7 +17,7 @@ from support.wire import Depot, Wire
 class Plot:
     """`up` and `down` collect the messages of each direction. `drop` and `alter` spoil the link."""
 
-    def __init__(self, folder, _monkeypatch=None, size=(96, 80)):
+    def __init__(self, folder, size=(96, 80)):
         self.data, self.state, self.source = folder / "data", folder / "state", folder / "source"
         self.source.mkdir(parents=True)
         self.depot = Depot(self.data)

@@ -135,7 +135,7 @@ def test_an_image_that_is_stretched_to_fit_a_clip_is_named(flcs, clean):
 
 def test_the_demo_and_training_take_the_pictures_in_order(folder, pictures):
     from flcs_model.training.footage import load_footage
-    from flcs_server.demo.scene import from_folder
+    from flcs_server.demo.loopback import from_folder
 
     _, clip, times = from_folder(folder, 16, None)
     assert times == [picture.time.timestamp() for picture in pictures]

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flcs_shared.codec.encoder import Encoder, check_size, pack_frame
+from flcs_shared.codec.body import check_size
+from flcs_shared.codec.encoder import Encoder, pack_frame
 from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.images.files import list_images, read_frame
 from flcs_shared.images.resize import Size

@@ -27,7 +27,7 @@ from flcs_edge.uplink.loop import IdleTask, Sender, Uplink
 from flcs_edge.uplink.one_way import OneWaySender
 from flcs_edge.uplink.transport import CommandModem, MqttTransport, SpoolModem, Transport
 from flcs_edge.uplink.two_way import TwoWaySender
-from flcs_shared.codec.encoder import check_size
+from flcs_shared.codec.body import check_size
 from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
 from flcs_shared.storage.sqlite import StorageError, sole_use
 from flcs_shared.terminal.console import LogOnce, for_terminal

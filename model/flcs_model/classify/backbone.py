@@ -13,8 +13,7 @@ import numpy as np
 from PIL import Image
 from platformdirs import user_cache_path
 
-from flcs_model.classify.arrays import Matrix
-from flcs_model.classify.notices import log, progress
+from flcs_model.classify.samples import Matrix, log, progress
 from flcs_shared.errors import ModelError
 from flcs_shared.extras import require
 from flcs_shared.images.resize import Rgb

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flcs_model.classify.arrays import Matrix
 from flcs_model.classify.estimators import UNKNOWN, Estimator, Verdict
 from flcs_model.classify.features import KINDS, Features, MeasurementFeatures, Projection
-from flcs_model.classify.samples import Prints, Selection
+from flcs_model.classify.samples import Matrix, Prints, Selection
 from flcs_model.classify.search import Calibration, Setting
 from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.errors import InputError, ModelError

@@ -21,9 +21,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flcs_model.classify import graphs
-from flcs_model.classify.arrays import Indices, Labels, Matrix, unit
 from flcs_model.classify.graphs import Graph, known_graph
-from flcs_model.classify.notices import progress
+from flcs_model.classify.samples import Indices, Labels, Matrix, progress, unit
 from flcs_model.classify.solvers import Convergence, Dictionary, self_representation, sparse_codes
 
 UNKNOWN = "unknown"

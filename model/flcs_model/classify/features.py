@@ -14,9 +14,8 @@ from PIL import Image
 from scipy.linalg import eigh
 from sklearn.utils.extmath import randomized_svd
 
-from flcs_model.classify.arrays import Matrix, unit
 from flcs_model.classify.backbone import Backbone, BackboneError, FeatureCache, open_backbone
-from flcs_model.classify.notices import progress
+from flcs_model.classify.samples import Matrix, progress, unit
 from flcs_shared.codec.body import Tile
 from flcs_shared.codec.layout import ACROSS, BLOCK, DOWN, PLANE, ROWS, Ints
 from flcs_shared.codec.sampler import FieldSampler

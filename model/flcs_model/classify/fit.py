@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from flcs_model.classify import samples
-from flcs_model.classify.arrays import Indices, Matrix
 from flcs_model.classify.backbone import DEFAULT_BACKBONE, BackboneError
 from flcs_model.classify.classifier import Classifier, check_unknown
 from flcs_model.classify.features import (
@@ -19,8 +18,7 @@ from flcs_model.classify.features import (
     PixelFeatures,
     Projection,
 )
-from flcs_model.classify.notices import log
-from flcs_model.classify.samples import Selection
+from flcs_model.classify.samples import Indices, Matrix, Selection, log
 from flcs_model.classify.search import METHODS, Calibration, Search, Setting, Trial
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.codec.sampler import FieldSampler

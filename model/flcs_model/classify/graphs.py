@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
-from flcs_model.classify.arrays import Indices, Matrix
+from flcs_model.classify.samples import Indices, Matrix
 
 Graph: TypeAlias = sparse.csr_array
 

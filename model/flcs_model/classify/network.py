@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from flcs_model.classify.arrays import Matrix
+from flcs_model.classify.samples import Matrix
 from flcs_model.model import choose_device
 from flcs_shared.images.resize import Rgb
 

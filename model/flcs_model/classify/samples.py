@@ -1,21 +1,40 @@
 """Sets of samples: fetched only when looked at, checked for copies, and split with the classes' shares.
 
 A test on a picture that was trained on says nothing, so copies of one picture are found and kept together.
+Rows are samples throughout the package, which prints nothing until a program turns `log` on.
 """
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flcs_model.classify.arrays import Indices
-from flcs_model.classify.notices import progress
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb
+from flcs_shared.terminal import console
+from flcs_shared.terminal.console import Counted, T
+
+Matrix = NDArray[np.floating[Any]]
+Indices = NDArray[np.intp]
+Labels = NDArray[Any]
+
+log = logging.getLogger("flcs_model.classify")
+log.addHandler(logging.NullHandler())
 
 Prints = NDArray[np.int64]
+
+
+def unit(rows: Matrix) -> Matrix:
+    """Each row at length 1. A row of zeros stays as it is."""
+    scaled: Matrix = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
+    return scaled
+
+
+def progress(items: Counted[T], label: str) -> Iterable[T]:
+    return console.progress(items, label) if log.isEnabledFor(logging.INFO) else items
 
 
 class Selection(Sequence[Rgb]):

@@ -9,7 +9,6 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from flcs_model.classify import samples
-from flcs_model.classify.arrays import Indices, Matrix
 from flcs_model.classify.estimators import (
     CRC,
     LLC,
@@ -20,7 +19,7 @@ from flcs_model.classify.estimators import (
     SelfSupervisedSparseCoding,
 )
 from flcs_model.classify.features import Projection
-from flcs_model.classify.notices import progress
+from flcs_model.classify.samples import Indices, Matrix, progress
 
 WHITENING = (0.0, 0.5, 1.0)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh, get_blas_funcs
 
-from flcs_model.classify.arrays import Matrix
+from flcs_model.classify.samples import Matrix
 
 _RELAX, _RELAX_NUCLEAR = 1.6, 1.3
 _NUCLEAR_EVERY = 6

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flcs_model.descent import slope
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.networks import Decoder
 from flcs_model.field.sampler import TorchSampler
+from flcs_model.model import slope
 
 DEFAULT_STEPS = 6
 _FINE = 7  # with a wider mean tolerance, below about quality 72, refinement gains too little for its time

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flcs_model.descent import adam
-from flcs_model.model import Job, Model, from_arrays, to_arrays
+from flcs_model.model import Job, Model, adam, from_arrays, to_arrays
 from flcs_model.paper.networks import Config, Discriminator, Rebuilder, Solver
 from flcs_shared.codec.layout import BLOCK, Floats
 from flcs_shared.codec.sampler import PaperSampler

@@ -13,7 +13,7 @@ import torch
 from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
 from torch import Tensor, nn
 
-from flcs_model.descent import adam
+from flcs_model.model import adam
 from flcs_model.paper.model import as_images
 from flcs_model.paper.networks import LATENT
 from flcs_shared.codec.tiles import TILE, TILE_VALUES

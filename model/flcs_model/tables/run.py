@@ -14,11 +14,13 @@ from flcs_model.evaluate import check_rate
 from flcs_model.metrics import psnr, ssim
 from flcs_model.paper.model import from_signal, rows_at, to_signal
 from flcs_model.paper.networks import Config
-from flcs_model.tables import images, report
+from flcs_model.tables import report
 from flcs_model.tables.methods import METHODS, Budget, Methods
+from flcs_model.training.footage import are_photos, shuffled
 from flcs_shared.codec.tiles import TILE, from_tiles, to_tiles
 from flcs_shared.errors import InputError, ModelError
-from flcs_shared.images.resize import Rgb
+from flcs_shared.images.files import list_images, read_image
+from flcs_shared.images.resize import Rgb, resize
 from flcs_shared.storage import npz
 from flcs_shared.storage.files import claim_folder, read_text, write_whole
 from flcs_shared.terminal.console import progress, say
@@ -26,6 +28,8 @@ from flcs_shared.terminal.console import progress, say
 _BATCH = {"cpu": 32, "cuda": 500}
 _SHOWN = 6  # images in a grid
 _MAX_RESULT_BYTES = 1 << 20
+
+MAX_TRAINING = 19_200  # as in the paper
 
 
 def make_tables(
@@ -35,8 +39,8 @@ def make_tables(
     for rate in budget.rates:
         check_rate(rate)
         Config(rows_at(rate), budget.width)
-    others = {str(test): images.sample(test, count) for test in tests}
-    training, held = images.split(folder, count, tests)
+    others = {str(test): sample(test, count) for test in tests}
+    training, held = split(folder, count, tests)
     sets = {f"{folder}, held out": held, **others}
     _claim(out, asdict(budget) | {"training images": npz.digest({"images": training})})
     methods = Methods(training, out / "models", budget)
@@ -97,3 +101,47 @@ def _measure(phi: Tensor, recover: Callable[[Tensor], Tensor], test: Rgb) -> rep
 
 def _shown(pictures: Rgb) -> Rgb:
     return pictures[:: -(-len(pictures) // _SHOWN)]
+
+
+def split(folder: Path, count: int, tests: Sequence[Path] = ()) -> tuple[Rgb, Rgb]:
+    """Training images and `count` test images, a fifth at most: at random, or a time-lapse's last.
+
+    Files that are also in a folder of `tests` are left out.
+    """
+    reserved = {path.resolve() for test in tests for path in list_images(test)}
+    paths = [path for path in list_images(folder) if path.resolve() not in reserved]
+    if len(paths) < 5:
+        apart = " outside the test folders" if tests else ""
+        raise InputError(
+            f"{folder} has {len(paths)} images{apart}, too few to train and test on. Give at least 5."
+        )
+    paths = shuffled(paths) if are_photos(paths) else paths
+    held = min(count, len(paths) // 5)
+    return _read(folder, _spread(paths[:-held], MAX_TRAINING)), _read(folder, paths[-held:])
+
+
+def sample(folder: Path, count: int) -> Rgb:
+    """Up to `count` images, evenly spread over the folder in name order."""
+    return _read(folder, _spread(list_images(folder), count))
+
+
+def _spread(paths: Sequence[Path], count: int) -> list[Path]:
+    return [
+        paths[index] for index in np.linspace(0, len(paths) - 1, min(count, len(paths))).round().astype(int)
+    ]
+
+
+def _read(folder: Path, paths: Sequence[Path]) -> Rgb:
+    images = []
+    for path in progress(paths, f"Reading {folder}"):
+        try:
+            image = read_image(path)
+        except InputError as error:
+            say(f"Skipped: {error}")
+            continue
+        side = min(image.shape[:2])
+        top, left = ((whole - side) // 2 for whole in image.shape[:2])
+        images.append(resize(image[top : top + side, left : left + side], (TILE, TILE)))
+    if not images:
+        raise InputError(f"Too few of the images in {folder} could be read.")
+    return np.stack(images)

@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from flcs_server.access import topics as alert_topics
 from flcs_shared.errors import InputError
@@ -24,7 +23,7 @@ from flcs_shared.mqtt import topics
 from flcs_shared.mqtt.broker import TLS_PORT, Broker
 from flcs_shared.mqtt.enrolment import Enrolment
 from flcs_shared.mqtt.topics import SERVER_LOGIN
-from flcs_shared.settings import LOGIN_KEYS, read_settings, with_login
+from flcs_shared.settings import LOGIN_KEYS, read_broker, read_settings
 from flcs_shared.storage.files import make_private_folder, read_text, write_private
 
 VERSION = 1
@@ -183,17 +182,6 @@ class Access:
         write_private(self.folder / "mosquitto.acl", _MOSQUITTO_ACL.encode())
         write_private(self.folder / "mosquitto.passwd", passwords.encode())
         write_private(self._record, json.dumps({"version": VERSION, **asdict(roster)}, indent=1).encode())
-
-
-def read_broker(path: Path, *keys: str, at: Broker | None = None) -> tuple[Broker, dict[str, Any]]:
-    """A broker with its login from a TOML file, and the file's settings, which may also have `keys`.
-
-    The file gives the address, unless `at` does.
-    """
-    settings = read_settings(path, [*keys, *LOGIN_KEYS, *([] if at else ["broker"])])
-    if not (at or isinstance(settings.get("broker"), str)):
-        raise InputError(f'{path} needs an address, as in broker = "mqtts://HOST:8883".')
-    return with_login(at or Broker.parse(settings["broker"]), settings, path), settings
 
 
 def _address(roster: Roster, host: str | None, port: int | None) -> Broker:

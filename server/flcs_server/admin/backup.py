@@ -1,16 +1,21 @@
-"""A consistent copy of the data folder, made while the server runs."""
+"""Checks that the archive is still what was acknowledged, and copies it while the server runs."""
 
 import os
 import shutil
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from flcs_server.access.roster import Access
-from flcs_server.store import FILE, Store
-from flcs_shared.errors import InputError
+from flcs_server.store import FILE, State, Store, StoredFrame, streams
+from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.storage.files import claim_folder, replacing
 from flcs_shared.storage.sqlite import StorageError
+from flcs_shared.terminal.console import progress
+from flcs_shared.wire.protocol import extend_chain
+
+_STEP = 1000
 
 
 def back_up(store: Store, out: Path) -> int:
@@ -38,3 +43,51 @@ def back_up(store: Store, out: Path) -> int:
             f"Cannot back up to {out} ({error}). Check the free space there, and run `flcs-server verify`."
         ) from error
     return (out / FILE).stat().st_size
+
+
+def faults(store: Store, *, decode: bool = False) -> Iterator[str]:
+    """Each fault in words. With `decode`, every reconstructed frame must also unpack to its checksum."""
+    if findings := store.damage():
+        yield from (f"SQLite: {finding}" for finding in findings)
+        return
+    for model in store.models.samplers():
+        if not store.models.intact(model):
+            yield f"Model {model} is damaged. Give its file to `flcs-server add-model`."
+    yield from _accounting_faults(store)
+    for frame in _all_frames(store, "Checking"):
+        if extend_chain(frame.base, store.frames.packet_bytes(frame)) != frame.chain:
+            yield f"{_name(frame)} is not the packet that was acknowledged."
+    if decode:
+        yield from _decoding_faults(store)
+
+
+def _accounting_faults(store: Store) -> Iterator[str]:
+    for name in store.frames.miscounted_nodes():
+        yield f"{name}: its counts do not match its frames."
+    for name, label in streams.unaccounted(store):
+        yield f"{name}: stream {label:08x} has frames that are neither stored nor in a gap."
+    for model in store.models.missing():
+        yield f"Model {model} is gone, and frames need it. Give its file to `flcs-server add-model`."
+
+
+def _decoding_faults(store: Store) -> Iterator[str]:
+    from flcs_server.reconstruct.chains import Chains
+
+    with closing(Chains(store)) as chains:
+        for frame in _all_frames(store, "Decoding"):
+            if frame.state == State.RECONSTRUCTED:
+                try:
+                    if chains.unpack(frame).measurements.checksum != frame.checksum:
+                        yield f"{_name(frame)} no longer decodes as it did."
+                except (PacketError, ModelError) as error:
+                    yield f"{_name(frame)} no longer decodes. {error}"
+
+
+def _all_frames(store: Store, label: str) -> Iterator[StoredFrame]:
+    ids = store.frames.ids()
+    for start in progress(ids[::_STEP], f"{label}, in thousands of frames"):
+        yield from store.frames.rows(range(start, start + _STEP))
+
+
+def _name(frame: StoredFrame) -> str:
+    return f"{frame.node}: frame {frame.sequence} (row {frame.id})"

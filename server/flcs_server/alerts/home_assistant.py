@@ -10,11 +10,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from flcs_server import SOFTWARE
 from flcs_server.access import topics
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
 from flcs_server.crop import previews, regions, series, sites
+from flcs_server.exports import SOFTWARE
 from flcs_server.store import Store
 from flcs_server.store.nodes import StoredNode
 from flcs_server.times import Span, iso

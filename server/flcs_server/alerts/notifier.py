@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from urllib.parse import urlsplit
 
 from flcs_server.access import topics
-from flcs_server.access.roster import read_broker
 from flcs_server.alerts import record
 from flcs_server.alerts.silence import Silence
 from flcs_server.store import Store
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.mqtt.broker import Broker, BrokerError, UnreachableError, connect, new_client
+from flcs_shared.settings import read_broker
 from flcs_shared.terminal.console import LogOnce
 
 if TYPE_CHECKING:

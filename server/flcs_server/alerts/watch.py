@@ -14,8 +14,7 @@ import numpy as np
 
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
-from flcs_server.alerts.rhythm import usually_light
-from flcs_server.alerts.silence import DARK_BY_DAY
+from flcs_server.alerts.silence import DARK_BY_DAY, usually_light
 from flcs_server.alerts.view import HEIGHT, WIDTH, Map, Match, View, match, plant_change
 from flcs_server.crop import history
 from flcs_server.crop.regions import Region

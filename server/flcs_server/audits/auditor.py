@@ -2,19 +2,11 @@
 
 import logging
 
-import numpy as np
-import torch
-from torch.nn import functional
-
-from flcs_model.field.model import FieldModel
-from flcs_model.model import Model, to_pixels
 from flcs_server.audits import drift, record
 from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.images import kept
 from flcs_server.reconstruct.models import ModelCache
 from flcs_server.store import Store, StoredFrame
-from flcs_shared.codec.layout import Pixels
-from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import ModelError, PacketError
 from flcs_shared.storage.sqlite import transaction
 
@@ -60,16 +52,5 @@ class Auditor:
             return None, None
         if (rebuilt := kept(self._store, frame)) is None:
             (rebuilt,) = model.reconstruct([measurements], frame.refine)
-        psnr, plain = audit.psnr(rebuilt), plain_image(model, measurements)
+        psnr, plain = audit.psnr(rebuilt), model.linear_image(measurements)
         return psnr, None if plain is None else psnr - audit.psnr(plain)
-
-
-def plain_image(model: Model, measurements: Measurements) -> Pixels | None:
-    """Phi^T y, or None for a preset in which that is no picture."""
-    if not isinstance(model, FieldModel):
-        return None
-    image = np.empty((measurements.height, measurements.width, 3), np.uint8)
-    for piece, tile in zip(measurements.slices, measurements.format.tiles, strict=True):
-        y = torch.tensor(piece.y, device=model.device).float().reshape(1, -1, *tile.grid)
-        tile.paste(to_pixels(functional.pixel_shuffle(model.phi.squares(model.phi.pictures(y)), 2))[0], image)
-    return image

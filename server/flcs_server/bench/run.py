@@ -5,12 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from flcs_server.bench import report
-from flcs_server.bench.clip import fingerprint
-from flcs_server.bench.codec import FLCS, Codec, size_of
+from flcs_server.bench.codec import FLCS, STILL_CODECS, Codec, fingerprint, size_of
 from flcs_server.bench.compare import PSNR_RANGE, Results, byte_ratio, frontier, psnr_span
 from flcs_server.bench.contact_sheet import side_by_side
 from flcs_server.bench.ours import Flcs
-from flcs_server.bench.stills import STILL_CODECS
 from flcs_server.bench.sweep import Sweep, one_thread
 from flcs_server.bench.video import VIDEO_CODECS
 from flcs_shared.codec.encoder import DEFAULT_QUALITY

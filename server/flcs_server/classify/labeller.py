@@ -23,11 +23,11 @@ from flcs_server.store import Store
 from flcs_shared.errors import FlcsError
 from flcs_shared.images.resize import Rgb, resize
 from flcs_shared.storage.sqlite import transaction
-from flcs_shared.terminal.console import progress
+from flcs_shared.terminal.console import for_terminal, progress
 
 if TYPE_CHECKING:
-    from flcs_model.classify.arrays import Matrix
     from flcs_model.classify.classifier import Classifier
+    from flcs_model.classify.samples import Matrix
 
 _STEP = 16  # labels, and pictures that they may need described: three seconds of a backbone
 _CONTEXT, _REVISED = 4, 2  # frames on each side that are looked at, and that are labelled again
@@ -65,9 +65,8 @@ class Labeller:
                     return self.advance(node)
                 except FlcsError as error:  # such as a backbone that cannot be fetched
                     self._resting[node] = time.monotonic() + _REST_S
-                    self._store.nodes.report(
-                        self._store.nodes[node].name, "classifier", f"Labels wait. {error}"
-                    )
+                    problem = f"Labels wait. {for_terminal(error)}"
+                    self._store.nodes.report(self._store.nodes[node].name, "classifier", problem)
         return 0
 
     def advance(self, node: int) -> int:

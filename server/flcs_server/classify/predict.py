@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flcs_model.classify.arrays import Matrix
 from flcs_model.classify.classifier import Classifier, Prediction
 from flcs_model.classify.features import MeasurementFeatures
 from flcs_model.classify.graphs import time_edges
+from flcs_model.classify.samples import Matrix
 from flcs_server.classify.examples import read_unlabelled
 from flcs_server.exports.table import Table
 from flcs_server.offline.decode import Totals, read_measurements

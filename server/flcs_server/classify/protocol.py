@@ -11,11 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from flcs_model.classify import samples
-from flcs_model.classify.arrays import Indices, Matrix
 from flcs_model.classify.estimators import BATCH, Coder, Verdict
 from flcs_model.classify.features import PixelFeatures, Projection
 from flcs_model.classify.fit import class_numbers
-from flcs_model.classify.samples import Selection
+from flcs_model.classify.samples import Indices, Matrix, Selection
 from flcs_model.classify.search import METHODS, Search, Setting
 from flcs_server.classify.examples import read_examples
 from flcs_shared.errors import InputError

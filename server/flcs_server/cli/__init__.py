@@ -5,7 +5,7 @@ from flcs_shared.terminal.program import program
 
 COMMANDS = [
     "listen:listen",
-    "status:status",
+    "store:status",
     "access:enroll",
     "access:revoke",
     "access:password",
@@ -22,10 +22,10 @@ COMMANDS = [
     "rollout:rollout",
     "rollout:rollback",
     "store:reprocess",
-    "demo:demo",
+    "compare:demo",
     "export:decode",
-    "benchmark:benchmark",
-    "plan:plan",
+    "compare:benchmark",
+    "compare:plan",
     "train:train",
     "train:evaluate",
     "train:tables",

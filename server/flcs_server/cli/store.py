@@ -1,12 +1,16 @@
 """Commands that work on the store, whether or not `listen` is running."""
 
+from __future__ import annotations
+
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from flcs_server.cli.options import (
     DataOption,
+    JsonOption,
     NodeArgument,
     OutFolderOption,
     RayOption,
@@ -16,12 +20,66 @@ from flcs_server.cli.options import (
     open_model,
     open_store,
 )
+from flcs_server.store.folder import data_folder
 from flcs_server.times import parse_span
 from flcs_shared.errors import FlcsError
 from flcs_shared.terminal.console import say
-from flcs_shared.terminal.text import amount
+from flcs_shared.terminal.text import age, amount
+
+if TYPE_CHECKING:
+    from flcs_server.admin.status import NodeStatus
+
+
+_HEADINGS = ("NODE", "RECEIVED", "RECONSTRUCTED", "MISSING", "BYTES", "LAST FRAME", "LAST SEEN", "NOTES")
 
 _LISTED_FAULTS = 100
+
+
+def status(data: DataOption = None, as_json: JsonOption = False) -> None:
+    """Show each node's frames, gaps, health, alerts and problems."""
+    from flcs_server.admin.status import fleet_status
+    from flcs_server.store import Store
+
+    with Store(data_folder(data)) as store:
+        fleet = fleet_status(store)
+    if as_json:
+        print(json.dumps(fleet, default=vars))
+        return
+    if fleet.trouble:
+        print(fleet.trouble, end="\n\n")
+    if not fleet.nodes:
+        print("No node has sent anything yet. On the node, run `flcs-edge doctor`.")
+        return
+    rows = [_HEADINGS, *(_row(name, node) for name, node in fleet.nodes.items())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for name, node in fleet.nodes.items():
+        for alert in node.alerts:
+            print(f"{name}, alert since {age(alert.started)}: {alert.message}")
+        for problem in node.problems:
+            print(f"{name}, {age(problem.time)}: {problem.text}")
+
+
+def _row(name: str, node: NodeStatus) -> tuple[str, ...]:
+    health, upkeep = node.health or {}, node.upkeep
+    notes = [
+        *(f"ALERT: {alert.kind}" for alert in node.alerts),
+        node.pending and f"{node.pending} pending",
+        node.needs_model and f"{node.needs_model} need a model",
+        node.undecodable and f"{node.undecodable} undecodable",
+        health.get("activity") not in (None, "stored") and health["activity"],
+        health.get("backlog_frames") and f"backlog {health['backlog_frames']}",
+        health.get("doubtful_clock") and "doubtful clock",
+        health.get("battery_percent") is not None and f"battery {health['battery_percent']}%",
+        health.get("temperature_c") is not None and f"{health['temperature_c']} C",
+        upkeep and upkeep.psnr is not None and f"{upkeep.psnr:.1f} dB true",
+        upkeep and upkeep.behind and "model behind",
+        upkeep and upkeep.rollout,
+    ]
+    counts = map(str, (node.received, node.reconstructed, node.missing))
+    times = age(node.last_stored), age(node.last_seen)
+    return name, *counts, amount(node.bytes), *times, ", ".join(str(note) for note in notes if note)
 
 
 def backup(out: OutFolderOption, data: DataOption = None) -> None:
@@ -37,7 +95,7 @@ def verify(
     decode: Annotated[bool, typer.Option("--decode", help="Also unpack every frame. Slow.")] = False,
 ) -> None:
     """Check that every stored packet and model is still what was received."""
-    from flcs_server.admin.verify import faults
+    from flcs_server.admin.backup import faults
 
     count = 0
     with open_store(data) as store:

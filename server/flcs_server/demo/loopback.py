@@ -1,31 +1,70 @@
-"""A private broker and server on a free loopback port, and a real node process that sends to them."""
+"""The demo: a real node sends a scene to a private server on loopback, and a report compares codecs."""
 
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 import webbrowser
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+from flcs_model.metrics import psnr
 from flcs_server.admin.status import fleet_status
-from flcs_server.bench.codec import size_of
+from flcs_server.bench.codec import AVIF, JPEG, read_clip, size_of
+from flcs_server.bench.compare import at_psnr
+from flcs_server.bench.contact_sheet import caption, contact_sheet, nearest_in_bytes
+from flcs_server.bench.sweep import Sweep
 from flcs_server.broker.launch import EmbeddedBroker
 from flcs_server.children import python_command
+from flcs_server.crop import outlines, regions, sites
+from flcs_server.demo import tray
 from flcs_server.listen import listen
 from flcs_server.reconstruct import images
 from flcs_server.store import Store
 from flcs_server.web.process import Dashboard
 from flcs_shared.errors import FlcsError
 from flcs_shared.images.files import write_png
-from flcs_shared.images.resize import Rgb
+from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.images.times import capture_time
+from flcs_shared.terminal.text import layout
+
+_INTERVAL_S = 6 * 3600
+_TRAY_CM = 32
 
 NODE = "demo"
+
+
+class Scene(NamedTuple):
+    name: str
+    frames: list[Rgb]
+    times: list[float]
+
+
+def drawn(count: int, size: Size | None) -> Scene:
+    """Dated over the last days, so that the charts have days to sum up."""
+    now = time.time()
+    times = [now - back * _INTERVAL_S for back in reversed(range(count))]
+    return Scene("synthetic seedling tray", list(tray.frames(count, size or (640, 480))), times)
+
+
+def from_folder(folder: Path, count: int, size: Size | None) -> Scene:
+    clip = read_clip(folder, size, count)
+    times = [taken.timestamp() if (taken := capture_time(path)) else path.stat().st_mtime for path in clip]
+    return Scene("your time-lapse", list(clip.values()), times)
+
+
+def outline_tray(store: Store, node: str) -> None:
+    """Give the drawn tray its scale and a region for each cell, as a grower would."""
+    sites.put(store, node, sites.Site(width_cm=_TRAY_CM))
+    regions.save(store, node, outlines.grid("Cell", 3, 4))
 
 
 @dataclass(frozen=True)
@@ -122,3 +161,30 @@ def stay(system: Loopback, dashboard: Dashboard) -> None:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     with suppress(KeyboardInterrupt):
         system.wait_until(lambda: False)
+
+
+def table(frames: Sequence[Rgb], delivered: Sequence[Delivered]) -> str:
+    """Each peer's bytes at flcs's PSNR, read between two of its settings, or as near as it gets."""
+    ours = fmean(frame.bytes for frame in delivered)
+    quality = fmean(psnr(frame, got.rgb) for frame, got in zip(frames, delivered, strict=True))
+    rows = [["codec", "bytes a frame", "PSNR", "size"], ["flcs", f"{ours:,.0f}", f"{quality:.1f} dB", "1.0x"]]
+    for codec in (AVIF, JPEG):
+        sweep = Sweep(codec, frames)
+        sweep.bracket(quality)
+        nearest = min(sweep.points, key=lambda point: abs(point.psnr - quality))
+        between = at_psnr(sweep.points, quality, "bytes")
+        size, reached = (between, quality) if between else (nearest.bytes, nearest.psnr)
+        rows.append([codec.name.upper(), f"{size:,.0f}", f"{reached:.1f} dB", f"{size / ours:.1f}x"])
+    return layout(rows)
+
+
+def picture(frames: Sequence[Rgb], delivered: Sequence[Delivered], scene: str) -> Rgb:
+    """The last frame, its reconstruction, and the peers as near as they get to flcs's mean bytes."""
+    original, ours = frames[-1], fmean(frame.bytes for frame in delivered)
+    rgb = delivered[-1].rgb
+    panels = [(f"Original ({scene})", original), (caption("flcs", ours, original, rgb), rgb)]
+    for codec in (AVIF, JPEG):
+        encoded = nearest_in_bytes(codec, [original], ours)
+        (rgb,) = codec.decode(encoded.packets, size_of(original))
+        panels.append((caption(codec.name.upper(), encoded.size, original, rgb), rgb))
+    return contact_sheet(panels, columns=2)

@@ -2,3 +2,7 @@
 
 An export checks its input when it is called, and must be read on the thread that opened the store.
 """
+
+from importlib.metadata import version
+
+SOFTWARE = f"flcs {version('flcs')}"

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from flcs_server import SOFTWARE
 from flcs_server.crop import traits
 from flcs_server.crop.days import FRAME_COLUMNS, Day, Traits, frame_rows, summarise
 from flcs_server.crop.outlines import check_mask_size
 from flcs_server.crop.shapes import Shape
 from flcs_server.crop.sites import Site
+from flcs_server.exports import SOFTWARE
 from flcs_server.exports.table import Row, Table
 from flcs_server.times import iso
 from flcs_shared.errors import InputError

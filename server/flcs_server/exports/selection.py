@@ -25,7 +25,8 @@ class Selection:
             self._count -= history.count_nights(store, store.nodes.id(node), span)
         if not self._count:
             raise InputError(
-                f"All of {node}'s frames in that range are dark or infrared. `nights` takes them.", "nights"
+                f"All of {node}'s frames in that range are dark or infrared. Turn `nights` on to take them.",
+                "nights",
             )
 
     def __len__(self) -> int:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from flcs_server import SOFTWARE
 from flcs_server.crop import previews, sites, traits
+from flcs_server.exports import SOFTWARE
 from flcs_server.exports.output import Pipe
 from flcs_server.exports.selection import Selection
 from flcs_server.reconstruct.images import Images, image_name, kept_file

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flcs_server import SOFTWARE
 from flcs_server.crop import labels, regions, series, sites
 from flcs_server.crop.days import FRAME_COLUMNS, Day, frame_rows
 from flcs_server.crop.regions import WHOLE, Region
+from flcs_server.exports import SOFTWARE
 from flcs_server.exports.selection import check_range
 from flcs_server.store import Store
 from flcs_server.times import ALWAYS, Span

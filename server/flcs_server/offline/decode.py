@@ -15,7 +15,7 @@ from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.images.batches import batches
 from flcs_shared.images.files import list_files, write_png
 from flcs_shared.storage.files import UNFINISHED, filling
-from flcs_shared.terminal.console import progress, say
+from flcs_shared.terminal.console import for_terminal, progress, say
 
 _MOST_CONCEALED = 32  # lost in a row; a longer outage is left as a gap
 
@@ -104,9 +104,9 @@ def _unpack(
         except ModelError as error:
             if str(error) not in wrong_models:
                 wrong_models.add(str(error))
-                totals.report(f"{file} and all frames of its sampler: {error}")
+                totals.report(f"{file} and all frames of its sampler: {for_terminal(error)}")
         except PacketError as error:
-            totals.report(f"{file} and the frames after it, up to the next key frame: {error}")
+            totals.report(f"{file} and the frames after it, up to the next key frame: {for_terminal(error)}")
         yield frame, measurements
 
 

@@ -1,10 +1,11 @@
-"""Chooses each codec's setting for each link, and works out what follows from it."""
+"""Chooses each codec's setting for each link, and gives what follows from it as text or JSON."""
 
+import json
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,16 +16,16 @@ from flcs_edge.capture.recorder import Recorder
 from flcs_edge.config import load_config
 from flcs_edge.outbox.queue import Outbox
 from flcs_model.model import Model
-from flcs_server.bench.codec import FLCS, Codec, Encoded
+from flcs_server.bench.codec import AVIF_444, FLCS, JPEG, Codec, Encoded
 from flcs_server.bench.ours import Flcs
-from flcs_server.bench.stills import AVIF_444, JPEG
 from flcs_server.bench.sweep import one_thread
 from flcs_server.bench.video import VIDEO_CODECS
-from flcs_server.plan.clips import Clip, Clips
-from flcs_server.plan.curve import Curve, Reading, fill_gap, find_setting, rank_for
-from flcs_server.plan.links import Link, Load, battery_days
+from flcs_server.plan.constants import Constants
+from flcs_server.plan.curve import Clip, Clips, Curve, Reading, fill_gap, find_setting, rank_for
+from flcs_server.plan.links import Link, Load, battery_days, days_left_on
 from flcs_shared.errors import FrameTooLargeError
 from flcs_shared.images.resize import Rgb, Size
+from flcs_shared.terminal.text import amount, duration, layout
 from flcs_shared.wire.protocol import extend_chain
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,10 @@ log = logging.getLogger(__name__)
 DAYS_A_MONTH = 30
 _RAREST = 0.1  # frames a day. A frame never gets more than a day's budget, so fewer would gain little.
 _PEERS: dict[str, Codec] = {"jpeg": JPEG, "avif": AVIF_444, "x265": VIDEO_CODECS["x265-444"]}
+
+_HEADINGS = ["codec", "frames a day", "PSNR", "B a frame", "sent a day", "cost a month", "battery (estimate)"]
+_NO_FIT = "A node sends each frame within a day's airtime, and these are too large. Try a smaller --size."
+_CLOSE = 0.7  # Frames under this share of the planned interval apart get a remark.
 
 
 @dataclass(frozen=True)
@@ -151,3 +156,55 @@ def paced(model: Model, settings: Mapping[str, Any]) -> Iterator[Paced]:
     with TemporaryDirectory() as state, closing(Outbox(Path(state), "plan")) as outbox:
         config = load_config(None, **settings, state=Path(state), node="plan")
         yield Paced(model, recorder=Recorder(config, outbox, model.sampler), outbox=outbox)
+
+
+def to_text(plans: Mapping[str, LinkPlan], constants: Constants) -> str:
+    parts = []
+    for name, plan in plans.items():
+        apart = "" if plan.seconds_apart is None else f", {duration(plan.seconds_apart)} apart"
+        rows = [[codec, *_cells(choice)] for codec, choice in plan.codecs.items()]
+        lines = [
+            f"{name}: measured on {plan.frames_measured} frames of {plan.width}x{plan.height}{apart}",
+            layout([[*_HEADINGS, ""], *rows]),
+            f"Options for flcs-edge capture: {plan.node_options}" if plan.node_options else _NO_FIT,
+            *remarks(plan),
+        ]
+        parts.append("\n".join(lines))
+    parts.append(
+        "PSNR and the bytes of a frame are measured. The rest follows from constants, many of them assumed:\n"
+        "see and change them with --show-constants and --constants. Battery life is an estimate for "
+        f"{constants['battery_wh']:g} Wh\nand a node that is off between frames. "
+        f"Left on, it lasts {days_left_on(constants):.1f} days at most."
+    )
+    return "\n\n".join(parts)
+
+
+def to_json(plans: Mapping[str, LinkPlan], constants: Constants) -> str:
+    links = {name: asdict(plan) | {"remarks": list(remarks(plan))} for name, plan in plans.items()}
+    return json.dumps({"links": links, "constants": constants}, indent=1)
+
+
+def remarks(plan: LinkPlan) -> Iterator[str]:
+    """Where the folder could not show what the link would see."""
+    planned = duration(plan.seconds_apart_planned)
+    if plan.frames_measured == 1:
+        yield "With one image, flcs and x265 have no earlier frame to predict from. Give a time-lapse."
+    elif plan.seconds_apart is None:
+        yield f"The images have no times. If they are under {planned} apart, flcs and x265 will need more."
+    elif plan.seconds_apart < _CLOSE * plan.seconds_apart_planned:
+        yield f"The folder is too short for frames {planned} apart, on which flcs and x265 may need more."
+
+
+def _cells(choice: Choice | None) -> list[str]:
+    if choice is None:
+        return ["0", *"-----", "link full"]
+    frames, days = choice.frames_a_day, choice.estimated_battery_days
+    return [
+        f"{frames:.2g}" if frames < 10 else f"{frames:.0f}",
+        f"{choice.psnr:.1f} dB",
+        f"{choice.frame_bytes:,.0f}",
+        amount(choice.daily_bytes),
+        f"{choice.monthly_cost:,.2f}",
+        f"{days:,.{int(days < 10)}f} days",
+        "link full" * choice.link_full,
+    ]

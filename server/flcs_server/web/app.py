@@ -8,9 +8,8 @@ from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.staticfiles import StaticFiles
 
 from flcs_server.web import metrics, pages, render
-from flcs_server.web.api import downloads, frames, nodes, regions, traits
-from flcs_server.web.guard import Guard
-from flcs_server.web.login import Logins
+from flcs_server.web.api import downloads, frames, nodes, regions
+from flcs_server.web.guard import Guard, Logins
 from flcs_server.web.pictures import Pictures
 from flcs_server.web.render import TEMPLATES
 
@@ -33,7 +32,7 @@ def create_app(data: Path, *, local: bool) -> FastAPI:
         exception_handlers=dict.fromkeys(render.EXPLAINED, render.explain),
     )
     app.state.data, app.state.logins, app.state.pictures = data, Logins(data), Pictures(data)
-    for part in (nodes, frames, traits, regions, downloads):
+    for part in (nodes, frames, regions, downloads):
         app.include_router(part.router, prefix="/api")
     app.include_router(metrics.router)
     app.include_router(pages.router)

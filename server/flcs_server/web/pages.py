@@ -11,8 +11,8 @@ from flcs_server.crop import regions
 from flcs_server.store import Store
 from flcs_server.web import timeline
 from flcs_server.web.fleet import read_fleet
+from flcs_server.web.guard import SESSION_S, cookie_name
 from flcs_server.web.inputs import Data, store_with
-from flcs_server.web.login import SESSION_S, cookie_name
 from flcs_server.web.render import page
 from flcs_server.worker.observer import frames_behind
 

@@ -16,7 +16,6 @@ from flcs_shared.codec.body import (
     Quantiser,
     Slice,
 )
-from flcs_shared.codec.body import check_size as check_size
 from flcs_shared.codec.quantise import RdoQuantiser
 from flcs_shared.codec.sampler import FieldSampler, Sampler
 from flcs_shared.codec.slices import STEPS, SliceState, tile_pixels, walk_slice

@@ -12,13 +12,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from flcs_shared.images.resize import Rgb
-
 Floats = NDArray[np.float32]
 Shorts = NDArray[np.int16]
 Ints = NDArray[np.int64]
 Classes = NDArray[np.uint8]
-Pixels = Rgb
 Grid = tuple[int, int]  # blocks down, blocks across
 
 BLOCK = 16

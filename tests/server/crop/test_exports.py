@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from flcs_server import SOFTWARE
 from flcs_server.crop import outlines, regions, sites
 from flcs_server.demo import tray
-from flcs_server.exports import output, stills, video
+from flcs_server.exports import SOFTWARE, output, stills, video
 from flcs_server.exports.table import trait_csv
 from flcs_server.times import parse_span
 from flcs_shared.errors import InputError

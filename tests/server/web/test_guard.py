@@ -12,7 +12,7 @@ import pytest
 from flcs_server.access import certificates
 from flcs_server.access.roster import Access
 from flcs_server.store import Store
-from flcs_server.web import login, process
+from flcs_server.web import guard, process
 from flcs_server.web.password import Password
 from flcs_server.web.process import Dashboard, Web
 from flcs_shared.codec.load import load_sampler
@@ -110,11 +110,11 @@ def test_a_session_lasts_until_sign_out_or_a_new_password(locked, data):
 def test_a_token_that_is_altered_or_old_is_void(tmp_path, monkeypatch):
     Password(tmp_path).set(SECRET)
     known = Password(tmp_path).read()
-    token, kept = login.Sessions(tmp_path).begin(known), login.Sessions(tmp_path)
+    token, kept = guard.Sessions(tmp_path).begin(known), guard.Sessions(tmp_path)
     kept.end(known, kept.begin(known))
     assert kept.honours(known, token)
     assert not any(kept.honours(known, other) for other in ["", "..", "é", "9" + token, token[:-1]])
-    monkeypatch.setattr(login, "SESSION_S", -1)
+    monkeypatch.setattr(guard, "SESSION_S", -1)
     assert not kept.honours(known, token)
     kept.begin(known)
     assert len(list((tmp_path / "sessions").iterdir())) == 1

@@ -1,8 +1,15 @@
 import numpy as np
 import pytest
 
-from flcs_shared.codec.arithmetic import SymbolReader, SymbolWriter
-from flcs_shared.codec.entropy import BUCKET_OF, BUCKET_START, CLASSES, EntropyReader, EntropyWriter
+from flcs_shared.codec.entropy import (
+    BUCKET_OF,
+    BUCKET_START,
+    CLASSES,
+    EntropyReader,
+    EntropyWriter,
+    SymbolReader,
+    SymbolWriter,
+)
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.errors import PacketError
 

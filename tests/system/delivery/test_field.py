@@ -11,9 +11,8 @@ from flcs_edge.outbox.state import DROPPED, MESSAGE_BYTES
 from flcs_edge.uplink.health import Reporter
 from flcs_edge.uplink.loop import Uplink
 from flcs_server.access.roster import Access
-from flcs_server.admin.backup import back_up
+from flcs_server.admin.backup import back_up, faults
 from flcs_server.admin.status import fleet_status
-from flcs_server.admin.verify import faults
 from flcs_server.store import folder
 from flcs_shared.wire.fragments import split
 from flcs_shared.wire.packet import Packet

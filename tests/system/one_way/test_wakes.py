@@ -14,7 +14,7 @@ from flcs_edge.outbox.clock import Clock
 from flcs_edge.status import node_status
 from flcs_edge.uplink.one_way import OneWaySender
 from flcs_edge.uplink.transport import SpoolModem
-from flcs_server.admin.verify import faults
+from flcs_server.admin.backup import faults
 from flcs_server.demo.tray import write_frames
 from flcs_shared.errors import FrameTooLargeError
 from flcs_shared.wire.airtime import airtime

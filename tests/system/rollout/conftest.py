@@ -4,8 +4,8 @@ from support.plots import Plot
 
 
 @pytest.fixture
-def plot(tmp_path, monkeypatch):
-    return Plot(tmp_path, monkeypatch)
+def plot(tmp_path):
+    return Plot(tmp_path)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
+from flcs_server.admin.backup import faults
 from flcs_server.admin.status import model_statuses
-from flcs_server.admin.verify import faults
 from flcs_server.audits import record
 from flcs_server.demo import tray
 from flcs_server.reconstruct.images import frame_images

@@ -1,6 +1,6 @@
-"""The fleet, a node's site, and alerts."""
+"""The fleet, and a node's site, alerts and series for charts."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
@@ -8,11 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Alert
-from flcs_server.crop import sites
+from flcs_server.audits.record import psnr_series
+from flcs_server.crop import labels, series, sites
+from flcs_server.crop.days import Day
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
-from flcs_server.web.fleet import Fleet, Node, read_fleet
-from flcs_server.web.inputs import Data, Id, store_with
+from flcs_server.web.fleet import Fleet, Node, as_object, read_fleet
+from flcs_server.web.inputs import Data, Id, Range, store_with
 from flcs_shared.storage.sqlite import transaction
 
 router = APIRouter()
@@ -70,3 +72,61 @@ def dismiss(data: Data, id: Id) -> None:
         if not (found := record.get(store, id)):
             raise HTTPException(404, f"There is no alert {id}.")
         record.dismiss(store, found)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Frames in daylight, oldest first. The lists have one length."""
+
+    time: list[int]
+    frame: list[int]
+    gcc: list[float | None]
+    rcc: list[float | None]
+    canopy_cover: list[float]
+    area_cm2: list[float | None]
+
+
+@dataclass(frozen=True)
+class Series:
+    """The range has `total` frames in daylight, and `left_out` more that are dark, infrared and the like."""
+
+    frames: Columns
+    days: list[Annotated[Day, as_object(Day)]]
+    total: int
+    left_out: int
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The PSNR in dB of a run of reconstructions, against pictures that the node sent whole."""
+
+    time: int
+    psnr: float
+
+
+@router.get("/nodes/{node}/traits", summary="A region's traits")
+def traits(
+    data: Data,
+    node: str,
+    span: Range,
+    region: Annotated[str, Query(description="Default: the whole frame.")] = "",
+    limit: Annotated[int, Query(ge=10, le=10_000)] = 2000,
+) -> Series:
+    """Past `limit`, the frames are an even selection. The days always take in all, and so does the CSV."""
+    with store_with(data, node) as store:
+        chart = series.chart(store, node, region, span, limit)
+    return Series(Columns(**chart.frames), chart.days, chart.total, chart.left_out)
+
+
+@router.get("/nodes/{node}/audits", summary="True PSNR")
+def audits(data: Data, node: str, span: Range) -> list[Audit]:
+    """Oldest first."""
+    with store_with(data, node) as store:
+        return [Audit(*row) for row in psnr_series(store, node, *span)]
+
+
+@router.get("/nodes/{node}/labels", summary="The newest labels")
+def newest_labels(data: Data, node: str) -> list[Annotated[labels.Label, as_object(labels.Label)]]:
+    """Of each region that has a classifier."""
+    with store_with(data, node) as store:
+        return labels.latest(store, node)

@@ -1,0 +1,194 @@
+"""The commands that set flcs beside other codecs: benchmark, plan and demo."""
+
+import signal
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flcs_edge.cli.options import QualityOption, SizeOption
+from flcs_server.cli.options import JsonOption, ModelOption, RefineOption, WebPortOption
+from flcs_shared.errors import InputError
+from flcs_shared.extras import require
+from flcs_shared.terminal.console import say
+
+
+def benchmark(
+    folder: Annotated[Path, typer.Argument(help="A time-lapse: images in natural name order.")],
+    model: ModelOption = None,
+    as_json: JsonOption = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="For the report; new or empty. Default: flcs-benchmark/TIME."),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="Default: 640 wide at the first image's aspect.")
+    ] = None,
+    frames: Annotated[int, typer.Option(min=1, metavar="N", help="Use the first N images.")] = 96,
+    codecs: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Some of flcs, jpeg, webp, avif, x264, x265, x265-444, svt-av1."),
+    ] = None,
+    qualities: Annotated[
+        str | None, typer.Option(metavar="Q,Q", help="flcs qualities. Default: those that span 29-33 dB.")
+    ] = None,
+    refine: RefineOption = None,
+    peers: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Reuse the other codecs' curves from a results.json of these frames."
+        ),
+    ] = None,
+    pictures: Annotated[bool, typer.Option(help="Draw the plots and the crops.")] = True,
+) -> None:
+    """Compare flcs with JPEG, WebP, AVIF and video codecs on your own frames."""
+    require("bench")
+    names, steps = _codec_names(codecs), _qualities(qualities)
+    from flcs_model.load import load_model
+    from flcs_server.bench import report, run
+    from flcs_server.bench.codec import load_clip
+    from flcs_server.bench.ours import Flcs
+    from flcs_server.times import file_stamp
+    from flcs_shared.images.resize import parse_size
+
+    clip = load_clip(folder, parse_size(size), frames)
+    ours = Flcs(load_model(model), refine) if "flcs" in names else None
+    out = out or Path("flcs-benchmark", file_stamp(time.time()))
+    others = [name for name in names if name in run.PEERS]
+    results = run.benchmark(clip, out, ours, others, qualities=steps, earlier=peers, pictures=pictures)
+    print(planner.to_json(results) if as_json else report.render(results))
+    say(f"The report is in {out}.")
+
+
+def _codec_names(text: str | None) -> list[str]:
+    from flcs_server.bench.codec import NAMES
+
+    chosen = set(text.lower().replace(",", " ").split() if text is not None else NAMES)
+    if not chosen or not chosen <= set(NAMES):
+        raise InputError(f"--codecs {text} is not a list of known codecs. Choose from {','.join(NAMES)}.")
+    return [name for name in NAMES if name in chosen]
+
+
+def _qualities(text: str | None) -> list[int]:
+    words = (text or "").replace(",", " ").split()
+    if not set(words) <= {str(quality) for quality in range(1, 101)}:
+        raise InputError(f"--qualities {text} is not a list of numbers from 1 to 100, such as 35,45,55,65.")
+    return [int(word) for word in words]
+
+
+def plan(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="FOLDER", help="A time-lapse from the camera, or one like it.")
+    ] = None,
+    link: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="wifi, cellular, lorawan or satellite. Repeatable. Default: all."),
+    ] = None,
+    frames_a_day: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Default: 48, but 4 on LoRaWAN and 1 by satellite."),
+    ] = None,
+    psnr: Annotated[
+        float | None, typer.Option(metavar="DB", help="The quality to aim at. Default: 31.")
+    ] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH", help="Default: 640 wide, but 320 on LoRaWAN and by satellite."),
+    ] = None,
+    model: ModelOption = None,
+    frames: Annotated[int, typer.Option(min=1, metavar="N", help="Measure up to N images a link.")] = 24,
+    constants: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="TOML with your own prices, radios and battery.")
+    ] = None,
+    show_constants: Annotated[
+        bool, typer.Option("--show-constants", help="Print them with their sources, as a file to edit.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Work out frames a day, quality, data cost and battery life on each kind of link.
+
+    It compares flcs with JPEG, AVIF and x265 on your own frames. Bytes and quality are measured, and battery
+    life is an estimate.
+    """
+    from flcs_server.plan import planner
+    from flcs_server.plan.constants import load_constants, to_toml
+    from flcs_server.plan.links import NAMES, links_named
+    from flcs_shared.images.files import list_images
+    from flcs_shared.images.resize import parse_size
+
+    values = load_constants(constants, psnr=psnr, **{f"{name}_frames_a_day": frames_a_day for name in NAMES})
+    if show_constants:
+        print(to_toml(values))
+        return
+    if folder is None:
+        raise InputError("Give a folder of the camera's images, as in `flcs-server plan pictures`.")
+    links, frame_size = links_named(link or (), values), parse_size(size)
+    list_images(folder)  # A wrong path is reported before the slow imports.
+    require("server")
+    from flcs_model.load import load_model
+
+    plans = planner.plan(folder, load_model(model), links, frames=frames, size=frame_size)
+    print((planner.to_json if as_json else planner.to_text)(plans, values))
+
+
+def demo(
+    source: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Your own time-lapse. Default: a synthetic tray.")
+    ] = None,
+    frames: Annotated[int, typer.Option(min=1, metavar="N", help="How many frames to send.")] = 16,
+    size: SizeOption = None,
+    quality: QualityOption = None,
+    model: ModelOption = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The picture.")] = Path("flcs-demo.png"),
+    dashboard: Annotated[
+        bool | None,
+        typer.Option(
+            "--dashboard/--no-dashboard",
+            help="Open the dashboard, and stay until Ctrl-C. Default: in a terminal.",
+            show_default=False,
+        ),
+    ] = None,
+    web_port: WebPortOption = None,
+) -> None:
+    """Run a broker, a server and a node here, compare with JPEG and AVIF, and open the dashboard."""
+    require("server")
+    from flcs_server.demo import loopback
+    from flcs_server.web.process import Dashboard, Web
+    from flcs_shared.codec.body import check_size
+    from flcs_shared.images.files import write_png
+    from flcs_shared.images.resize import parse_size
+
+    if out.suffix.lower() != ".png" or not out.parent.is_dir():
+        raise InputError(
+            f"Cannot write the picture to {out}. Give --out a .png file in a folder that exists."
+        )
+    if dashboard is None:
+        dashboard = web_port is not None or (sys.stdin.isatty() and sys.stdout.isatty())
+    check_size(shape := parse_size(size))
+    name, clip, times = (
+        loopback.from_folder(source, frames, shape) if source else loopback.drawn(frames, shape)
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        loopback.loopback(model) as system,
+        Dashboard(system.store.data, Web(port=web_port)) if dashboard else nullcontext() as served,
+    ):
+        say(f"Sending {len(clip)} frames ({name}) from a node process, over MQTT, to the server.")
+        delivered = loopback.deliver(system, clip, times, quality)
+        if served and not source:
+            loopback.outline_tray(system.store, loopback.NODE)
+        say("The server has reconstructed them all. Encoding the same frames with AVIF and JPEG.")
+        write_png(out, loopback.picture(clip, delivered, name))
+        table = loopback.table(clip, delivered)
+        height, width = clip[0].shape[:2]
+        print(f"\n{len(delivered)} frames of {width}x{height} ({name}), every byte counted:\n\n{table}\n")
+        if not source:
+            print("A drawn scene is easier than a real one. Try your own with --source FOLDER.")
+        print(f"Original beside reconstruction: {out.resolve()}")
+        if served:
+            loopback.stay(system, served)
+        else:
+            print("Add --dashboard to see these frames in the dashboard.")
