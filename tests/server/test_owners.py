@@ -27,7 +27,7 @@ OWNERS = {
 }
 UNUSED = {"rejects"}
 ANY_OWNER_READS = {"frames", "nodes"}
-OWN_DATABASE = {"reconstruct/state_cache.py", "offline/spool.py"}
+OWN_DATABASE = {"reconstruct/chains.py", "offline/spool.py"}
 SCHEMA = "store/schema.py"
 
 ROOT = Path(flcs_server.__file__).parent

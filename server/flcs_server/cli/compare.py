@@ -59,7 +59,7 @@ def benchmark(
     out = out or Path("flcs-benchmark", file_stamp(time.time()))
     others = [name for name in names if name in run.PEERS]
     results = run.benchmark(clip, out, ours, others, qualities=steps, earlier=peers, pictures=pictures)
-    print(planner.to_json(results) if as_json else report.render(results))
+    print(report.to_json(results) if as_json else report.render(results))
     say(f"The report is in {out}.")
 
 
