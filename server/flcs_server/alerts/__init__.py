@@ -1,4 +1,4 @@
 """Alerts: their record in the store, the watch for silent nodes, and the ways in which they are told.
 
-The alerts that come from pictures are raised by `crop.watch`.
+The alerts that come from pictures are raised by `watch`.
 """

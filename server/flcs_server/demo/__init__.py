@@ -1,1 +1,1 @@
-"""The whole system on one machine: `loopback` sends a `scene` through it, and `report` and `tour` show it."""
+"""The whole system on one machine: `loopback` sends the frames of a drawn `tray` through it."""
