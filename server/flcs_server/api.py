@@ -13,6 +13,7 @@ from flcs_server.store import Store
 from flcs_server.store.folder import data_folder
 from flcs_server.times import Moment, parse_span
 from flcs_server.worker.observer import catch_up
+from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb
 
 __all__ = ["Archive", "Frame"]
@@ -33,6 +34,8 @@ class Archive:
     """
 
     def __init__(self, data: str | os.PathLike[str] | None = None) -> None:
+        if not isinstance(data, str | os.PathLike | None):
+            raise InputError(f"`data` must be a folder's path, not {type(data).__name__}.", "data")
         self._store = Store(data_folder(None if data is None else Path(data).expanduser()))
 
     def __enter__(self) -> Self:

@@ -1,6 +1,6 @@
 """Images to packets and back: the packets that `flcs-edge encode` writes and `flcs-server decode` reads."""
 
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 from numbers import Real
 
 import numpy as np
@@ -10,8 +10,9 @@ from flcs import _checks
 from flcs._model import Model, load_model
 from flcs._sampler import Sampler, load_sampler
 from flcs_shared.codec import encoder
+from flcs_shared.codec.body import SIZES, is_frame_size
 from flcs_shared.codec.unpack import Measurements, Unpacker
-from flcs_shared.errors import ChainError, InputError, PacketError
+from flcs_shared.errors import ChainError, FrameTooLargeError, InputError, PacketError
 from flcs_shared.images.resize import Rgb
 from flcs_shared.wire.packet import MAX_TIME, Packet, new_stream
 
@@ -53,15 +54,26 @@ class Encoder:
                 f"`rgb` must be uint8, not {pixels.dtype}. Scale it to 0..255, round it and convert it.",
                 "rgb",
             )
-        packet = encoder.pack_frame(
-            self._encoder,
-            pixels,
-            stream=self._stream,
-            sequence=self._sequence,
-            time=_seconds(datetime.now() if time is None else time),
-            key=key,
-            max_bytes=None if max_bytes is None else _checks.whole("max_bytes", max_bytes, 1),
-        )
+        height, width, _ = pixels.shape
+        if not is_frame_size(width, height):
+            raise InputError(f"`rgb` is {width}x{height}, and must have {SIZES}. Scale or crop it.", "rgb")
+        try:
+            packet = encoder.pack_frame(
+                self._encoder,
+                pixels,
+                stream=self._stream,
+                sequence=self._sequence,
+                time=_seconds(datetime.now() if time is None else time),
+                key=key,
+                max_bytes=None if max_bytes is None else _checks.whole("max_bytes", max_bytes, 1),
+            )
+        except FrameTooLargeError:  # Its remedy is the commands' `size`, and an Encoder does not scale.
+            room = "a packet" if max_bytes is None else f"{max_bytes:,} bytes"
+            raise FrameTooLargeError(
+                f"The frame does not fit in {room} even at the lowest quality. "
+                "Raise `max_bytes`, or scale the image down.",
+                "max_bytes",
+            ) from None
         self._sequence += 1
         return packet.to_bytes()
 
@@ -117,7 +129,8 @@ def _parse(packet: bytes) -> Packet:
 
 
 def _seconds(time: datetime | float) -> float:
-    seconds = time.timestamp() if isinstance(time, datetime) else time
+    # The system cannot place the first and last years of a datetime in the local zone.
+    seconds = time.timestamp() if isinstance(time, datetime) and MINYEAR < time.year < MAXYEAR else time
     if not isinstance(seconds, Real) or not 0 <= float(seconds) <= MAX_TIME:
         raise InputError(
             f"`time` must be a datetime or Unix seconds from 1970 to 2105, not {time!r}.", "time"

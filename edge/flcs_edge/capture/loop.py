@@ -148,7 +148,7 @@ class Node:
         except FlcsError as error:
             if failure is None:
                 raise
-            log.error("%s", error)
+            log.error("%s", for_terminal(error))
         if failure is not None:
             raise failure
 

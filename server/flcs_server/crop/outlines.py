@@ -154,7 +154,7 @@ def mask_from_bytes(data: bytes, frame: Size | None, drawn_on: Size | None = Non
         try:
             return mask(Path(file.name), frame, drawn_on)
         except InputError as error:
-            raise InputError(str(error).replace(file.name, "The mask")) from None
+            raise InputError(str(error).replace(file.name, "The mask"), *error.parameters) from None
 
 
 def check_mask_size(what: str, size: Size, frame: Size, drawn_on: Size | None) -> None:
@@ -185,7 +185,7 @@ def read_polygons(path: Path, drawn_on: Size | None = None) -> dict[str, Shape]:
                 raise InputError("It comes twice. Rename one.")
             shapes[check_name(name)] = polygon(points, drawn_on)
         except InputError as error:
-            raise InputError(f"{path}, region {name[:MAX_NAME]!r}: {error}") from None
+            raise InputError(f"{path}, region {name[:MAX_NAME]!r}: {error}", *error.parameters) from None
     return shapes
 
 

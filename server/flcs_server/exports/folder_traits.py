@@ -61,7 +61,7 @@ class Survey:
                 try:
                     check_mask_size(f"The mask {name!r}", mask, size, drawn_on)
                 except InputError as error:
-                    raise InputError(f"{paths[index]}: {error}") from None
+                    raise InputError(f"{paths[index]}: {error}", *error.parameters) from None
             for region, reading in enumerate(readings):
                 if reading:
                     self._readings[region, index] = time, index, *reading

@@ -15,7 +15,7 @@ from flcs_server.reconstruct.engine import RayAddress
 from flcs_server.store import Store
 from flcs_shared.errors import FlcsError, ModelError
 from flcs_shared.extras import require
-from flcs_shared.terminal.console import LogOnce, as_flag
+from flcs_shared.terminal.console import LogOnce, for_terminal
 
 log = logging.getLogger("flcs_server.reconstruct")
 
@@ -67,7 +67,7 @@ def _work(data: str, model: str | None, refine: int | None, cap: int, ray: str |
         # After a crash the file may have gone, and the store has its copy.
         chosen = load_model(Path(model)) if model and (not crashed or Path(model).exists()) else None
     except FlcsError as error:
-        print(error.spelled(as_flag), flush=True)
+        print(for_terminal(error), flush=True)
         sys.exit(_CANNOT_START)
     with Store(Path(data)) as store:
         store.sync_lazily()

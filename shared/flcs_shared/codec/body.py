@@ -32,7 +32,7 @@ LEVELS = 160
 
 _BLOCK = 16
 _FORMAT = struct.Struct(">8sHHBB")
-_SIZES = f"sides of {MIN_SIDE} to {MAX_SIDE} and at most {MAX_PIXELS:,} pixels"
+SIZES = f"sides of {MIN_SIDE} to {MAX_SIDE} and at most {MAX_PIXELS:,} pixels"
 
 
 def is_frame_size(width: int, height: int) -> bool:
@@ -42,7 +42,7 @@ def is_frame_size(width: int, height: int) -> bool:
 def check_size(size: tuple[int, int] | None) -> None:
     """Raise InputError for a (width, height) that no frame may have. None stands for the default."""
     if size and not is_frame_size(*size):
-        raise InputError(f"Frames cannot be {size[0]}x{size[1]}. Give a `size` with {_SIZES}.", "size")
+        raise InputError(f"Frames cannot be {size[0]}x{size[1]}. Give a `size` with {SIZES}.", "size")
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class FrameFormat:
     def fault(self) -> str | None:
         """Why no frame may have this format, if so."""
         if not is_frame_size(self.width, self.height):
-            return f"a {self.width}x{self.height} frame, but frames have {_SIZES}"
+            return f"a {self.width}x{self.height} frame, but frames have {SIZES}"
         fits = all(0 < parts <= blocks for parts, blocks in zip(self.slices, self.grid, strict=True))
         if not fits or self.slices[0] * self.slices[1] > MAX_SLICES:
             return f"{self.slices[0]} by {self.slices[1]} slices in a {self.width}x{self.height} frame"

@@ -49,7 +49,7 @@ class Sampler(ABC):
     def __init__(self, arrays: npz.Arrays) -> None:
         self.arrays = arrays
         if "version" not in arrays and "sampler.version" in arrays:
-            raise ModelError("this is a model, not a sampler; run: flcs-export MODEL --out node.npz")
+            raise ModelError("this is a model, not a sampler; run flcs-export on it to write its sampler")
         if self._ints("version", (), 1, 1 << 15) != SAMPLER_VERSION:
             raise ModelError("this sampler comes from a newer flcs; upgrade flcs")
         self.id = npz.digest(arrays)
