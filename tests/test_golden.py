@@ -38,11 +38,13 @@ def test_samplers(golden, file):
     assert load_sampler(golden / file).id == load_model((golden / file).with_suffix(".flcs")).sampler.id
 
 
+@pytest.mark.slow
 def test_classifier(golden):
     result = run("server", "classify", "predict", golden / "classifier.npz", golden / "images")
     assert [row["label"] for row in csv.DictReader(io.StringIO(result.stdout))] == ["green"] * 4
 
 
+@pytest.mark.slow
 def test_store(golden, tmp_path):
     data = "--data", golden / "data"
     assert run("server", "verify", "--decode", *data).returncode == 0
@@ -57,6 +59,7 @@ def test_store(golden, tmp_path):
         assert wanted.items() <= row.items()
 
 
+@pytest.mark.slow
 def test_outbox(golden):
     state = "--state", golden / "state"
     assert run_json("edge", "status", *state)["backlog_frames"] == 2

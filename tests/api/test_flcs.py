@@ -95,6 +95,7 @@ def test_packets_are_those_of_the_commands(tmp_path, monkeypatch):
         assert np.abs(decoded - rgb).mean() < 6
 
 
+@pytest.mark.slow
 def test_views_encode_as_their_copies_do(model):
     for view in (
         RGB[::-1, :, ::-1],
@@ -142,6 +143,7 @@ def test_a_byte_limit_is_met_or_leaves_no_gap():
     assert len(packet) <= 500 and Packet.from_bytes(packet).sequence == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1), (3, 50), (17, 33), (64, 64), (70, 97)])
 def test_any_size_is_measured_and_comes_back_in_its_shape(model, shape):
     sampler, rgb = model.sampler, RGB[: shape[0], : shape[1]]

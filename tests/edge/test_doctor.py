@@ -29,6 +29,7 @@ def examine(cameras, tmp_path):
     return examine
 
 
+@pytest.mark.slow
 def test_a_healthy_node_passes_and_nothing_is_stored(server, cameras, tmp_path):
     cameras.plug(ribbon=["imx219"])
     options = ["--broker", server.url, "--node", "a", "--state", tmp_path / "state", "--timeout", 60]
@@ -42,6 +43,7 @@ def test_a_healthy_node_passes_and_nothing_is_stored(server, cameras, tmp_path):
     assert server.status("a") is None
 
 
+@pytest.mark.slow
 def test_every_fault_is_named_in_one_run(cameras, tmp_path):
     (tmp_path / "file").write_text("")
     options = ["--state", tmp_path / "file" / "state", "--sampler", tmp_path / "file"]
@@ -55,6 +57,7 @@ def test_every_fault_is_named_in_one_run(cameras, tmp_path):
     assert lines["server"].split()[1] == "untested"
 
 
+@pytest.mark.slow
 def test_a_broker_without_a_server_is_told_from_no_broker(examine, tmp_path):
     with Amqtt(tmp_path) as broker:
         found = examine(timeout=2, broker=broker.url)

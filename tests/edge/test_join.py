@@ -29,6 +29,7 @@ def test_a_file_that_went_through_windows_joins_into_private_files(north, tmp_pa
     assert {stat.S_IMODE(path.stat().st_mode) for path in state.iterdir()} == {0o600}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

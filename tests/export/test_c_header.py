@@ -50,6 +50,7 @@ def error(program, pixels, padding=0):
     return np.abs(y.reshape(-1, ROWS).T - expected).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(16, 16), (1, 1), (17, 47), (70, 66), (240, 320)])
 def test_c_measures_as_python_does(program, shape):
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
@@ -57,6 +58,7 @@ def test_c_measures_as_python_does(program, shape):
     assert error(program, pixels, padding=5) <= TOLERANCE
 
 
+@pytest.mark.slow
 def test_the_pictures_that_make_each_measurement_largest_overflow_nothing(program):
     phi = load_sampler().phi
     windows = [

@@ -21,6 +21,7 @@ def samplers(tmp_path_factory):
     return [load_sampler(path) for path in paths]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(16, 16), (64, 112), (480, 640)])
 def test_numpy_onnx_and_torch_measure_alike(samplers, shape):
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)

@@ -49,6 +49,7 @@ def test_the_torch_twin_counts_the_bits_that_the_node_writes():
     assert np.array_equal(twin.arrays()["network"], sampler.arrays["network"])
 
 
+@pytest.mark.slow
 def test_each_part_learns_from_nothing():
     torch.manual_seed(0)
     validator, rng = Validator([list(tray.frames(3, (96, 80), seed=1))]), np.random.default_rng(0)
@@ -64,6 +65,7 @@ def test_each_part_learns_from_nothing():
     assert first + 0.2 < second < validator.score(decoder.model()) - 0.02
 
 
+@pytest.mark.slow
 def test_a_backdrop_sharpens_its_own_scene_and_leaves_changes_and_other_scenes_alone():
     torch.manual_seed(0)
     rng, starter = np.random.default_rng(0), load_model(device="cpu")
@@ -93,6 +95,7 @@ def test_the_last_frames_are_kept_back_and_bad_files_skipped(folder, capsys):
     assert "0.jpg" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_separate_photos_are_told_from_a_time_lapse_and_train_for_exact_measurements(folder, tmp_path):
     assert not load_footage([folder], None).photos
     footage = load_footage([write_photos(tmp_path / "photos", 20)], None)
@@ -109,6 +112,7 @@ def test_separate_photos_are_told_from_a_time_lapse_and_train_for_exact_measurem
     assert after.rate == pytest.approx(122 / 12288)  # all that the rate allows, though 16 blocks share them
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, capsys):
     out = tmp_path / "site.flcs"
     command = [sys.executable, "-m", "flcs_server", "train", folder, "--out", out, "--size", "96x80"]
@@ -127,6 +131,7 @@ def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, ca
     assert sorted(path.name for path in tmp_path.iterdir()) == ["frames", "site.flcs"]
 
 
+@pytest.mark.slow
 def test_a_finished_model_keeps_its_sampler_and_is_never_replaced_by_a_new_start(folder, tmp_path):
     out = tmp_path / "site.flcs"
     out.write_bytes(load_model().to_bytes())
@@ -137,6 +142,7 @@ def test_a_finished_model_keeps_its_sampler_and_is_never_replaced_by_a_new_start
         run.train([folder], out, run.Options(scratch=True))
 
 
+@pytest.mark.slow
 def test_the_decoder_learns_for_the_trained_sampler_even_if_an_earlier_one_scored_best(
     folder, tmp_path, monkeypatch
 ):

@@ -5,11 +5,14 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from flcs_server.demo import tray
 from flcs_shared.images.files import read_image
 from support.brokers import wait_until
 from support.services import Service
+
+pytestmark = pytest.mark.slow
 
 
 def demo(folder, *options):

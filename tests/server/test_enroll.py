@@ -1,3 +1,5 @@
+import pytest
+
 from flcs_edge import identity
 from flcs_server.access.roster import Access
 from flcs_server.store import Store
@@ -6,6 +8,7 @@ from support.other_model import other_model
 from support.services import run
 
 
+@pytest.mark.slow
 def test_a_model_goes_into_the_store_and_its_sampler_to_the_node(tmp_path):
     model, data, file = other_model(), tmp_path / "data", tmp_path / "north"
     (tmp_path / "site.flcs").write_bytes(model.to_bytes())

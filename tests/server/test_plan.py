@@ -55,6 +55,7 @@ def jpeg():
     return Curve(PEERS["jpeg"], Clip(FRAMES, HOUR), 8)
 
 
+@pytest.mark.slow
 def test_the_command_plans_every_link_and_a_node_takes_its_options(tmp_path):
     folder = stock(tmp_path / "in", FRAMES[:4])
     (tmp_path / "mine.toml").write_text("cellular_price_per_mb = 2\ncellular_monthly_fee = 0")
@@ -73,6 +74,7 @@ def test_the_command_plans_every_link_and_a_node_takes_its_options(tmp_path):
         assert node.returncode == 0, node.stderr
 
 
+@pytest.mark.slow
 def test_the_bytes_are_those_that_a_node_would_write(tmp_path, starter):
     folder = stock(tmp_path / "in", FRAMES, 3 * HOUR)
     plans = plan(folder, starter, [link("satellite", satellite_frames_a_day=4)], frames=8)
@@ -87,6 +89,7 @@ def test_the_bytes_are_those_that_a_node_would_write(tmp_path, starter):
         assert remark in next(planner.remarks(replace(plans["satellite"], **change)))
 
 
+@pytest.mark.slow
 def test_under_airtime_flcs_is_measured_as_a_node_paces_it(tmp_path, starter):
     def planned(seconds, **changes):
         radio = link("lorawan", lorawan_daily_airtime=seconds, psnr=38, least_psnr=20, **changes)
@@ -209,6 +212,7 @@ def test_one_tiny_flat_image_still_gets_a_plan(tmp_path, starter, shape):
     assert "one image" in next(planner.remarks(planned))
 
 
+@pytest.mark.slow
 def test_the_constants_that_are_shown_read_back(tmp_path):
     path, constants = tmp_path / "mine.toml", load_constants(psnr=33.5, satellite_daily_bytes="5 KB")
     path.write_text(to_toml(constants))

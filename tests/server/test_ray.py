@@ -67,6 +67,7 @@ def nowhere():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, cluster, monkeypatch):
     for name, value in cluster.variables.items():
         monkeypatch.setenv(name, value)
@@ -104,6 +105,7 @@ def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, c
         assert (pictures(store, "a")[0] != before[0]).any()
 
 
+@pytest.mark.slow
 def test_a_faulty_cluster_blames_no_frame_and_a_faulty_frame_stops_no_other(tmp_path, cluster):
     """In a process of its own, since Ray reads its settings once and takes over signals."""
     store = stocked(tmp_path / "data", ["a", "b"], 3).store
@@ -115,6 +117,7 @@ def test_a_faulty_cluster_blames_no_frame_and_a_faulty_frame_stops_no_other(tmp_
     assert states == [[State.RECONSTRUCTED] * 2 + [State.UNDECODABLE], [State.RECONSTRUCTED] * 3]
 
 
+@pytest.mark.slow
 def test_a_local_cluster_names_no_address_but_loopback(tmp_path):
     """In a network namespace that has only loopback, so that a failure reaches nothing either."""
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]

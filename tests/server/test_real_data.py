@@ -13,11 +13,12 @@ from flcs_server.bench.sweep import measure
 from flcs_shared.codec.encoder import DEFAULT_QUALITY
 
 DATA = os.environ.get("FLCS_TEST_DATA")
-CLIPS = sorted(Path(DATA).glob("timelapse/*/test")) if DATA else []
 
 
-@pytest.mark.parametrize("folder", CLIPS, ids=lambda folder: folder.parent.name)
-def test_the_default_is_sharper_and_smaller_than_a_coarse_jpeg(folder):
+@pytest.mark.skipif(not DATA, reason="needs FLCS_TEST_DATA")
+@pytest.mark.parametrize("site", ["herbs", "tray", "pots"])
+def test_the_default_is_sharper_and_smaller_than_a_coarse_jpeg(site):
+    folder = Path(DATA, "timelapse", site, "test")
     frames = load_clip(folder, (640, 480), 8)
     ours, jpeg = measure(Flcs(load_model()), frames, DEFAULT_QUALITY), measure(PEERS["jpeg"], frames, 15)
     assert ours.psnr > max(30.5, jpeg.psnr + 2)

@@ -15,6 +15,8 @@ from support.other_model import other_model
 from support.services import run
 from support.wire import NOON
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(tmp_path):

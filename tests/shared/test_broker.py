@@ -35,6 +35,7 @@ def test_a_bad_address_is_shown_the_form(url):
         Broker.parse(url)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(st.text() | st.text("ab1.:[]%/?#-é"))
 def test_any_address_is_refused_or_survives_printing(rest):

@@ -48,6 +48,7 @@ def test_the_sensor_mode_is_the_smallest_uncropped_one(cameras, take, size, mode
     assert (frame.exposure.red_gain, frame.exposure.blue_gain) == (1.5, 1.8)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_colours_hold_across_restarts_when_the_light_changes(cameras, take, tmp_path, kind):
     cameras.plug(**kind)
@@ -64,6 +65,7 @@ def test_colours_hold_across_restarts_when_the_light_changes(cameras, take, tmp_
     assert frame.gains_changed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("night", [RIBBON | {"lux": 5}, RIBBON | {"light": 0.1}, USB | {"light": 0.1}])
 def test_a_node_first_started_at_night_locks_by_day(cameras, take, night):
     cameras.plug(**night, auto_gains=[1.0, 3.0], kelvin=2800)
@@ -106,12 +108,14 @@ def test_a_usb_camera_without_a_balance_control_works_without_picamera2(cameras,
     assert take().rgb[-1, -1, 1] == 160
 
 
+@pytest.mark.slow
 def test_light_that_never_settles_still_gives_a_frame(cameras, take, caplog):
     cameras.plug(**RIBBON, fault="flicker")
     assert take(camera_timeout=10).rgb.shape == (481, 640, 3)
     assert "still changing" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "message"),
     [
@@ -129,6 +133,7 @@ def test_each_failure_names_its_remedy(cameras, take, setup, message):
         take()
 
 
+@pytest.mark.slow
 def test_a_hung_camera_is_killed_and_the_next_frame_works(cameras, take):
     cameras.plug(**RIBBON, fault="hang")
     with pytest.raises(CameraError, match="hung: no frame in 4 s"):
@@ -138,6 +143,7 @@ def test_a_hung_camera_is_killed_and_the_next_frame_works(cameras, take):
     assert take().rgb[0, 0].tolist() == RED_STRIP
 
 
+@pytest.mark.slow
 def test_a_hung_camera_is_freed_even_if_the_node_is_killed(cameras, tmp_path):
     cameras.plug(**USB, fault="hang")
     script = (

@@ -20,6 +20,7 @@ from support.scenes import texture
 PLAIN = Options(features="pixels", method="linear-svm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [*(Options("pixels", method) for method in METHODS), Options("measurements", "linear-svm")],

@@ -27,6 +27,7 @@ def halves(**options):
     return rows[::2], targets[::2], rows[1::2], targets[1::2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ALL)
 def test_scikit_learns_own_checks(kind):
     by_batch = {"check_methods_subset_invariance": "Labels, or when the solver stops, depend on the batch."}

@@ -36,6 +36,7 @@ def algorithm_2(x, y, eta, laplacian):
     return a
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("beta", "lam"), [(0.5, 0.45), (2, 1.0)])
 def test_the_graph_solver_finds_what_the_papers_does(beta, lam):
     y, _ = subspaces(3, 8)
@@ -53,6 +54,7 @@ def test_the_graph_solver_finds_what_the_papers_does(beta, lam):
     assert objective(quick) == pytest.approx(objective(plain), rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dims", [12, 40])
 def test_the_coding_solver_finds_what_the_papers_does(dims):
     rows, _ = subspaces(3, 16, dims, noise=0.3)

@@ -40,6 +40,7 @@ def test_training_improves_unseen_photos(paper_model):
     assert after > before + 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frozen", [{"rebuilder"}, {"sampler", "solver"}])
 def test_frozen_parts_stay_and_the_others_move(start, tmp_path, frozen):
     train(FOOTAGE, tmp_path / "m.flcs", Options(start=start, paper=Paper(frozen=frozenset(frozen), steps=2)))
@@ -48,6 +49,7 @@ def test_frozen_parts_stay_and_the_others_move(start, tmp_path, frozen):
     assert kept | ({"sampler"} if old.sampler.id == new.sampler.id else set()) == frozen
 
 
+@pytest.mark.slow
 def test_a_frozen_rebuilder_gets_a_new_sampler_and_solver_at_another_rate(start, tmp_path):
     paper = Paper(frozen=frozenset(["rebuilder"]), steps=1)
     train(FOOTAGE, tmp_path / "m.flcs", Options(start=start, scratch=True, rate=0.002, seed=1, paper=paper))
@@ -56,6 +58,7 @@ def test_a_frozen_rebuilder_gets_a_new_sampler_and_solver_at_another_rate(start,
     assert torch.cosine_similarity(new.phi, old.phi[:24]).abs().max() < 0.2
 
 
+@pytest.mark.slow
 def test_a_gaussian_phi_is_never_trained_and_ctrl_c_resumes_at_the_same_step(tmp_path, monkeypatch):
     steps, step = [], PaperTrainer.step
 
@@ -106,6 +109,7 @@ def test_the_train_and_evaluate_commands_take_the_preset(tmp_path):
     assert json.loads(result.stdout)["rate"] == pytest.approx(12 / 12288)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [baselines.gap_tv, baselines.tval3, baselines.d_amp, baselines.lasso])
 def test_each_fixed_prior_recovers_a_simple_picture(method):
     x = torch.full((1, 3, 64, 64), -0.3)
@@ -130,6 +134,7 @@ def test_csgm_and_pca_recover_what_lies_in_their_range():
     assert (pca.recover(x @ pca.phi(30).T) - x).norm() < 0.02 * x.norm()
 
 
+@pytest.mark.slow
 def test_tables_resume_and_quote_the_paper(tmp_path, monkeypatch):
     folder, out = write_photos(tmp_path / "in", 5, size=(80, 70)), tmp_path / "out"
     command = ["tables", str(folder), "--out", str(out), "--width", "8", "--steps", "1"]
@@ -156,7 +161,7 @@ def test_tables_resume_and_quote_the_paper(tmp_path, monkeypatch):
     assert "| Quoted, plants | NLR-CS | 21.02 / 0.416 |  |" in text
     assert len(list(out.glob("*.png"))) == 3
     first = json.loads((out / "results.json").read_text())["results"][0]
-    held = run.images.split(folder, 32)[1]
+    held = run.split(folder, 32)[1]
     assert first["psnr"] == pytest.approx(
         evaluate(load_model(out / "models/flcs-0.01.flcs"), held, 0.01).psnr
     )
@@ -172,8 +177,8 @@ def test_training_moves_a_learned_phi_and_leaves_it_well_conditioned(paper_model
 def test_tables_never_train_on_a_test_folder_inside_the_training_folder(tmp_path):
     write_photos(tmp_path / "train", 5)
     test = write_photos(tmp_path / "test", 3, seed=1)
-    training, held = run.images.split(tmp_path, 1, [test])
+    training, held = run.split(tmp_path, 1, [test])
     assert (len(training), len(held)) == (4, 1)
-    assert not {image.tobytes() for image in training} & {i.tobytes() for i in run.images.sample(test, 3)}
+    assert not {image.tobytes() for image in training} & {i.tobytes() for i in run.sample(test, 3)}
     result = CliRunner().invoke(app, ["tables", str(test), "--test", str(test), "--out", str(tmp_path / "o")])
     assert "0 images outside the test folders" in str(result.exception)

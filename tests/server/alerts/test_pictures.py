@@ -43,6 +43,7 @@ def told(farm):
     return [state for (state,) in farm.store.db.execute("SELECT state FROM notices WHERE channel = 'mqtt'")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MISHAPS)
 def test_a_mishap_raises_one_alert_which_recovers(tmp_path, name):
     (kind, change), farm = MISHAPS[name], Farm(tmp_path)
@@ -51,6 +52,7 @@ def test_a_mishap_raises_one_alert_which_recovers(tmp_path, name):
     assert told(farm) == ["raised", "recovered"]
 
 
+@pytest.mark.slow
 def test_a_passer_by_is_no_alert(tmp_path):
     frames = [
         change(rgb) if index > 2 else rgb
@@ -75,6 +77,7 @@ def test_a_fall_names_the_region(tmp_path):
     assert alert.message.endswith("gone from B2.")
 
 
+@pytest.mark.slow
 def test_a_new_view_becomes_normal_and_a_dismissed_alert_stays_dismissed(tmp_path):
     farm = Farm(tmp_path / "moved")
     (alert,) = play(farm, [*FRAMES[:4], *(mishaps.shifted(rgb, 0.1) for rgb in FRAMES[4:])], step=6 * HOUR)
@@ -85,6 +88,7 @@ def test_a_new_view_becomes_normal_and_a_dismissed_alert_stays_dismissed(tmp_pat
     assert told(farm) == ["raised", "dismissed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("night", [lambda rgb: rgb // 20, lambda rgb: rgb[..., 1:2].repeat(3, 2)])
 def test_night_is_normal_and_darkness_at_noon_is_not(tmp_path, night):
     farm = Farm(tmp_path)
@@ -94,6 +98,7 @@ def test_night_is_normal_and_darkness_at_noon_is_not(tmp_path, night):
     assert alert.kind == "covered"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gusts", "haze", "storm", "sodium lamps"])
 def test_weather_raises_nothing_and_a_camera_that_turns_after_it_does(name):
     bell, frames = mishaps.Bell(), weather.day(weather.Field("canopy", 0).frame, 0, **weather.WEATHERS[name])
@@ -115,6 +120,7 @@ def test_lamps_that_come_on_at_dusk_raise_nothing(tmp_path):
     assert play(Farm(tmp_path), frames, step=HOUR) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["shifted", "misted"])
 def test_a_farm_under_lamps_alone_is_watched_and_shown_and_its_traits_are_left_out(tmp_path, name):
     (kind, change), farm, frames = MISHAPS[name], Farm(tmp_path), list(map(mishaps.under_lamps, FRAMES))

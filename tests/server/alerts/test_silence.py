@@ -58,6 +58,7 @@ def live(farm, habit, start, end):
     return list(seen.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("habit", "within"),
     [
@@ -95,6 +96,7 @@ def test_a_node_is_not_blamed_while_the_server_was_away(tmp_path):
     assert len(record.recent(farm.store)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activity", "kind", "words"),
     [(Activity.CAMERA_FAILED, "late", "camera fails"), (Activity.DARK, "covered", "dark")],

@@ -25,6 +25,8 @@ from support.clients import Client
 from support.farm import HOUR, MIDNIGHT, Farm
 from support.services import Server, run
 
+pytestmark = pytest.mark.slow
+
 NODE = "bed.1"
 
 

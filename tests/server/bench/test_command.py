@@ -8,6 +8,7 @@ import flcs_server.cli
 from flcs_server.demo import tray
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import read_image
+from flcs_shared.terminal.console import for_terminal
 
 
 def benchmark(*args):
@@ -21,6 +22,7 @@ def source(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_report_counts_the_bytes_that_encode_writes(source, tmp_path):
     result = benchmark(source, "--out", tmp_path / "r", "--codecs", "flcs,jpeg,x265", "--json")
     report = json.loads(result.stdout)
@@ -36,6 +38,7 @@ def test_report_counts_the_bytes_that_encode_writes(source, tmp_path):
     assert sum(path.stat().st_size for path in (tmp_path / "p").iterdir()) == round(5 * point["bytes"])
 
 
+@pytest.mark.slow
 def test_peers_are_reused_only_for_the_same_frames(source, tmp_path):
     first = json.loads(benchmark(source, "--out", tmp_path / "a", "--codecs", "jpeg", "--json").stdout)
     again = ["--codecs", "flcs,jpeg", "--qualities", "30,70", "--peers", tmp_path / "a" / "results.json"]
@@ -48,5 +51,6 @@ def test_peers_are_reused_only_for_the_same_frames(source, tmp_path):
 
 @pytest.mark.parametrize("option", [("--codecs", "gif"), ("--qualities", "0,50"), ("--size", "32x32")])
 def test_bad_options(source, tmp_path, option):
-    with pytest.raises(InputError, match=option[0]):
+    with pytest.raises(InputError, match=option[0].strip("-")) as raised:
         benchmark(source, "--out", tmp_path / "r", *option)
+    assert option[0] in for_terminal(raised.value)

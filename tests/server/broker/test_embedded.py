@@ -84,6 +84,7 @@ def test_check_restarts_a_dead_broker_on_its_port(tmp_path):
             assert client.next() == ("t", b"back")
 
 
+@pytest.mark.slow
 def test_the_first_enrolment_opens_the_tls_port_and_a_new_host_joins_the_certificate(tmp_path):
     port = free_port()
     with EmbeddedBroker(tmp_path, port=0, bind="127.0.0.1") as running:
@@ -129,6 +130,7 @@ def test_nothing_is_retained(shared):
             assert second.next() == ("kept", b"new")
 
 
+@pytest.mark.slow
 def test_a_node_that_lost_power_is_dropped_after_its_keepalive(shared):
     silent = new_client(shared.address)
     connect(silent, shared.address, keepalive=1)

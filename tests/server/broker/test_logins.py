@@ -145,6 +145,7 @@ def test_revoking_cuts_off_a_connected_node_and_nobody_else(site, server):
     assert not admitted(old)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("faketime"), reason="faketime is not installed")
 @pytest.mark.parametrize("year", [1970, 2200])
 def test_a_node_with_a_wrong_clock_still_verifies_the_broker(site, year):

@@ -97,6 +97,7 @@ def test_a_sequence_outvotes_one_odd_frame(home, tmp_path):
     assert (alone, joined) == ({"healthy", "yellow"}, {"healthy"})
 
 
+@pytest.mark.slow
 def test_packets_are_labelled_without_reconstruction(home, tmp_path):
     truth = write_leaves(tmp_path / "new", each=2, seed=1)
     sent = run("edge", "encode", tmp_path / "new", "--out", tmp_path / "sent")
@@ -129,6 +130,7 @@ def test_mistakes_are_named(home, monkeypatch, arguments, cause):
         classify(*arguments.split())
 
 
+@pytest.mark.slow
 def test_with_no_network_the_default_goes_on_and_says_so(home, tmp_path):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
@@ -140,6 +142,7 @@ def test_with_no_network_the_default_goes_on_and_says_so(home, tmp_path):
     assert "give --backbone a folder" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_protocol_writes_its_runs_and_plots(tmp_path):
     images, labels = leaves(8)
     np.savez(tmp_path / "leaves.npz", images=images, labels=labels)
@@ -152,7 +155,7 @@ def test_the_protocol_writes_its_runs_and_plots(tmp_path):
             assert np.asarray(plot).std() > 5
 
 
-@pytest.mark.skipif(not DATA or not Path(DATA, "classify/orl.npz").exists(), reason="needs classify/orl.npz")
+@pytest.mark.skipif(not DATA or not Path(DATA, "classify/orl.npz").exists(), reason="needs FLCS_TEST_DATA")
 def test_the_papers_method_on_faces():
     runs = Experiment("orl", Path(DATA, "classify/orl.npz")).runs([0.5], 5, [PAPER])
     assert np.mean([run.accuracy for run in runs]) >= 0.91

@@ -69,6 +69,7 @@ def bench(tmp_path):
     return bench
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("live", [True, False])
 def test_a_glitch_is_outvoted_and_a_real_change_gets_through(bench, data, live):
     attach(bench.store, "cam", data, "leaves.npz")

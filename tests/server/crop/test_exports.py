@@ -66,6 +66,7 @@ def test_phenocam_files_are_in_local_standard_time(farm, tmp_path):
     assert "already holds files" in export(farm, "phenocam", NODE, "--out", tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_a_slip_in_the_range_or_the_output_is_named_and_loses_nothing(farm):
     assert "no frames in that range" in export(farm, "csv", "--since", "2030-01-01").stderr
     assert "would be lost" in export(farm, "csv", "--out", farm.store.path).stderr
@@ -121,6 +122,7 @@ def test_an_interrupted_export_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 def test_the_csv_takes_no_more_memory_for_more_frames(tmp_path, monkeypatch):
     monkeypatch.setattr("flcs_server.crop.history._PAGE_ROWS", 500)
     farm, peaks = Farm(tmp_path), []

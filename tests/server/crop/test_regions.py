@@ -155,6 +155,7 @@ def test_regions_added_at_different_times_all_catch_up(farm):
     assert list(series.of_frame(farm.store, late)[1]) == ["", "left", "right"]
 
 
+@pytest.mark.slow
 def test_the_region_command(farm, tmp_path):
     def region(*arguments):
         return run("server", "region", *arguments, "--data", farm.data)

@@ -91,6 +91,7 @@ def assert_same(rows, expected):
         assert found == pytest.approx(wanted, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [3, 4000])
 @pytest.mark.parametrize("region", PLACES)
 def test_a_nodes_traits_are_those_worked_out_by_hand(season, region, page, monkeypatch):
@@ -104,6 +105,7 @@ def test_a_nodes_traits_are_those_worked_out_by_hand(season, region, page, monke
     assert [row["date"] for row in daily] == [str(day) for day in days]
 
 
+@pytest.mark.slow
 def test_a_folders_traits_are_the_same(season):
     farm, frames = season
     options = farm.data.parent / "images", "--grid", "1x2", "--width-cm", WIDTH_CM, "--utc-offset", -5
@@ -199,6 +201,7 @@ def test_a_day_has_no_growth_until_it_is_over(season, monkeypatch):
     assert {day.date: day.growth_rate is None for day in days} == {"2022-12-26": False, "2022-12-27": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_stored_tallies_follow_late_frames_a_new_zone_and_a_new_scale(tmp_path, seed, monkeypatch):
     monkeypatch.setattr(history, "_PAGE_ROWS", 5)

@@ -49,6 +49,7 @@ def mask_file(size):
     return file.getvalue()
 
 
+@pytest.mark.slow
 def test_the_fleet_gives_counts_and_marks_the_jpeg_figure_as_an_estimate(web, store):
     east = web.get("/api/nodes").json()["nodes"]["east"]
     assert east == web.get("/api/nodes/east").json()
@@ -97,6 +98,7 @@ def test_a_scale_gives_areas_and_can_be_cleared(web):
     assert web.patch("/api/nodes/west/site", json={"width_cm": None}).json()["width_cm"] is None
 
 
+@pytest.mark.slow
 def test_a_picture_that_is_no_longer_kept_is_rebuilt_while_the_rest_answers(web, store):
     frame = list(store.frames.between("west"))[8]
     url = f"/api/frames/{frame.id}.png"
@@ -143,6 +145,7 @@ def test_the_rebuilding_process_ends_when_idle(store, monkeypatch):
     assert wait_until(lambda: child not in multiprocessing.active_children())
 
 
+@pytest.mark.slow
 def test_downloads_hold_the_chosen_range(web):
     def download(name, **query):
         span = {"since": iso(NOON + 3600), "until": iso(NOON + 6 * 3600)}

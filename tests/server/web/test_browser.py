@@ -27,7 +27,7 @@ CHROMIUM = shutil.which("chromium")
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 HOSTILE = '=<img src=x onerror=alert(1)><a href="//x">&amp;%{y}'
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Debian's chromium is not installed")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="Debian's chromium is not installed")]
 expect.set_options(timeout=90_000)
 
 

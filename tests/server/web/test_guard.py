@@ -42,6 +42,7 @@ def routes(client):
         yield from ((method, path.format(node="east", id=1)) for method in calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "headers",
     [
@@ -75,6 +76,7 @@ def test_a_body_past_the_limit_is_refused(web):
     assert web.patch(SCALE, content=iter([b"{}"])).status_code == 411
 
 
+@pytest.mark.slow
 def test_with_a_password_no_route_answers_without_it(locked):
     calls = list(routes(locked))
     assert len(calls) > 20
@@ -120,6 +122,7 @@ def test_a_token_that_is_altered_or_old_is_void(tmp_path, monkeypatch):
     assert len(list((tmp_path / "sessions").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_guessing_stops_one_address_and_not_the_others(locked):
     def attempt(password, address):
         return locked.get("/api/nodes", auth=("", password), headers={"X-Forwarded-For": address}).status_code
@@ -135,6 +138,7 @@ def test_a_damaged_password_file_keeps_everybody_out(locked, data):
     assert "flcs-server password" in answer.text
 
 
+@pytest.mark.slow
 def test_beyond_loopback_it_is_encrypted_and_is_locked_until_the_command_sets_a_password(empty, caplog):
     def set_password(typed):
         return subprocess.run(
@@ -176,6 +180,7 @@ def test_its_own_certificate_is_kept_until_it_no_longer_serves(tmp_path, monkeyp
     assert renewed()
 
 
+@pytest.mark.slow
 def test_a_certificate_of_the_users_is_served(empty):
     access, pem = Access(empty), empty / "web.pem"
     access.enroll("cam", empty / "cam.flcs-node", load_sampler().to_bytes(), host="127.0.0.1")
@@ -197,6 +202,7 @@ def test_the_default_port_gives_way_and_a_chosen_one_does_not(empty):
             Dashboard(empty, Web(port=httpx.URL(first.url).port)).__enter__()
 
 
+@pytest.mark.slow
 def test_a_dashboard_that_dies_comes_back_on_its_port(empty, monkeypatch):
     monkeypatch.setattr(Dashboard, "RESTART_S", 0)
     with Dashboard(empty, Web(port=0)) as served:

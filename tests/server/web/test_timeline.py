@@ -28,6 +28,7 @@ def scattered(store, rng):
     return frames
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_the_timeline_is_all_or_a_selection_with_both_ends_within_its_limit(tmp_path, seed):
     rng = random.Random(seed)

@@ -77,6 +77,7 @@ def test_a_restored_encoder_makes_the_same_bytes():
             Encoder(sampler, state=bad)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slice_side", [44, 2])
 def test_a_byte_limit_is_met_or_nothing_changes(slice_side):
     encoder, unpacker = Encoder(SAMPLER, quality=90, slice_side=slice_side), Unpacker(SAMPLER)

@@ -36,6 +36,7 @@ def test_symbols_come_back_at_their_information_content(seed):
         reader.take(start, size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_any_values_come_back_under_any_classes(seed):
     rng = np.random.default_rng(seed)
