@@ -69,7 +69,7 @@ def memory(pid: int) -> str:
     parts = []
     for process in [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]:
         line = Path(f"/proc/{process}/cmdline").read_text()
-        role = "ingest" if process == pid else "worker" if "reconstruct" in line else "broker"
+        role = "ingest" if process == pid else "worker" if "worker" in line else "broker"
         pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
         parts.append(f"{role} {pages * resource.getpagesize() / 1e6:.0f} MB")
     return ", ".join(parts)

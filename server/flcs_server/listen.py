@@ -12,8 +12,8 @@ from flcs_server.broker.launch import open_broker
 from flcs_server.ingest.inbox import Inbox
 from flcs_server.ingest.ingest import Ingest, Replies
 from flcs_server.ingest.lorawan import UPLINK_TOPICS, Network, Uplinks, subscribed
-from flcs_server.reconstruct.images import DEFAULT_CAP
 from flcs_server.store import Store
+from flcs_server.store.folder import IMAGE_CAP
 from flcs_server.web.process import Dashboard, Web
 from flcs_server.worker.process import WorkerProcess
 from flcs_shared.mqtt import topics
@@ -37,7 +37,7 @@ def listen(
     bind: str | None = None,
     model: Path | None = None,
     refine: int | None = None,
-    image_cap: int = DEFAULT_CAP,
+    image_cap: int = IMAGE_CAP,
     ray: str | None = None,
     lorawan: Network | None = None,
     outlets: Outlets | None = None,

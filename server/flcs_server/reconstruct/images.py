@@ -25,8 +25,6 @@ from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
 
-DEFAULT_CAP = 10 * 10**9
-
 
 def image_name(frame: StoredFrame) -> str:
     """Sorts by time. The hash keeps apart frames that share a time and a number."""
@@ -40,7 +38,7 @@ def image_path(data: Path, frame: StoredFrame) -> Path:
 
 
 class ImageCache:
-    def __init__(self, store: Store, cap: int = DEFAULT_CAP) -> None:
+    def __init__(self, store: Store, cap: int = folder.IMAGE_CAP) -> None:
         self._store = store
         self._cap = cap
         self._warn = LogOnce(log, most=1)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 _NOTE = "trouble"
 _NOTE_BYTES = 1024
+IMAGE_CAP = 10 * 10**9  # the default limit of the image cache, in bytes
 
 
 def data_folder(given: Path | None) -> Path:

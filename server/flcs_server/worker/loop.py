@@ -17,10 +17,11 @@ from flcs_server.reconstruct.engine import (
     LocalEngine,
     RayAddress,
 )
-from flcs_server.reconstruct.images import DEFAULT_CAP, ImageCache
+from flcs_server.reconstruct.images import ImageCache
 from flcs_server.reconstruct.models import ModelCache
 from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline
 from flcs_server.store import State, Store, StoredFrame, streams
+from flcs_server.store.folder import IMAGE_CAP
 from flcs_server.worker.followers import Followers
 from flcs_shared.errors import PacketError
 from flcs_shared.storage.sqlite import transaction
@@ -36,7 +37,7 @@ _REJOIN_S = 10
 
 class Worker:
     def __init__(
-        self, store: Store, *, refine: int | None = None, image_cap: int = DEFAULT_CAP, ray: str | None = None
+        self, store: Store, *, refine: int | None = None, image_cap: int = IMAGE_CAP, ray: str | None = None
     ) -> None:
         self._store = store
         self._db = store.db
