@@ -201,8 +201,8 @@ class Chains:
             self._save(self._warm.popitem(last=False)[1])
 
     def _save(self, head: _Head) -> None:
-        if head.unsaved and (past := head.unpacker.past()):
-            frame, snapshot = head.frame, CodecState(past[0], 0, past[1]).to_bytes()
+        if head.unsaved and (state := head.unpacker.state) and state.states:
+            frame, snapshot = head.frame, state.to_bytes()
             self._cache.put(frame.node, CachedState(frame.id, frame.chain, head.sampler, snapshot))
 
     def _restore(self, wanted: StoredFrame) -> _Head | None:
@@ -216,7 +216,5 @@ class Chains:
         ):
             with suppress(ChainError):
                 snapshot = CodecState.from_bytes(saved.snapshot, saved.sampler)
-                unpacker = Unpacker(self._sampler(saved.sampler))
-                unpacker.resume(snapshot.format, snapshot.states)
-                return _Head(frame, saved.sampler, unpacker)
+                return _Head(frame, saved.sampler, Unpacker(self._sampler(saved.sampler), snapshot))
         return None

@@ -3,6 +3,7 @@
 import io
 import struct
 import zlib
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from flcs_shared.codec.layout import ROWS, Shorts
 from flcs_shared.codec.slices import SliceState
 from flcs_shared.errors import ChainError
 
+HEAD = "encoder"  # the name of the part that changes with every frame
 _VERSION = 1
 _HEADER = struct.Struct("<B8sHHBBH")
 
@@ -21,6 +23,15 @@ class CodecState:
     format: FrameFormat
     age: int  # frames since the key frame, that one included
     states: list[SliceState]
+
+    def save(self, parts: MutableMapping[str, bytes]) -> None:
+        """Bring a stream's saved parts up to date. Parts that have not changed are not written again."""
+        parts[HEAD] = self.to_bytes()
+
+    @classmethod
+    def load(cls, parts: Mapping[str, bytes], sampler_id: str) -> "CodecState":
+        """Read the head now, and any other part when a frame needs it. Either may raise ChainError."""
+        return cls.from_bytes(parts.get(HEAD, b""), sampler_id)
 
     def to_bytes(self) -> bytes:
         form = self.format

@@ -12,6 +12,7 @@ from flcs_shared.codec.motion import LIGHT_CLASSES, MAX_LIGHT, Round
 from flcs_shared.codec.predict import BACKGROUND_UNIT, BandPrediction, Coded, Predictor
 from flcs_shared.codec.sampler import FieldSampler, Sampler
 from flcs_shared.codec.slices import STEPS, SliceState, walk_slice
+from flcs_shared.codec.state import CodecState
 from flcs_shared.codec.tiles import tile_count, unpack_tiles
 from flcs_shared.errors import ChainError, ModelError, PacketError
 
@@ -70,23 +71,16 @@ class Measurements:
 class Unpacker:
     """Decodes one stream's frames in order. A frame that fails leaves it as it was."""
 
-    def __init__(self, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler, state: CodecState | None = None) -> None:
         self._sampler = sampler
-        self._format: FrameFormat | None = None
-        self._states: list[SliceState] = []  # empty for the paper preset, which predicts nothing
-
-    def past(self) -> tuple[FrameFormat, list[SliceState]] | None:
-        """What `resume` takes, if there is a state to go on from."""
-        return (self._format, self._states) if self._format and self._states else None
-
-    def resume(self, form: FrameFormat, states: list[SliceState]) -> None:
-        """Go on from an earlier Unpacker."""
-        self._format, self._states = form, states
+        self.state = state
+        """What the next frame is predicted from. Another Unpacker can go on from it."""
 
     def unpack(self, body: bytes, *, key: bool) -> Measurements:
         parsed = Body.from_bytes(body)
-        form = read_format(body) if key else parsed.format or self._format
-        if form is None or (not key and form != self._format):
+        past = None if key else self.state
+        form = read_format(body) if key else past and past.format
+        if not form or parsed.format not in (None, form):
             raise ChainError("a predicted frame came without its key frame; frames resume at the next one")
         if form.sampler_id != self._sampler.id:
             raise ModelError(
@@ -96,15 +90,17 @@ class Unpacker:
             )
         if len(parsed.slices) != len(form.tiles) or (key and not all(p.alone for p in parsed.slices)):
             raise PacketError("the frame's slices do not match its format")
-        decoded = [self._slice(part, tile) for part, tile in zip(parsed.slices, form.tiles, strict=True)]
-        self._format, self._states = form, [state for state, _ in decoded if state]
+        decoded = [self._slice(part, form.tiles[part.index], past) for part in parsed.slices]
+        self.state = CodecState(form, past.age + 1 if past else 1, [state for state, _ in decoded if state])
         return Measurements(form, [piece for _, piece in decoded])
 
-    def _slice(self, part: Slice, tile: Tile) -> tuple[SliceState | None, DecodedSlice]:
+    def _slice(
+        self, part: Slice, tile: Tile, past: CodecState | None
+    ) -> tuple[SliceState | None, DecodedSlice]:
         if not isinstance(self._sampler, FieldSampler):
             y = unpack_tiles(part.check, part.data, (tile_count(tile.grid), self._sampler.rows))
             return None, DecodedSlice.lone(y.T.copy(), float(STEPS[part.quantiser.level]))
-        before = None if part.alone else self._states[part.index]
+        before = past.states[part.index] if past and not part.alone else None
         try:
             coder = SliceReader(self._sampler, part.data)
             state, predictor = walk_slice(self._sampler, tile.grid, before, part.quantiser, coder)
