@@ -5,9 +5,12 @@ import io
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from flcs_model.load import load_model
+import flcs
+from flcs_model.load import load_model, model_from_bytes, starter_for
+from flcs_model.metrics import psnr
 from flcs_server.offline.decode import decode_folder
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.images.files import list_images, read_image
@@ -25,12 +28,25 @@ def assert_same_pictures(folder, expected):
         assert abs(read_image(got).astype(int) - read_image(wanted)).max() <= 1
 
 
-@pytest.mark.parametrize("packets", ["starter", "fragments", "one-way", "site", "paper"])
-def test_packets_and_models(golden, packets, tmp_path):
-    own = (golden / f"{packets}.flcs").exists()
-    model = load_model(golden / f"{packets}.flcs" if own else None)
+@pytest.mark.parametrize("name", ["site", "paper"])
+def test_models_keep_their_ids_and_pictures(golden, name, tmp_path):
+    file = golden / f"{name}.flcs"
+    model = load_model(file)
+    assert model.id == model_from_bytes(model.to_bytes()).id == np.load(file)["digest"].tobytes().hex()
+    assert not decode_folder(golden / "packets" / name, tmp_path / "out", model, refine=0).problems
+    assert_same_pictures(tmp_path / "out", golden / "frames" / name)
+
+
+@pytest.mark.parametrize("packets", ["starter", "fragments", "one-way"])
+def test_the_starters_packets_give_pictures_no_worse_than_they_did(golden, packets, tmp_path):
+    decoder = flcs.Decoder()
+    decoder.unpack((golden / "packets" / "starter" / "000000.pkt").read_bytes())
+    model = starter_for(decoder.model.sampler.id)
     assert not decode_folder(golden / "packets" / packets, tmp_path / "out", model, refine=0).problems
-    assert_same_pictures(tmp_path / "out", golden / "frames" / (packets if own else "starter"))
+    folders = golden / "images", golden / "frames" / "starter", tmp_path / "out"
+    for truth, before, now in zip(*map(list_images, folders), strict=True):
+        assert now.name == before.name
+        assert psnr(read_image(truth), read_image(now)) >= psnr(read_image(truth), read_image(before))
 
 
 @pytest.mark.parametrize("file", ["site.npz", "site.onnx", "paper.npz"])

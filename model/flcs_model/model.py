@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flcs_model import NEIGHBOURS
 from flcs_shared.codec.body import Tile
 from flcs_shared.codec.sampler import Sampler
 from flcs_shared.codec.unpack import DecodedSlice, Measurements
@@ -16,19 +17,29 @@ from flcs_shared.errors import InputError, ModelError
 from flcs_shared.images.resize import Rgb
 from flcs_shared.storage import npz
 
-Job = tuple[DecodedSlice, Tile, Rgb]  # a slice, its place, and the image that it belongs to
-
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 MAX_MODEL_BYTES = 200_000_000
+T = TypeVar("T")
 Network = TypeVar("Network", bound=nn.Module)
 
 Loss = Callable[[Tensor], Tensor]  # from a batch of z to a loss for each
+
+
+class Job(NamedTuple):
+    """One slice to rebuild."""
+
+    piece: DecodedSlice
+    tile: Tile
+    image: Rgb  # which it belongs to
+    neighbours: list[DecodedSlice | None]  # the same slice of the frames at NEIGHBOURS
 
 
 class Model(ABC):
     """What `field.model.FieldModel` and `paper.model.PaperModel` share."""
 
     preset: str
+    has_second_pass = False
+    file: bytes | None = None  # what it was read from, which it keeps, with its id, whatever the version
 
     def __init__(self, sampler: Sampler, device: str | None) -> None:
         self.sampler, self.device = sampler, choose_device(device)
@@ -43,7 +54,7 @@ class Model(ABC):
         return npz.digest(self._arrays())
 
     def to_bytes(self) -> bytes:
-        return npz.pack(self._arrays())
+        return self.file or npz.pack(self._arrays())
 
     def _arrays(self) -> npz.Arrays:
         return {
@@ -53,16 +64,39 @@ class Model(ABC):
         }
 
     def reconstruct(self, frames: Sequence[Measurements], refine: int | None = None) -> list[Rgb]:
-        """RGB images, after `refine` steps of refinement. By default, as many as the preset chooses."""
+        """The first pass: RGB images, after `refine` steps of refinement, or as many as the preset likes."""
+        return self._images(frames, range(len(frames)), refine, second=False)
+
+    def second_pass(
+        self, frames: Sequence[Measurements], wanted: Sequence[int], refine: int | None = None
+    ) -> list[Rgb]:
+        """Better images of the frames at the indices `wanted`, among consecutive frames of one stream.
+
+        Each image depends only on its frame and those of `frames` within BEFORE and AFTER of it that have the
+        same format. A model with no second pass gives its first.
+        """
+        if not all(0 <= index < len(frames) for index in wanted):
+            raise InputError(f"`wanted` must hold indices of the {len(frames)} frames given", "wanted")
+        return self._images(frames, wanted, refine, second=self.has_second_pass)
+
+    def _images(
+        self, frames: Sequence[Measurements], wanted: Sequence[int], refine: int | None, *, second: bool
+    ) -> list[Rgb]:
+        """Where both passes begin and end."""
         if refine is not None and refine < 0:
             raise InputError(f"`refine` must be 0 or more, not {refine}", "refine")
-        images = [np.empty((frame.height, frame.width, 3), np.uint8) for frame in frames]
-        jobs: list[Job] = []
-        for frame, image in zip(frames, images, strict=True):
-            if frame.format.sampler_id != self.sampler.id:
-                raise ModelError(f"the frame needs sampler {frame.format.sampler_id}, not {self.sampler.id}")
-            jobs += [(*pair, image) for pair in zip(frame.slices, frame.format.tiles, strict=True)]
-        self._rebuild(jobs, refine)
+        images = [np.empty((frames[index].height, frames[index].width, 3), np.uint8) for index in wanted]
+        jobs = []
+        for index, image in zip(wanted, images, strict=True):
+            form = frames[index].format
+            if form.sampler_id != self.sampler.id:
+                raise ModelError(f"the frame needs sampler {form.sampler_id}, not {self.sampler.id}")
+            near = [frame if frame and frame.format == form else None for frame in around(frames, index)]
+            jobs += [
+                Job(piece, tile, image, [frame.slices[part] if frame else None for frame in near])
+                for part, (piece, tile) in enumerate(zip(frames[index].slices, form.tiles, strict=True))
+            ]
+        self._rebuild(jobs, refine, second=second)
         return images
 
     def linear_image(self, frame: Measurements) -> Rgb | None:
@@ -74,12 +108,17 @@ class Model(ABC):
         """Each image as rebuilt from at most that share of exact measurements, and how many were taken."""
 
     @abstractmethod
-    def _rebuild(self, slices: Sequence[Job], refine: int | None) -> None:
-        """Paste each slice into its image."""
+    def _rebuild(self, jobs: Sequence[Job], refine: int | None, *, second: bool) -> None:
+        """Paste each slice into its image, by the first pass or the second."""
 
     @abstractmethod
     def _parts(self) -> npz.Arrays:
         """The file's arrays, apart from the sampler's."""
+
+
+def around(frames: Sequence[T], index: int) -> list[T | None]:
+    """The frames at NEIGHBOURS from this one, with None for those past either end."""
+    return [frames[index + offset] if 0 <= index + offset < len(frames) else None for offset in NEIGHBOURS]
 
 
 def choose_device(device: str | None) -> torch.device:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flcs import _checks
-from flcs._model import Model, load_model
+from flcs._model import Model, load_model, starter_for
 from flcs._sampler import Sampler, load_sampler
 from flcs_shared.codec import encoder
-from flcs_shared.codec.body import SIZES, is_frame_size
+from flcs_shared.codec.body import SIZES, is_frame_size, read_format
 from flcs_shared.codec.unpack import Measurements, Unpacker
 from flcs_shared.errors import ChainError, FrameTooLargeError, InputError, PacketError
 from flcs_shared.images.resize import Rgb
@@ -79,9 +79,13 @@ class Encoder:
 
 
 class Decoder:
-    """Decodes one Encoder's packets in order. A packet that is refused changes nothing."""
+    """Decodes one Encoder's packets in order. A packet that is refused changes nothing.
+
+    With no `model`, it is the starter, with the sampler of whichever release made the packets.
+    """
 
     def __init__(self, model: Model | None = None) -> None:
+        self._bundled = model is None
         self.model = load_model() if model is None else _checks.instance("model", model, Model)
         self._unpacker = Unpacker(self.model.sampler._inner)
         self._stream: int | None = None
@@ -111,7 +115,12 @@ class Decoder:
                 f"Frame {frame.sequence} came before frame {self._next}, which it depends on. "
                 "Decode the packets in order, or go on from the next key frame."
             )
-        measurements = self._unpacker.unpack(frame.body, key=frame.key)
+        model, unpacker = self.model, self._unpacker
+        if frame.key and self._bundled and (needed := read_format(frame.body).sampler_id) != model.sampler.id:
+            model = starter_for(needed) or model
+            unpacker = Unpacker(model.sampler._inner)
+        measurements = unpacker.unpack(frame.body, key=frame.key)
+        self.model, self._unpacker = model, unpacker
         self._stream, self._next = frame.stream, frame.sequence + 1
         return measurements
 

@@ -119,3 +119,11 @@ def load_model(path: _checks.AnyPath | None = None, device: str | None = None) -
     except (RuntimeError, AssertionError, TypeError) as error:  # torch asserts that it was built with CUDA
         raise InputError(f"`device` {device!r} cannot be used: {error}", "device") from error
     return Model(load.load_model(_checks.path_of(path), device))
+
+
+def starter_for(sampler_id: str) -> Model | None:
+    """The starter with the bundled sampler of that id, if there is one."""
+    from flcs_model import load
+
+    inner = load.starter_for(sampler_id)
+    return Model(inner) if inner else None

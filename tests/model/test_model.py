@@ -29,7 +29,7 @@ def send(model, frames, **options):
 
 
 def test_the_starter_is_small_and_matches_the_nodes_file(model):
-    assert STARTER.stat().st_size <= 5_000_000
+    assert STARTER.stat().st_size <= 12_000_000
     assert model.sampler.id == load_sampler().id
     assert model_from_bytes(model.to_bytes()).id == model.id
 
@@ -91,8 +91,8 @@ def test_wrong_files_are_named_for_what_they_are(model):
         load_model(STARTER_SAMPLER)
     with pytest.raises(ModelError, match="flcs-export"):
         load_sampler(STARTER)
-    arrays = npz.unpack(model.to_bytes(), limit=10**7, what="model")
-    for name, message in (("model.version", "newer"), ("model.shape", "shape")):
+    arrays = npz.unpack(model.to_bytes(), limit=10**8, what="model")
+    for name, message in (("model.version", "newer"), ("decoder.shape", "shape"), ("second.shape", "shape")):
         with pytest.raises(ModelError, match=message):
             model_from_bytes(npz.pack({**arrays, name: arrays[name] + 1}))
 

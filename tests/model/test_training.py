@@ -53,7 +53,9 @@ def test_the_torch_twin_counts_the_bits_that_the_node_writes():
 def test_each_part_learns_from_nothing():
     torch.manual_seed(0)
     validator, rng = Validator([list(tray.frames(3, (96, 80), seed=1))]), np.random.default_rng(0)
-    untrained = FieldModel(untrained_sampler(learn_phi(clips(), 3)), Decoder(Config((8, 8, 8), (1, 1, 1))))
+    untrained = FieldModel(
+        untrained_sampler(learn_phi(clips(), 3)), Decoder(Config((8, 8, 8), (1, 1, 1), (0, 0)))
+    )
     first = validator.score(untrained)
     sampler = SamplerTrainer(untrained.sampler, clips(), rng)
     for _ in range(12):

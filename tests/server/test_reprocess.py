@@ -31,7 +31,7 @@ def brighter(tmp_path_factory):
     model, path = load_model(None), tmp_path_factory.mktemp("model") / "brighter.flcs"
     with torch.no_grad():
         model.decoder.rebuilder.last.bias += 1
-    path.write_bytes(model.to_bytes())
+    path.write_bytes(model.replace(second=None).to_bytes())
     return path
 
 

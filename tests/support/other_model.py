@@ -12,10 +12,10 @@ def other_sampler(which=0):
 
 
 def other_model(which=0):
-    from flcs_model.field.model import FieldModel
+    """It has no second pass, which keeps its file small."""
     from flcs_model.load import load_model
 
-    return FieldModel(other_sampler(which), load_model(None).decoder)
+    return load_model(None).replace(sampler=other_sampler(which), second=None)
 
 
 def worse_model():

@@ -20,6 +20,11 @@ CODED_TOLERANCE, DROPPED_TOLERANCE = 0.15, 0.3
 UNQUANTISED_STEP = 64.0  # the scale at which exact measurements are shown
 
 
+def likely_error(step: Tensor) -> Tensor:
+    """Of a pixel, at half resolution, from each block's step."""
+    return functional.interpolate(step, scale_factor=BLOCK // 2, mode="bilinear") / 8
+
+
 @dataclass(frozen=True)
 class Evidence:
     """One rectangle of blocks, in a batch. Shapes are [batch, ..., down, across] in blocks."""
@@ -55,8 +60,7 @@ class Evidence:
         return cls(y, y * 0, y * 0, one * UNQUANTISED_STEP, notes, known, one * 0)
 
     def scale(self) -> Tensor:
-        """The likely error of a pixel, at half resolution."""
-        return functional.interpolate(self.step, scale_factor=BLOCK // 2, mode="bilinear") / 8
+        return likely_error(self.step)
 
     def planes(self, sampler: TorchSampler) -> tuple[Tensor, Tensor, Tensor]:
         """The Solver's input [CHANNELS], the linear picture [PICTURE], and the scale of its error [1]."""

@@ -1,17 +1,19 @@
-"""The `field` preset's model: a lapped sampler, a convolutional decoder and perhaps a backdrop."""
+"""The `field` preset's model: a lapped sampler, a decoder for each pass and perhaps a backdrop."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from flcs_model.field.backdrop import Backdrop, BackdropGate
-from flcs_model.field.evidence import Evidence
-from flcs_model.field.networks import Config, Decoder
+from flcs_model.field.evidence import Evidence, likely_error
+from flcs_model.field.neighbours import View, neighbour_planes
+from flcs_model.field.networks import FIRST_PASS, SECOND_PASS, Config, Decoder
 from flcs_model.field.refine import Problem
 from flcs_model.field.sampler import TorchSampler
 from flcs_model.model import Job, Model, from_arrays, from_pixels, to_arrays, to_pixels
@@ -19,7 +21,7 @@ from flcs_shared.codec.body import FrameFormat, Tile
 from flcs_shared.codec.layout import BLOCK, ROWS, Grid
 from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.codec.slices import tile_pixels
-from flcs_shared.codec.unpack import Measurements
+from flcs_shared.codec.unpack import DecodedSlice, Measurements
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.npz import Arrays
@@ -27,6 +29,7 @@ from flcs_shared.storage.npz import Arrays
 T = TypeVar("T")
 
 MAX_WIDTH, MAX_DEPTH = 512, 16
+MAX_LEVELS = 4  # the lowest has one sample a block
 _SPREAD = (0.7548777, 0.5698403)  # the plastic number's inverse powers, which scatter points evenly
 _BATCH_BLOCKS = {"cpu": 1200, "cuda": 20_000}  # solved at once, which bounds memory whatever the frame size
 
@@ -41,16 +44,35 @@ class FieldModel(Model):
         decoder: Decoder,
         device: str | None = "cpu",
         backdrop: Backdrop | None = None,
+        second: Decoder | None = None,
     ) -> None:
+        """`decoder` makes the first pass, and `second` the second."""
         super().__init__(sampler, device)
-        self.decoder: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.decoder, self.second = self._placed(decoder), second and self._placed(second)
+        self.has_second_pass = second is not None
         self.phi = TorchSampler(sampler.phi).to(self.device)
         self.backdrop = backdrop and Backdrop(backdrop.image, backdrop.gate.to(self.device))
 
+    def _placed(self, decoder: Decoder) -> Decoder:
+        placed: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return placed
+
+    def replace(self, **parts: Any) -> "FieldModel":
+        """A model with some of its sampler, decoder, backdrop and second replaced."""
+        own = {name: getattr(self, name) for name in ("sampler", "decoder", "backdrop", "second")}
+        return FieldModel(device=str(self.device), **own | parts)
+
     @torch.no_grad()
-    def solve(self, evidence: Evidence, refine: int | None = None) -> Tensor:
-        """Solve for z, refine it, and rebuild images [batch, 3, height, width], less 128."""
-        problem = Problem(self.phi, self.decoder, evidence)
+    def solve(
+        self, evidence: Evidence, refine: int | None = None, neighbours: Tensor | None = None
+    ) -> Tensor:
+        """Solve for z, refine it, and rebuild images [batch, 3, height, width], less 128.
+
+        With the planes of `neighbours`, this is the second pass.
+        """
+        decoder = self.decoder if neighbours is None else self.second
+        assert decoder
+        problem = Problem(self.phi, decoder, evidence, neighbours)
         with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
             z = problem.solve()
             correction = problem.correction(z)
@@ -67,25 +89,23 @@ class FieldModel(Model):
         return image
 
     def _parts(self) -> Arrays:
-        config = self.decoder.config
-        arrays = {
-            "model.shape": np.array([config.widths, config.depths], np.int16),
-            **to_arrays(self.decoder, "decoder"),
-        }
+        arrays = _decoder_arrays(self.decoder, "decoder")
+        if self.second:
+            arrays |= _decoder_arrays(self.second, "second")
         if self.backdrop:
             arrays |= {"model.backdrop": self.backdrop.image, **to_arrays(self.backdrop.gate, "gate")}
         return arrays
 
     @classmethod
     def from_parts(cls, sampler: FieldSampler, parts: dict[str, Arrays], device: str | None) -> "FieldModel":
-        widths, depths = parts["model"]["shape"].tolist()
-        if not (0 < min(widths) <= max(widths) <= MAX_WIDTH and max(depths) <= MAX_DEPTH):
-            raise ValueError("its size is out of range")
-        decoder = from_arrays(lambda: Decoder(Config(tuple(widths), tuple(depths))), parts["decoder"])
+        if parts["model"]["version"] == 1:
+            parts = parts | {"decoder": _from_version_1(parts["decoder"], parts["model"]["shape"])}
+        decoder = _decoder(parts["decoder"], FIRST_PASS.inputs)
+        second = _decoder(parts["second"], SECOND_PASS.inputs) if "second" in parts else None
         backdrop = None
         if (image := parts["model"].get("backdrop")) is not None:
             backdrop = Backdrop(image.astype(np.uint8), from_arrays(BackdropGate, parts["gate"]))
-        return cls(sampler, decoder, device, backdrop)
+        return cls(sampler, decoder, device, backdrop, second)
 
     def rows_at(self, rate: float, grid: Grid) -> Tensor:
         """Which measurements [row, down, across] to take, for at most `rate` of them to each value.
@@ -145,20 +165,37 @@ class FieldModel(Model):
         count = max(_BATCH_BLOCKS.get(self.device.type, 1) // (grid[0] * grid[1]), 1)
         return [jobs[start : start + count] for start in range(0, len(jobs), count)]
 
-    def _rebuild(self, slices: Sequence[Job], refine: int | None) -> None:
+    def _rebuild(self, jobs: Sequence[Job], refine: int | None, *, second: bool) -> None:
+        for batch, neighbours in self._with_neighbours(jobs) if second else self._in_batches(jobs):
+            evidence = Evidence.of([job.piece for job in batch], batch[0].tile.grid, self.device)
+            rebuilt = self.solve(evidence, refine, neighbours)
+            for index, (_, tile, image, _) in enumerate(batch):
+                if self.backdrop and self.backdrop.image.shape == image.shape:
+                    known, scale = tile_pixels(self.backdrop.image, tile), evidence.scale()[index]
+                    rebuilt[index] = self.recall(rebuilt[index], known, scale)
+            for pixels, job in zip(to_pixels(rebuilt), batch, strict=True):
+                job.tile.paste(pixels, job.image)
+
+    def _in_batches(self, jobs: Sequence[Job]) -> list[tuple[list[Job], None]]:
         alike: dict[Grid, list[Job]] = defaultdict(list)
-        for job in slices:
-            alike[job[1].grid].append(job)
-        for grid, jobs in alike.items():
-            for batch in self._batches(jobs, grid):
-                evidence = Evidence.of([piece for piece, _, _ in batch], grid, self.device)
-                rebuilt = self.solve(evidence, refine)
-                for index, (_, tile, image) in enumerate(batch):
-                    if self.backdrop and self.backdrop.image.shape == image.shape:
-                        known, scale = tile_pixels(self.backdrop.image, tile), evidence.scale()[index]
-                        rebuilt[index] = self.recall(rebuilt[index], known, scale)
-                for pixels, (_, tile, image) in zip(to_pixels(rebuilt), batch, strict=True):
-                    tile.paste(pixels, image)
+        for job in jobs:
+            alike[job.tile.grid].append(job)
+        return [(batch, None) for grid, some in alike.items() for batch in self._batches(some, grid)]
+
+    def _with_neighbours(self, jobs: Sequence[Job]) -> Iterator[tuple[list[Job], Tensor]]:
+        """Each job alone, since a batch's size can change its rounding, with its neighbours' planes.
+
+        One slice is followed through all the frames before the next, so only a window's views are held.
+        """
+        views: dict[int, View] = {}
+        for job in sorted(jobs, key=lambda job: (job.tile.top, job.tile.left)):
+            window = [piece for piece in (job.piece, *job.neighbours) if piece]
+            views = {id(piece): views.get(id(piece)) or self.view(piece, job.tile.grid) for piece in window}
+            yield [job], neighbour_planes(views[id(job.piece)], [views.get(id(p)) for p in job.neighbours])
+
+    def view(self, piece: DecodedSlice, grid: Grid) -> View:
+        y, step = (torch.tensor(a, device=self.device).reshape(1, -1, *grid) for a in (piece.y, piece.step))
+        return View.of(self.phi.pictures(y.float()), likely_error(step))
 
     @torch.no_grad()
     def recall(self, image: Tensor, known: Rgb, scale: Tensor) -> Tensor:
@@ -167,3 +204,42 @@ class FieldModel(Model):
         pair = torch.cat([image[None], from_pixels(known[None]).to(self.device)])
         frame, backdrop = functional.pixel_unshuffle(pair, 2).contiguous().chunk(2)
         return image + functional.pixel_shuffle(self.backdrop.gate(frame, backdrop, scale[None]), 2)[0]
+
+
+def _decoder_arrays(decoder: Decoder, prefix: str) -> Arrays:
+    config = decoder.config
+    shape = np.array([config.widths, config.down, (*config.up, 0)], np.int16)
+    return {f"{prefix}.shape": shape, **to_arrays(decoder, prefix)}
+
+
+def _decoder(arrays: Arrays, inputs: int) -> Decoder:
+    weights = dict(arrays)
+    widths, down, up = map(tuple, weights.pop("shape").tolist())
+    if (
+        not (0 < min(widths) <= max(widths) <= MAX_WIDTH and max(down + up) <= MAX_DEPTH)
+        or len(widths) > MAX_LEVELS
+    ):
+        raise ValueError("its size is out of range")
+    return from_arrays(lambda: Decoder(Config(widths, down, up[:-1], inputs)), weights)
+
+
+def _from_version_1(weights: Arrays, shape: NDArray[Any]) -> Arrays:
+    """Version 1 had three levels, and all but the first of the middle one's blocks were on the way up."""
+    widths, (half, quarter, eighth) = shape.tolist()
+    if quarter > MAX_DEPTH:
+        raise ValueError("its size is out of range")
+    names = {
+        "half_blocks": "down.0",
+        "quarter_blocks.0": "down.1.0",
+        "eighth_blocks": "down.2",
+        **{f"quarter_blocks.{block}": f"up.1.{block - 1}" for block in range(1, quarter)},
+        "to_quarter": "into.0",
+        "to_eighth": "into.1",
+        "from_quarter": "out_of.0",
+        "from_eighth": "out_of.1",
+    }
+    for old, new in names.items():
+        weights = {name.replace(f".{old}.", f".{new}."): array for name, array in weights.items()}
+    return weights | {
+        "shape": np.array([widths, [half, min(quarter, 1), eighth], [0, max(quarter - 1, 0), 0]])
+    }

@@ -1,18 +1,28 @@
 """The Solver and the Rebuilder. Shapes are [batch, channel, height, width] at the stated resolution."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from flcs_model.field.evidence import CHANNELS
+from flcs_model.field.neighbours import NEIGHBOUR_CHANNELS
 
 
 @dataclass(frozen=True)
 class Config:
-    widths: tuple[int, ...] = (32, 64, 96)  # at a half, a quarter and an eighth of full resolution
-    depths: tuple[int, ...] = (1, 2, 1)  # residual blocks at each
+    """The shape of a U-Net, by level: a half of full resolution, a quarter, and so on."""
+
+    widths: tuple[int, ...]
+    down: tuple[int, ...]  # residual blocks on the way down
+    up: tuple[int, ...]  # and on the way up, at each level but the lowest
+    inputs: int = CHANNELS
+
+
+FIRST_PASS = Config((32, 64, 96), (1, 1, 1), (0, 1))
+SECOND_PASS = Config((48, 96, 160, 224), (1, 2, 2, 2), (1, 2, 2), CHANNELS + NEIGHBOUR_CHANNELS)
 
 
 class Block(nn.Module):
@@ -31,24 +41,27 @@ class Solver(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        half, quarter, eighth = config.widths
-        self.enter = nn.Conv2d(CHANNELS, half, 3, padding=1)
-        self.half_blocks, self.quarter_blocks, self.eighth_blocks = (
-            nn.Sequential(*(Block(width) for _ in range(depth)))
-            for width, depth in zip(config.widths, config.depths, strict=True)
-        )
-        self.to_quarter, self.to_eighth = nn.Conv2d(half, quarter, 2, 2), nn.Conv2d(quarter, eighth, 2, 2)
-        self.from_eighth, self.from_quarter = (
-            nn.Conv2d(eighth, 4 * quarter, 1),
-            nn.Conv2d(quarter, 4 * half, 1),
-        )
+        widths = config.widths
+        self.enter = nn.Conv2d(config.inputs, widths[0], 3, padding=1)
+        self.down, self.up = _blocks(widths, config.down), _blocks(widths[:-1], config.up)
+        self.into = nn.ModuleList(nn.Conv2d(upper, lower, 2, 2) for upper, lower in pairwise(widths))
+        self.out_of = nn.ModuleList(nn.Conv2d(lower, 4 * upper, 1) for upper, lower in pairwise(widths))
 
     def forward(self, planes: Tensor) -> Tensor:
-        half: Tensor = self.half_blocks(self.enter(planes))
-        quarter = self.quarter_blocks[:1](self.to_quarter(half))
-        eighth = self.eighth_blocks(self.to_eighth(quarter))
-        quarter = self.quarter_blocks[1:](quarter + functional.pixel_shuffle(self.from_eighth(eighth), 2))
-        return half + functional.pixel_shuffle(self.from_quarter(quarter), 2)
+        skips = [self.down[0](self.enter(planes))]
+        for level, into in enumerate(self.into, 1):
+            skips.append(self.down[level](into(skips[-1])))
+        z: Tensor = skips.pop()
+        for level in reversed(range(len(skips))):
+            z = self.up[level](functional.pixel_shuffle(self.out_of[level](z), 2).add_(skips.pop()))
+        return z
+
+
+def _blocks(widths: tuple[int, ...], depths: tuple[int, ...]) -> nn.ModuleList:
+    return nn.ModuleList(
+        nn.Sequential(*(Block(width) for _ in range(depth)))
+        for width, depth in zip(widths, depths, strict=True)
+    )
 
 
 class Rebuilder(nn.Module):

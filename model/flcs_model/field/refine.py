@@ -23,9 +23,13 @@ _WORTHWHILE = 0.008  # by default, refine when the excess is this share of the c
 class Problem:
     """The evidence of a batch. Latents are [batch, channel, height / 2, width / 2]."""
 
-    def __init__(self, phi: TorchSampler, decoder: Decoder, evidence: Evidence) -> None:
+    def __init__(
+        self, phi: TorchSampler, decoder: Decoder, evidence: Evidence, neighbours: Tensor | None = None
+    ) -> None:
         self._phi, self._decoder, self._evidence = phi, decoder, evidence
         self._planes, picture, self._scale = evidence.planes(phi)
+        if neighbours is not None:
+            self._planes = torch.cat([self._planes, neighbours.to(picture.device)], 1)
         self._linear = phi.squares(picture)
 
     def solve(self) -> Tensor:

@@ -98,12 +98,12 @@ class PaperModel(Model):
             r for digits in range(1, 7) if rows_at(r := round(middle, digits)) == self.config.measurements
         )
 
-    def _rebuild(self, slices: Sequence[Job], refine: int | None) -> None:
-        if not slices:
+    def _rebuild(self, jobs: Sequence[Job], refine: int | None, *, second: bool) -> None:
+        if not jobs:
             return
-        ys = [(piece.y * piece.step).T for piece, _, _ in slices]
+        ys = [(job.piece.y * job.piece.step).T for job in jobs]
         tiles = from_signal(self.solve(self.from_node(np.concatenate(ys)), refine))
-        for part, (_, tile, image) in zip(_split(tiles, [len(y) for y in ys]), slices, strict=True):
+        for part, (_, tile, image, _) in zip(_split(tiles, [len(y) for y in ys]), jobs, strict=True):
             tile.paste(from_tiles(part, tile.grid[0] * BLOCK, tile.grid[1] * BLOCK), image)
 
 

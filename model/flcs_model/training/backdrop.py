@@ -44,7 +44,7 @@ class BackdropTrainer:
 
     def model(self) -> FieldModel:
         backdrop = Backdrop(self._image, copy.deepcopy(self._gate))
-        return FieldModel(self._model.sampler, self._model.decoder, str(self._model.device), backdrop)
+        return self._model.replace(backdrop=backdrop)
 
     def step(self, rate: float) -> None:
         self._pool = self._pool[-_POOL:] + self._collect()

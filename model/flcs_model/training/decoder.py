@@ -44,7 +44,7 @@ class DecoderTrainer:
         self.steps = 0
 
     def model(self) -> FieldModel:
-        return FieldModel(self._model.sampler, copy.deepcopy(self._decoder), str(self._model.device))
+        return self._model.replace(decoder=copy.deepcopy(self._decoder), backdrop=None)
 
     def step(self, rate: float) -> None:
         while self._credit <= 0 or len(self._pool) < min(_WARM, 8 + self.steps):

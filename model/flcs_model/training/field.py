@@ -10,7 +10,7 @@ import numpy as np
 from flcs_model.evaluate import evaluate
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.model import FieldModel
-from flcs_model.field.networks import Config, Decoder
+from flcs_model.field.networks import FIRST_PASS, Decoder
 from flcs_model.metrics import psnr
 from flcs_model.model import to_pixels
 from flcs_model.training.backdrop import MIN_FRAMES, BackdropTrainer
@@ -56,7 +56,7 @@ def train_field(loop: Loop[FieldModel], footage: Footage, options: Options) -> R
     model = loop.origin
     if model is None:
         phi = learn_phi(clips, min(round(40 * options.minutes), 300))
-        model = FieldModel(untrained_sampler(phi), Decoder(Config()), options.device)
+        model = FieldModel(untrained_sampler(phi), Decoder(FIRST_PASS), options.device)
     if options.rate is not None:
         model.rows_at(options.rate, (1, 1))
     sampler_end = _SAMPLER_SHARE if loop.progress.train_sampler else 0
@@ -67,7 +67,7 @@ def train_field(loop: Loop[FieldModel], footage: Footage, options: Options) -> R
             node = SamplerTrainer(model.sampler, clips, loop.rng)
 
             def current() -> FieldModel:
-                return FieldModel(node.sampler, model.decoder, options.device)
+                return model.replace(sampler=node.sampler, backdrop=None)
 
             loop.phase("sampler", (0, sampler_end), _falling(node.step, recipe.sampler_rate), current)
         if loop.done < decoder_end:
@@ -81,7 +81,7 @@ def train_field(loop: Loop[FieldModel], footage: Footage, options: Options) -> R
 
     best = loop.load_best() or model
     if not options.backdrop:
-        best = FieldModel(best.sampler, best.decoder, options.device)
+        best = best.replace(backdrop=None)
     judge = Validator(footage.validation, photos=footage.photos)
     return loop.run(model, best, judge, phases, last=options.rate is not None)
 

@@ -30,6 +30,7 @@ _UNRELATED = 0.12  # pairs from a time-lapse score 0.3 to 1, even days apart, an
 _LEAST_FRAMES = 10
 HELD_BACK = 8  # at most this many of each folder's last frames are kept for validation
 CROP = (240, 320)
+_SWAY_FRAMES, _SWAY_PIXELS = 8, 5
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,28 @@ def draw_clip(clips: Sequence[Clip], rng: np.random.Generator, variety: float) -
             for frame in frames
         ]
     return _vary(frames, rng) if varied else frames
+
+
+def sway(still: Rgb, rng: np.random.Generator) -> Clip:
+    """A clip made of one photo, whose parts sway smoothly by up to a few pixels while its light drifts."""
+    height, width = still.shape[:2]
+    places = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32)
+    patch, reach = rng.uniform(24, 160), _SWAY_PIXELS * rng.random() ** 2
+
+    def smooth(side: float) -> Floats:
+        knots = rng.normal(size=(int(height / side) + 2, int(width / side) + 2, 3)).astype(np.float32)
+        return np.asarray(cv2.resize(knots, (width, height), interpolation=cv2.INTER_CUBIC))
+
+    loose = (smooth(2 * patch)[..., :1] + rng.uniform(-0.5, 1.5)).clip(0, 1)  # the rest stays still
+    drift, noise = rng.uniform(0, 0.04), rng.uniform(0, 2)
+    light, clip = np.zeros((height, width, 1), np.float32), []
+    for _ in range(_SWAY_FRAMES):
+        moved = places + reach * loose * (smooth(patch)[..., :2] / 2).clip(-1, 1)
+        frame = cv2.remap(still, moved, np.empty(0), cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REFLECT)
+        light += drift * (rng.normal() + smooth(200)[..., :1] / 2)
+        lit = frame * np.exp(light) + noise * rng.standard_normal(light.shape, np.float32)
+        clip.append(lit.round().clip(0, 255).astype(np.uint8))
+    return clip
 
 
 def _vary(frames: Clip, rng: np.random.Generator) -> Clip:
