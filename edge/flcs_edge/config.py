@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args
 from platformdirs import user_state_path
 
 from flcs_edge import identity
-from flcs_edge.identity import default_node
+from flcs_edge.identity import machine_name
 from flcs_shared import settings
 from flcs_shared.codec.body import MAX_KEY_INTERVAL
 from flcs_shared.errors import InputError
@@ -57,7 +57,7 @@ class Config:
     camera: Annotated[str | None, settings.camera] = field(default=None, repr=False)
     source: Annotated[Path | None, _path] = None
     camera_timeout: Annotated[float, settings.number(1, 3600, "seconds")] = 45
-    white_balance: Annotated[str | tuple[float, float], settings.white_balance] = "lock"
+    white_balance: Annotated[str | tuple[float, float], settings.white_balance] = "daylight"
     focus: Annotated[float | None, settings.number(0, 32, "dioptres")] = None
 
     size: Annotated[tuple[int, int] | None, _size] = None
@@ -73,7 +73,7 @@ class Config:
     dark_below: Annotated[float, settings.number(0, 255)] = 20
 
     broker: Annotated[Broker, _broker] = field(default_factory=Broker)
-    node: Annotated[str, lambda v: check_node_name(settings.text(v))] = field(default_factory=default_node)
+    node: Annotated[str, lambda v: check_node_name(settings.text(v))] = field(default_factory=machine_name)
     state: Annotated[Path, _path] = field(default_factory=default_state)
     outbox_bytes: Annotated[int, settings.byte_count(1000)] = 500_000_000
     send_every: Annotated[int, settings.whole(1, 100_000)] = 1
@@ -124,6 +124,9 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
         from_file = {key: value for key, value in from_file.items() if key not in ("camera", "source")}
     settings = from_file | given
     config = make_config(**settings)
+    if "node" not in settings:
+        name = identity.default_node(config.state, config.camera or "0", config.source)
+        config = replace(config, node=name)
     _check_audits(config, settings)
     if path is not None and login:
         config = replace(config, broker=with_login(config.broker, login, path))

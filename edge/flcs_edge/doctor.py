@@ -24,6 +24,7 @@ from flcs_shared.terminal.console import for_terminal
 from flcs_shared.terminal.text import amount
 
 MIN_FREE_BYTES = 10_000_000
+MIN_CONTRAST = 2  # levels, as a standard deviation
 
 Verdict = Literal["ok", "warning", "failed", "untested"]
 _Result = tuple[Verdict, str]
@@ -91,6 +92,8 @@ def _camera(config: Config, picture: Path | None) -> _Result:
         )
     if is_dark(frame.rgb, config.dark_below):
         return "warning", f"{found} It is so dark that `capture` would skip it. By day, uncover the lens."
+    if frame.rgb.std(axis=(0, 1)).max() < MIN_CONTRAST:
+        return "failed", f"{found} It is one flat colour. Uncover the lens, or set a stream to H.264."
     return "ok", found
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from flcs_shared.storage.files import make_private_folder, write_private
 
 ENROLMENT_FILE = "enrolment.json"
 SAMPLER_FILE = "enrolled-sampler.npz"
+NAME_FILE = "first-name"
 
 
 def hardware_id(root: Path = Path("/")) -> str:
@@ -20,8 +22,34 @@ def hardware_id(root: Path = Path("/")) -> str:
     return hashlib.sha256(b"flcs hardware " + os.fsencode(mark)).hexdigest()[:16]
 
 
-def default_node() -> str:
+def machine_name() -> str:
     return f"node-{hardware_id()[:8]}"
+
+
+def default_node(state: Path, camera: str, source: Path | None) -> str:
+    """The machine's name and a mark of the camera or source, so that no two cameras share a node.
+
+    A state folder of 0.1.0 keeps the machine's name alone. A replay keeps the name that its state folder
+    began with, so that a renamed or further folder joins the same node.
+    """
+    machine = machine_name()
+    if _is_used(state) and not (state / NAME_FILE).exists():
+        return machine
+    if source and re.fullmatch(rf"{machine}(-[0-9a-f]{{6}})?", first := _read(state / NAME_FILE)):
+        return first
+    seen = os.path.realpath(source) if source else re.sub("://.*@", "://", camera)  # A login may change.
+    return f"{machine}-{hashlib.sha256(os.fsencode(hardware_id() + seen)).hexdigest()[:6]}"
+
+
+def begin_state(state: Path, node: str) -> None:
+    """Note the name with which a new state folder begins. Call it before the outbox is made."""
+    if not _is_used(state):
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_private(state / NAME_FILE, node.encode())
+
+
+def _is_used(state: Path) -> bool:
+    return os.path.lexists(state / "outbox.db")
 
 
 def _mark(root: Path) -> str:

@@ -137,11 +137,11 @@ def window(value: Any) -> tuple[time, time]:
 
 def white_balance(value: Any) -> str | tuple[float, float]:
     match value:
-        case "lock" | "auto":
+        case "daylight" | "lock" | "auto":
             return str(value)
         case [int() | float() as red, int() | float() as blue] if 0 < red <= 32 and 0 < blue <= 32:
             return float(red), float(blue)
-    raise ValueError('"lock", "auto", or red and blue gains above 0 such as [1.6, 1.8]')
+    raise ValueError('"daylight", "lock", "auto", or red and blue gains above 0 such as [1.6, 1.8]')
 
 
 def command(value: Any) -> tuple[str, ...]:

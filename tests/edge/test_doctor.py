@@ -95,3 +95,9 @@ def test_a_covered_lens_and_a_filling_card_are_pointed_out(
     found = examine(broker=server.url)
     assert found["camera"].startswith("warning")
     assert found["disk"].startswith(verdict)
+
+
+def test_a_flat_grey_frame_fails(tmp_path):
+    Image.new("RGB", (64, 64), (128, 130, 128)).save(tmp_path / "grey.png")
+    camera = next(doctor.examine(load_config(source=tmp_path / "grey.png", state=tmp_path / "state")))
+    assert camera.verdict == "failed" and "flat colour" in camera.detail

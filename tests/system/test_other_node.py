@@ -20,8 +20,8 @@ pytestmark = pytest.mark.skipif(
 FRAMES = 12
 UNPACK = """
 import sys
-from flcs_shared.sampler import load_sampler
-from flcs_shared.unpack import Unpacker
+from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.unpack import Unpacker
 unpacker = Unpacker(load_sampler())
 bodies = [bytes.fromhex(line) for line in sys.stdin]
 print(*(unpacker.unpack(body, key=not n).checksum for n, body in enumerate(bodies)))

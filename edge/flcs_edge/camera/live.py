@@ -78,7 +78,7 @@ class LiveCamera:
         except FileNotFoundError:
             return None
         except (OSError, ValueError, KeyError, TypeError):
-            log.warning("%s is damaged. The white balance will be locked afresh.", self._balance_file)
+            log.warning("%s is damaged. The white balance is set afresh.", self._balance_file)
             return Balance("unknown", [], locked=False)
 
     def _save_balance(self, balance: Balance) -> None:

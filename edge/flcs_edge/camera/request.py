@@ -16,6 +16,7 @@ MIN_FRAMES = 20  # after a pause, up to this many are badly exposed, even when t
 STEADY_FRAMES = 4
 STEADY_WITHIN = 0.02
 MAX_SETTLE_SECONDS = 10
+DAYLIGHT_KELVIN = 5500
 LOCK_BRIGHTNESS = 50  # a darker frame says too little about the colour of the light
 
 
@@ -26,6 +27,7 @@ class Balance:
     camera: str
     values: list[float]
     locked: bool
+    """Later frames keep it. The daylight preset needs no lock, since it is the same every time."""
 
     def checked(self) -> Self:
         if not all(0 < value < math.inf for value in self.values):  # a gain of 0 would mean automatic

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from flcs_edge.camera import CameraError
-from flcs_edge.camera.request import LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
+from flcs_edge.camera.request import DAYLIGHT_KELVIN, LOCK_BRIGHTNESS, Balance, Request, Shot, brightness
 from flcs_shared.images.resize import DEFAULT_WIDTH
 from flcs_shared.wire.health import CameraSettings
 
@@ -29,7 +31,7 @@ def shoot(request: Request) -> Shot:
                 "power off and check `rpicam-hello --list-cameras`."
             )
         with picamera2.Picamera2(number) as camera:
-            return _take(camera, f"{listed[number]['Model']} {number}", request)
+            return _take(camera, listed[number]["Model"], request)
     except (RuntimeError, OSError) as error:
         raise CameraError(
             f"picamera2 failed ({error.__cause__ or error}): stop any other program that uses the camera, "
@@ -52,12 +54,12 @@ def _import() -> Any:
     return picamera2
 
 
-def _take(camera: Any, name: str, request: Request) -> Shot:
-    mode = _full_view_mode(camera.sensor_modes, request)
+def _take(camera: Any, model: str, request: Request) -> Shot:
+    name, mode = f"{model} {int(request.camera)}", _full_view_mode(camera.sensor_modes, request)
     gains = request.locked_values(name) if isinstance(request.white_balance, str) else request.white_balance
     controls: dict[str, Any] = {}
-    if gains and "ColourGains" in camera.camera_controls:
-        controls |= {"AwbEnable": False, "ColourGains": tuple(gains)}
+    if (gains or request.white_balance == "daylight") and "ColourGains" in camera.camera_controls:
+        controls |= {"AwbEnable": False, "ColourGains": tuple(gains or _daylight_gains(camera, model))}
     if "AfMode" in camera.camera_controls:
         fixed = {"AfMode": _AF_MANUAL, "LensPosition": request.focus}
         controls |= {"AfMode": _AF_CONTINUOUS} if request.focus is None else fixed
@@ -82,6 +84,20 @@ def _take(camera: Any, name: str, request: Request) -> Shot:
         balance = Balance(name, list(gains or (red, blue)), locked)
     gain = metadata["AnalogueGain"] * metadata.get("DigitalGain", 1.0)
     return Shot(rgb, settled, CameraSettings(metadata["ExposureTime"] / 1e6, gain, red, blue), balance)
+
+
+def _daylight_gains(camera: Any, model: str) -> list[float]:
+    """From the sensor's calibration: a list of kelvin, and the red and blue of grey against its green."""
+    if "noir" in model:  # With no infrared filter there is no calibration, and grey is about grey.
+        return [1.0, 1.0]
+    try:
+        curve = camera.find_tuning_algo(camera.load_tuning_file(f"{model}.json"), "rpi.awb")["ct_curve"]
+    except (RuntimeError, StopIteration, KeyError):
+        raise CameraError(
+            f"libcamera has no colour calibration for {model}: set white_balance to its red and blue gains, "
+            'or to "lock" once the camera is in place.'
+        ) from None
+    return [1 / float(np.interp(DAYLIGHT_KELVIN, curve[::3], curve[colour::3])) for colour in (1, 2)]
 
 
 def _full_view_mode(modes: list[dict[str, Any]], request: Request) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 from flcs_shared.errors import FlcsError
+from flcs_shared.extras import failed_library, import_failure
 from flcs_shared.terminal.interrupt import INTERRUPTED as INTERRUPTED
 
 T = TypeVar("T", covariant=True)
@@ -40,12 +41,16 @@ def run(app: Callable[[], object]) -> None:
         logging.getLogger(__name__).debug("Raised here:", exc_info=True)
         say(f"Error: {for_terminal(error)}")
         sys.exit(error.exit_code)
-    except OSError as error:
-        if error.strerror is None:
+    except Exception as error:
+        if library := failed_library(error):
+            cause = import_failure(library, error)
+        elif isinstance(error, OSError) and error.strerror is not None:
+            where = f": {error.filename}" if error.filename else ""
+            cause = f"{error.strerror}{where}. Check the path, its permissions and the free space."
+        else:
             raise
         logging.getLogger(__name__).debug("Raised here:", exc_info=True)
-        where = f": {error.filename}" if error.filename else ""
-        say(f"Error: {error.strerror}{where}. Check the path, its permissions and the free space.")
+        say(f"Error: {cause}")
         sys.exit(1)
 
 

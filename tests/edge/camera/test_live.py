@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -45,17 +46,42 @@ def test_the_sensor_mode_is_the_smallest_uncropped_one(cameras, take, size, mode
     assert f"mode {mode}" in cameras.events()
     assert "{1}x{0}".format(*frame.rgb.shape) == size
     assert (frame.exposure.exposure_s, frame.exposure.gain) == (0.01, 2.0)
-    assert (frame.exposure.red_gain, frame.exposure.blue_gain) == (1.5, 1.8)
+    assert (frame.exposure.red_gain, frame.exposure.blue_gain) == pytest.approx((1.5, 1.8))
+
+
+@pytest.mark.slow
+@both_kinds
+def test_the_default_colours_do_not_depend_on_where_the_node_first_ran(cameras, take, kind):
+    cameras.plug(**kind, auto_gains=[1.0, 3.0], kelvin=2800)
+    on_the_workbench = take()
+    cameras.plug(**kind)
+    on_site = take()
+    assert on_the_workbench.rgb[-1, -1].tolist() == on_site.rgb[-1, -1].tolist() == GREEN_FIELD
+    assert not on_site.gains_changed
+
+
+@pytest.mark.parametrize(
+    ("kind", "camera", "values"),
+    [(RIBBON, "imx219 0", [3, 1.8]), (USB, "0", [11_000])],
+    ids=["ribbon", "usb"],
+)
+def test_a_node_that_holds_a_lock_keeps_it(cameras, take, tmp_path, kind, camera, values):
+    cameras.plug(**kind)
+    (tmp_path / "state").mkdir()
+    saved = {"version": 1, "balance": {"camera": camera, "values": values, "locked": True}}
+    (tmp_path / "state" / BALANCE_FILE).write_text(json.dumps(saved))
+    frame = take()
+    assert (frame.rgb[-1, -1].tolist(), frame.gains_changed) == ([120, 160, 100], False)
 
 
 @pytest.mark.slow
 @both_kinds
 def test_colours_hold_across_restarts_when_the_light_changes(cameras, take, tmp_path, kind):
     cameras.plug(**kind)
-    take()
+    take(white_balance="lock")
     written = (tmp_path / "state" / BALANCE_FILE).stat().st_ino
-    cameras.plug(**kind, auto_gains=[1.9, 1.4], kelvin=6500)
-    frame = take()
+    cameras.plug(**kind, auto_gains=[1.9, 1.4], kelvin=7000)
+    frame = take(white_balance="lock")
     assert frame.rgb[-1, -1].tolist() == GREEN_FIELD
     assert not frame.gains_changed
     assert (tmp_path / "state" / BALANCE_FILE).stat().st_ino == written
@@ -69,18 +95,18 @@ def test_colours_hold_across_restarts_when_the_light_changes(cameras, take, tmp_
 @pytest.mark.parametrize("night", [RIBBON | {"lux": 5}, RIBBON | {"light": 0.1}, USB | {"light": 0.1}])
 def test_a_node_first_started_at_night_locks_by_day(cameras, take, night):
     cameras.plug(**night, auto_gains=[1.0, 3.0], kelvin=2800)
-    take()
+    take(white_balance="lock")
     cameras.plug(**night | {"lux": 5000, "light": 1})
-    frame = take()
+    frame = take(white_balance="lock")
     assert frame.rgb[-1, -1].tolist() == GREEN_FIELD
     assert frame.gains_changed
 
 
 def test_another_camera_gets_its_own_balance_and_its_lens_is_waited_for(cameras, take):
     cameras.plug(**RIBBON)
-    take()
+    take(white_balance="lock")
     cameras.plug(ribbon=["imx708"], auto_gains=[2.0, 1.6])
-    frame = take()
+    frame = take(white_balance="lock")
     assert (frame.exposure.red_gain, frame.gains_changed) == (2.0, True)
     assert "lens 2" in cameras.events()
 
@@ -98,9 +124,9 @@ def test_a_damaged_balance_is_locked_afresh_and_flagged(cameras, take, tmp_path,
     cameras.plug(**RIBBON)
     (tmp_path / "state").mkdir()
     (tmp_path / "state" / BALANCE_FILE).write_text(damage)
-    assert take().gains_changed
+    assert take(white_balance="lock").gains_changed
     cameras.plug(**RIBBON, auto_gains=[2.0, 2.0])
-    assert take().exposure.red_gain == 1.5
+    assert take(white_balance="lock").exposure.red_gain == 1.5
 
 
 def test_a_usb_camera_without_a_balance_control_works_without_picamera2(cameras, take):
@@ -121,6 +147,8 @@ def test_light_that_never_settles_still_gives_a_frame(cameras, take, caplog):
     [
         ({"ribbon": []}, "no ribbon camera 0.*rpicam-hello.*OpenCV cannot open it"),
         ({"no_opencv": True}, r"picamera2 is missing.*OpenCV is missing.*\[usb\]"),
+        ({"fault": "opencv"}, r"OpenCV does not load \(ImportError: numpy.core.multiarray"),
+        (RIBBON | {"fault": "uncalibrated"}, "no colour calibration for imx219.*white_balance"),
         ({"ribbon_device": True}, "picamera2 is missing.*opens it and gets no frames"),
         (RIBBON | {"fault": "numpy"}, "numpy 2.*install-pi.sh"),
         (RIBBON | {"fault": "busy", "usb": True}, "resource busy.*other program"),

@@ -49,13 +49,34 @@ def test_a_stream_gives_rgb_and_its_password_is_in_no_process_argument(tmp_path,
     assert not any(b"hunter2" in text for text in seen)
 
 
-def test_a_snapshot_address_is_not_blamed_on_picamera2(tmp_path):
-    cv2.imwrite(str(tmp_path / "snapshot.jpg"), np.zeros((64, 96, 3), np.uint8))
+@pytest.mark.slow
+def test_h265_that_is_joined_between_key_frames_gives_the_picture(tmp_path):
+    av = pytest.importorskip("av")
+    picture = av.VideoFrame.from_ndarray(np.full((64, 96, 3), (200, 90, 30), np.uint8), format="rgb24")
+    settings = "keyint=60:min-keyint=60:bframes=0:open-gop=0:repeat-headers=1:pools=none:log-level=none"
+    with av.open(tmp_path / "view.ts", "w") as file:
+        stream = file.add_stream("libx265", 25, {"x265-params": settings}, width=96, height=64)
+        packets = []
+        for picture.pts in range(200):
+            packets += stream.encode(picture)
+        # A camera announces its parameter sets, and then sends whatever frame comes next.
+        sets = bytes(packets[0]).rpartition(b"\0\0\1")[0]
+        joined = av.Packet(sets + bytes(packets[5]))
+        joined.stream, joined.time_base = stream, packets[5].time_base
+        joined.pts = joined.dts = packets[5].pts
+        file.mux([joined, *packets[6:]])
+    with rtsp_camera((tmp_path / "view.ts").read_bytes(), "admin:pw") as port:
+        frame = take(tmp_path, f"rtsp://admin:pw@127.0.0.1:{port}/main")
+    assert frame.rgb[32, 48].tolist() == pytest.approx([200, 90, 30], abs=8)
+
+
+def test_a_snapshot_address_gives_its_picture(tmp_path):
+    cv2.imwrite(str(tmp_path / "snapshot.jpg"), np.full((64, 96, 3), (30, 90, 200), np.uint8))
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        with pytest.raises(CameraError, match="address of a live video"):
-            take(tmp_path, f"http://127.0.0.1:{server.server_port}/snapshot.jpg")
+        frame = take(tmp_path, f"http://127.0.0.1:{server.server_port}/snapshot.jpg")
         server.shutdown()
+    assert frame.rgb[32, 48].tolist() == pytest.approx([200, 90, 30], abs=8)
 
 
 def test_a_wrong_password_is_in_no_message_even_when_debugging(tmp_path, video, caplog, capfd):

@@ -9,6 +9,8 @@ from fake_setup import SETUP, exposure, misbehave, note, picture
 
 if SETUP.get("no_opencv"):
     raise ModuleNotFoundError("No module named 'cv2'", name="cv2")
+if SETUP.get("fault") == "opencv":
+    raise ImportError("numpy.core.multiarray failed to import")
 
 CAP_ANY, CAP_V4L2 = 0, 200
 CAP_PROP_FRAME_WIDTH, CAP_PROP_FRAME_HEIGHT, CAP_PROP_FOURCC = 3, 4, 6
@@ -41,14 +43,14 @@ class VideoCapture:
 
     def get(self, name):
         assert name == CAP_PROP_WB_TEMPERATURE
-        return SETUP.get("kelvin", 5000) if self._settings[CAP_PROP_AUTO_WB] else self._settings[name]
+        return SETUP.get("kelvin", 5500) if self._settings[CAP_PROP_AUTO_WB] else self._settings[name]
 
     def read(self):
         if not SETUP.get("usb") or (self._gstreamer and self._settings[CAP_PROP_FRAME_WIDTH] > 1280):
             return False, None
         misbehave()
         self._frame += 1
-        level, warmth = exposure(self._frame), abs(self.get(CAP_PROP_WB_TEMPERATURE)) / 5000
+        level, warmth = exposure(self._frame), abs(self.get(CAP_PROP_WB_TEMPERATURE)) / 5500
         wide = self._settings[CAP_PROP_FRAME_WIDTH] >= 1280
         size, view = ((1280, 720), (0, 1)) if wide else ((640, 480), (0.125, 0.875))
         return True, picture(size, view, (level * warmth, level, level))[..., ::-1]

@@ -33,6 +33,17 @@ class Picamera2:
         found += [("Webcam", "/base/scb/pcie@7d500000/usb@0,0-1.1")] * SETUP.get("usb", False)
         return [{"Model": model, "Id": name, "Num": number} for number, (model, name) in enumerate(found)]
 
+    @staticmethod
+    def load_tuning_file(tuning_file):
+        if SETUP.get("fault") == "uncalibrated":
+            raise RuntimeError("Tuning file not found")
+        curve = [3000, 0.9, 0.3, 5000, 1 / 1.5 + 0.1, 1 / 1.8 - 0.1, 6000, 1 / 1.5 - 0.1, 1 / 1.8 + 0.1]
+        return {"version": 2.0, "algorithms": [{"rpi.agc": {}}, {"rpi.awb": {"ct_curve": curve}}]}
+
+    @staticmethod
+    def find_tuning_algo(tuning, name):
+        return next(algo for algo in tuning["algorithms"] if name in algo)[name]
+
     def __init__(self, camera_num=0):
         self._model = self.global_camera_info()[camera_num]["Model"]
         if SETUP.get("fault") == "busy":
