@@ -1,5 +1,7 @@
 """What can happen to a camera or its crop, done to frames, and a watch that keeps its alerts in a list."""
 
+import copy
+
 import cv2
 import numpy as np
 
@@ -51,6 +53,23 @@ def browned(rgb, box):
     return rgb
 
 
+def withered(rgb):
+    """Whatever is at all green turns a darker brown, and keeps its shape."""
+    green = rgb[..., 1:2].astype(np.float32)
+    share = np.clip((green - rgb.mean(2, keepdims=True)) / (0.04 * green + 1), 0, 1)
+    return np.uint8(share * green * (0.85, 0.6, 0.35) + (1 - share) * rgb)
+
+
+def bannered(rgb):
+    """With a line of text on a blue bar at the top, and another on a black bar at the bottom."""
+    rgb, (height, width) = rgb.copy(), rgb.shape[:2]
+    bar = height // 14
+    for top, colour in ((0, (40, 40, 130)), (height - bar, (0, 0, 0))):
+        rgb[top : top + bar] = colour
+        cv2.putText(rgb, "FIELD CAM 2   21 C   1013 hPa", (2, top + bar - 2), 0, width / 700, (255, 255, 255))
+    return rgb
+
+
 class Bell:
     def __init__(self, regions=()):
         self.watch, self.regions, self.open, self.raised, self.ended = Watch(), regions, set(), [], []
@@ -65,3 +84,31 @@ class Bell:
             elif change.started is not None and (change.kind not in self.open or change.kind == "fall"):
                 self.open.add(change.kind)
                 self.raised.append(change)
+
+
+def staged(rgb):
+    """The alert that each mishap should raise, and what it does to a frame of the view `rgb`."""
+    box = greenest(rgb, 0.4)
+    return {
+        "shifted 5%": ("moved", lambda rgb: shifted(rgb, 0.05)),
+        "turned 15 degrees": ("moved", lambda rgb: shifted(rgb, 0, 0, 15)),
+        "misted": ("covered", misted),
+        "a sixth bared": ("fall", lambda rgb: bared(rgb, box)),
+        "all browned": ("fall", withered),
+    }
+
+
+def trials(frames, onsets, regions=(), overlay=lambda rgb: rgb, lasting=5):
+    """The false alerts in (time, rgb) `frames`, and (mishap, onset, found) for each mishap at each onset.
+
+    A mishap is found if it raises its own alert, and no other, while it lasts.
+    """
+    bell, results = Bell(regions), []
+    for index, (time, rgb) in enumerate(frames):
+        for name, (kind, change) in staged(rgb).items() if index in onsets else ():
+            trial = copy.deepcopy(bell)
+            for later, picture in frames[index:][:lasting]:
+                trial.see(overlay(change(picture)), later)
+            results.append((name, index, [a.kind for a in trial.raised[len(bell.raised) :]] == [kind]))
+        bell.see(overlay(rgb), time)
+    return bell.raised, results
