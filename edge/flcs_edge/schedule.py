@@ -1,4 +1,4 @@
-"""When to take a frame, which frames to leave out, and when to stop."""
+"""When to take a frame and when to stop."""
 
 import signal
 import time
@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from datetime import time as TimeOfDay
-
-from flcs_shared.images.resize import Rgb
 
 _FRAMES_A_DAY = 96  # Assumed when there is no interval to go by.
 
@@ -64,8 +62,3 @@ def window_seconds(window: tuple[TimeOfDay, TimeOfDay] | None) -> int:
 
 def frames_a_day(window: tuple[TimeOfDay, TimeOfDay] | None, interval: float) -> float:
     return window_seconds(window) / interval if interval else _FRAMES_A_DAY
-
-
-def is_dark(rgb: Rgb, below: float) -> bool:
-    """Whether the mean level, from 0 to 255, is under `below`."""
-    return bool(rgb[::4, ::4].mean() < below)

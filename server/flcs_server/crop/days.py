@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from datetime import date
+from statistics import median_low
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from flcs_server.crop.sites import Site
 from flcs_server.crop.traits import BRIGHTEST, DARKEST
 from flcs_server.store.schema import Light
+from flcs_shared.images.exposure import LEAST_LEAF
 from flcs_shared.terminal.text import DAY_S
 
 Column: TypeAlias = NDArray[Any]
@@ -20,6 +21,8 @@ GROWTH_DAYS = 7
 """Growth is not reckoned across a longer gap."""
 
 _DIGITS = 6
+_MOST_OF = 0.6  # Of another day's hours.
+_FRAME_S, _APART_S = 3600, 4 * 3600  # What one frame stands for, and the most between like days' middles.
 _LIGHTS = np.array([light.name.lower() for light in Light], object)
 
 
@@ -37,9 +40,21 @@ class Day(NamedTuple):
     canopy_cover_90_3day: float
     area_cm2_90_3day: float | None
     growth_rate: float | None = None
-    """The change in `canopy_cover_90` a day, since the last day that had frames. Today has none yet."""
+    """The change in `canopy_cover_90` a day, since the last like day. Part days and today have none."""
     growth_cm2: float | None = None
     relative_growth_rate: float | None = None
+
+
+class _Hours(NamedTuple):
+    """The part of a day that its frames in daylight saw, in seconds."""
+
+    length: float
+    middle: float
+
+    def like(self, other: "_Hours") -> bool:
+        """Cover swings with the light and the hour, so only like days can be compared."""
+        shorter, longer = sorted((self.length, other.length))
+        return shorter >= _MOST_OF * longer and abs(self.middle - other.middle) <= _APART_S
 
 
 TALLY = ("day", "frames", "left_out", "first", "last", *Day._fields[2:10])
@@ -70,7 +85,7 @@ class Traits(NamedTuple):
         total = red + green + blue
         gcc, rcc = (np.divide(c, total, out=np.full_like(c, 1 / 3), where=total > 0) for c in (green, red))
         area = plant * ((site.width_cm or np.nan) / width) ** 2
-        exposed = (total >= DARKEST) & (total <= BRIGHTEST)
+        exposed = (total >= DARKEST) & (total <= BRIGHTEST) | (plant >= LEAST_LEAF * pixels)
         counts = frame.astype(int), light.astype(int)
         return cls(time, *counts, gcc, rcc, plant / pixels, plant.astype(int), area, exposed)
 
@@ -92,7 +107,7 @@ def tally(traits: Traits, site: Site) -> Column:
     day, times = _local_days(traits.time, site), np.append(np.sort(traits.time), np.nan)
     first, end = (np.searchsorted(np.sort(day), days, side) for side in ("left", "right"))
     ends = [np.where(end > first, times[index], np.nan) for index in (first, end - 1)]
-    # As in PhenoCam's vegindex, a region that is itself too dark or bright has no colour to speak of.
+    # As in PhenoCam's vegindex, a bare region that is itself too dark or bright has no colour to speak of.
     colours = [np.where(traits.well_exposed, column, np.nan) for column in (traits.gcc, traits.rcc)]
     percentiles = [
         _percentile(column, groups, wanted)
@@ -108,20 +123,24 @@ def scaled(tallies: Column, site: Site) -> Column:
     return np.asarray(tallies * factors)
 
 
-def as_days(tallies: Column, site: Site, before: Day | None = None) -> list[Day]:
-    """Those that have frames in daylight. `before` is the last such day before them."""
-    day, frames, _, _, _, *percentiles = tallies[tallies[:, 1] > 0].T
-    summaries, (today,) = [], _dates(_local_days(np.array([time.time()]), site))
+def as_days(tallies: Column, site: Site) -> list[Day]:
+    """Those that have frames in daylight. A day's growth depends on the GROWTH_DAYS before it."""
+    day, frames, _, first, last, *percentiles = tallies[tallies[:, 1] > 0].T
     columns = _dates(day.astype(int)), frames.astype(int).tolist(), *map(values, percentiles)
-    for fields in zip(*columns, strict=True):
-        summary = Day(*fields)
-        before = summary if summary.date == today else _grown(summary, before)
-        summaries.append(before)
-    return summaries
+    days, numbers = [Day(*fields) for fields in zip(*columns, strict=True)], day.tolist()
+    # However far apart two frames are, they do not see the hours between.
+    lengths = np.minimum(last - first + _FRAME_S, frames * _APART_S - _APART_S + _FRAME_S)
+    hours = list(map(_Hours, lengths.tolist(), ((first + last) / 2 - day * DAY_S).tolist()))
+    today = site.day(time.time())
+    for now, start in enumerate(np.searchsorted(day, day - GROWTH_DAYS).tolist()):
+        like = [then for then in range(start, now) if hours[then].like(hours[now])]
+        if like and numbers[now] != today and hours[now].length >= _MOST_OF * median_low(lengths[start:now]):
+            days[now] = _grown(days[now], days[like[-1]], numbers[now] - numbers[like[-1]])
+    return days
 
 
-def summarise(traits: Traits, site: Site, before: Day | None = None) -> list[Day]:
-    return as_days(tally(traits, site), site, before)
+def summarise(traits: Traits, site: Site) -> list[Day]:
+    return as_days(tally(traits, site), site)
 
 
 def frame_rows(traits: Traits, days: Sequence[Day], site: Site) -> Iterator[tuple[Any, ...]]:
@@ -163,10 +182,7 @@ def _percentile(column: Column, groups: Column, wanted: Column) -> Column:
     return np.where(end > first, low + (high - low) * tenths / 10, np.nan)
 
 
-def _grown(day: Day, before: Day | None) -> Day:
-    gap = (date.fromisoformat(day.date) - date.fromisoformat(before.date)).days if before else 0
-    if before is None or gap > GROWTH_DAYS:
-        return day
+def _grown(day: Day, before: Day, gap: float) -> Day:
     then, now = before.canopy_cover_90, day.canopy_cover_90
     area = None if day.area_cm2_90 is None else day.area_cm2_90 - (before.area_cm2_90 or 0)
     relative = math.log(now / then) if then and now else None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flcs_server.crop import history, regions, sites
-from flcs_server.crop.days import GROWTH_DAYS, Column, Day, Traits, as_days, summarise, values
+from flcs_server.crop.days import GROWTH_DAYS, TALLY, Column, Day, Traits, as_days, tally, values
 from flcs_server.store import Store, StoredFrame
 from flcs_server.store.schema import Light
 from flcs_server.times import ALWAYS, Span, iso
@@ -34,15 +34,15 @@ class Chart(NamedTuple):
 
 def pages(store: Store, node: str, region: int, span: Span = ALWAYS) -> Iterator[tuple[Traits, list[Day]]]:
     """The frames in `span` with their days, a few thousand at a time. A day is the same in any span."""
-    key, site, before = (store.nodes.id(node), region), sites.get(store, node), None
+    key, site, tallies = (store.nodes.id(node), region), sites.get(store, node), np.empty((0, len(TALLY)))
     first, last = _days(span, site)
-    for _, traits in history.pages(store, key, site, first - GROWTH_DAYS, last):
-        days = summarise(traits, site, before)
+    for stop, traits in history.pages(store, key, site, first - GROWTH_DAYS, last):
+        tallies = np.concatenate([tallies[-GROWTH_DAYS:], tally(traits, site)])
         yield (
             traits.take((traits.time >= span.since) & (traits.time < span.until)),
-            _within(days, first, last),
+            _within(as_days(tallies, site), first, last),
         )
-        before = days[-1] if days else before
+        first = max(first, stop)
 
 
 def chart(store: Store, node: str, region: str = "", span: Span = ALWAYS, limit: int = 2000) -> Chart:

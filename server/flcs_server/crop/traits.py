@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from flcs_server.crop.shapes import Shape
 from flcs_server.store.schema import Light
+from flcs_shared.images import exposure
 from flcs_shared.images.resize import Rgb
 
 DARKEST, BRIGHTEST = 100, 665
 """PhenoCam's limits on the sum of the three channels' means."""
 
 _BELOW_GREEN = ((19 * np.arange(256) + 19) // 20).astype(np.uint8)  # v / G < 0.95 exactly when v < this[G]
-_LIGHT_SAMPLES = 80
+_PALE_LEAF, _SOIL, _LEAST_SOIL = 200, 100, 0.01  # Two levels of green, and a share of the frame.
+_LARGEST_LABEL = 0.1  # Of the frame.
 _ONE_BAND = 0.19  # Detail in colour over detail in brightness: near 0.12 in infrared, over 0.26 under lamps.
 
 
@@ -62,13 +64,17 @@ def canopy_cover(rgb: Rgb) -> float:
 
 def light(rgb: Rgb) -> Light:
     """Infrared comes out grey from a security camera, and in one shade of magenta from a Pi's NoIR camera."""
-    brightness = sum(_means(rgb))
-    if not DARKEST <= brightness <= BRIGHTEST:
-        return Light.DARK if brightness < DARKEST else Light.OVEREXPOSED
-    stride = max(1, min(rgb.shape[:2]) // _LIGHT_SAMPLES)
-    sample = rgb[::stride, ::stride].reshape(-1, 3).T.astype(np.int16, order="C")
-    red, green, blue = sample
-    grey = np.mean(sample.max(0) - sample.min(0) <= 6) > 0.995
+    if exposure.is_dark(rgb, DARKEST / 3):
+        return Light.DARK
+    leaves, sample = exposure.leaf_level(rgb), exposure.sample(rgb)
+    if sum(_means(rgb)) > BRIGHTEST:
+        # A white bench is as bright as a washed-out frame. Its leaves are not, nor is the soil in its pots.
+        washed_out = leaves > _PALE_LEAF if leaves else np.mean(sample[..., 1] < _SOIL) < _LEAST_SOIL
+        if washed_out:
+            return Light.OVEREXPOSED
+    sample = _without_labels(sample)
+    red, green, blue = sample.astype(np.int16).transpose(2, 0, 1)
+    grey = np.mean(_chroma(sample) <= 6) > 0.995 and not (leaves and exposure.leaf_level(sample))
     magenta = np.mean(np.minimum(red, blue) > green + 2) > 0.8 and np.mean(green > red + 5) < 0.002
     if grey or (magenta and _one_band(rgb)):
         return Light.INFRARED
@@ -92,13 +98,31 @@ def measure(rgb: Rgb, shapes: Iterable[Shape]) -> list[Reading | None]:
     return readings
 
 
+def _without_labels(rgb: Rgb) -> Rgb:
+    """With black over each small upright box of colour. Nothing that grows has that outline."""
+    coloured = (_chroma(rgb) > 24).view(np.uint8)
+    if coloured.mean() > _LARGEST_LABEL:
+        return rgb
+    rgb = rgb.copy()
+    for outline in cv2.findContours(coloured, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        left, top, width, height = cv2.boundingRect(outline)
+        if width * height > 20 and cv2.contourArea(outline) > 0.88 * (width - 1) * (height - 1):
+            rgb[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2] = 0
+    return rgb
+
+
+def _chroma(rgb: Rgb) -> NDArray[np.uint8]:
+    red, green, blue = rgb.transpose(2, 0, 1)
+    return np.asarray(np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue))
+
+
 def _one_band(rgb: Rgb) -> bool:
     """In light of one band a pixel's colour follows from its brightness. In red and blue, things differ."""
-    small = cv2.resize(rgb, (128, 96), interpolation=cv2.INTER_AREA).reshape(-1, 3) / 255
+    small = cv2.resize(rgb, (128, 96), interpolation=cv2.INTER_AREA)[12:-12].reshape(-1, 3) / 255
     brightness = small.mean(1)
     powers = np.vander(brightness, 4)
     unexplained = small - powers @ np.linalg.lstsq(powers, small, rcond=None)[0]
-    maps = np.column_stack([unexplained, brightness]).reshape(96, 128, 4)
+    maps = np.column_stack([unexplained, brightness]).reshape(-1, 128, 4)
     detail = maps - cv2.GaussianBlur(maps, (0, 0), 4)  # A lens tints its corners.
     return bool(
         np.linalg.norm(detail[..., :3], axis=2).mean() <= _ONE_BAND * abs(detail[..., 3]).mean() + 1e-4
