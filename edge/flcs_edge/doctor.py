@@ -15,9 +15,9 @@ from flcs_edge.capture.loop import open_camera
 from flcs_edge.config import Config, camera_label
 from flcs_edge.outbox.clock import EARLIEST, TOLERANCE_S
 from flcs_edge.rollout import node_sampler
-from flcs_edge.schedule import is_dark
 from flcs_edge.uplink.two_way import probe
 from flcs_shared.errors import FlcsError, InputError
+from flcs_shared.images.exposure import is_dark
 from flcs_shared.images.files import write_png
 from flcs_shared.mqtt.broker import BrokerError
 from flcs_shared.terminal.console import for_terminal

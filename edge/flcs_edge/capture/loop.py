@@ -29,6 +29,7 @@ from flcs_edge.uplink.transport import CommandModem, MqttTransport, SpoolModem, 
 from flcs_edge.uplink.two_way import TwoWaySender
 from flcs_shared.codec.body import check_size
 from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
+from flcs_shared.images.exposure import is_dark
 from flcs_shared.storage.sqlite import StorageError, sole_use
 from flcs_shared.terminal.console import LogOnce, for_terminal
 from flcs_shared.wire.health import Activity
@@ -239,7 +240,7 @@ class Node:
         return None
 
     def _keep(self, frame: Frame) -> None:
-        dark = schedule.is_dark(frame.rgb, self._config.dark_below)
+        dark = is_dark(frame.rgb, self._config.dark_below)
         if dark or not self._in_daylight(frame.time):
             self._recorder.pass_over(frame)
             self._skip(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)

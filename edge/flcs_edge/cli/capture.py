@@ -67,7 +67,7 @@ def capture(
     ] = None,
     daylight: Annotated[str | None, _text("HH:MM-HH:MM", "Take frames only in these local hours.")] = None,
     dark_below: Annotated[
-        float | None, _text("0..255", "Skip frames with a lower mean level. Default: 20.")
+        float | None, _text("0..255", "Skip darker frames with no lit leaves. Default: 20.")
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Take one frame, send, and exit.")] = False,
     deadline: Annotated[float | None, _text("SECONDS", "With --once: the total time. Default: 120.")] = None,

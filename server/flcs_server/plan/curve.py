@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 
 from flcs_edge.config import Config
-from flcs_edge.schedule import is_dark
 from flcs_model.metrics import psnr
 from flcs_server.bench.codec import STILLS, Codec, Encoded, readable, size_of
 from flcs_server.bench.ours import Flcs
 from flcs_server.plan.links import Link, Load
 from flcs_shared.codec.body import check_size
 from flcs_shared.errors import InputError
+from flcs_shared.images.exposure import is_dark
 from flcs_shared.images.files import list_images
 from flcs_shared.images.resize import Rgb, Size, fit_to_clip, resize
 from flcs_shared.images.times import capture_time

@@ -1,12 +1,19 @@
 """A frame's light is that on its plants, whatever lies around them, and a part day gives no rate."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 
 from flcs_server.crop import series, traits
 from flcs_server.demo.tray import Tray
+from flcs_server.store import FILE, Store
 from flcs_server.store.schema import Light
+from flcs_server.worker.observer import catch_up, frames_behind
 from flcs_shared.images.exposure import is_dark
 from support import mishaps
 from support.farm import DAY, HOUR, MIDNIGHT, Farm
@@ -65,6 +72,20 @@ def test_one_seedling_on_grey_gravel_is_not_infrared():
     rgb = GREY.copy()
     rgb[40:80, 40:80] = np.where((plant := on(0, TRAY.frame(0))).any(2)[..., None], plant, GREY)[40:80, 40:80]
     assert traits.light(rgb) is Light.DAY
+
+
+@pytest.mark.slow
+def test_what_the_first_release_classed_by_its_mean_is_measured_again(tmp_path):
+    data = shutil.copytree(Path(__file__).parents[2] / "golden/1/data", tmp_path / "data")
+    with closing(sqlite3.connect(data / FILE)) as db, db:
+        db.execute("UPDATE traits SET light = ? WHERE frame = 1", (Light.DARK,))
+        db.execute("UPDATE traits SET light = ? WHERE frame = 3", (Light.OVEREXPOSED,))
+        db.execute("UPDATE traits SET red = 90, green = 90, blue = 93, plant = 0 WHERE frame = 5")
+    with Store(data) as store:
+        assert frames_behind(store, "cam") == 3
+        catch_up(store, "cam", show_progress=False)
+        covers = series.chart(store, "cam").frames["canopy_cover"]
+    assert covers == pytest.approx([0.186] * 4, abs=0.01)
 
 
 def rates(farm, hours):

@@ -63,19 +63,19 @@ def expected_rows(frames, place):
     for time, day in dates.items():
         days[day].append(own[time])
         periods[day.year, (day.timetuple().tm_yday - 1) // 3].append(own[time])
-    summaries, whole = {}, []
+    summaries = {}
     for day, members in days.items():
         period = periods[day.year, (day.timetuple().tm_yday - 1) // 3]
         summary = summaries[day] = {"growth_rate": None, "growth_cm2": None, "relative_growth_rate": None}
         for name in members[0]:
             summary[f"{name}_90"] = np.percentile([member[name] for member in members], 90)
             summary[f"{name}_90_3day"] = np.percentile([member[name] for member in period], 90)
-        if len(members) > 2 and whole and (gap := (day - (before := whole[-1])).days) <= 7:
+        like = [other for other in days if other < day and abs(len(days[other]) - len(members)) < 2]
+        if like and (gap := (day - (before := like[-1])).days) <= 7:
             then, now = summaries[before]["canopy_cover_90"], summary["canopy_cover_90"]
             summary["growth_rate"] = (now - then) / gap
             summary["growth_cm2"] = (summary["area_cm2_90"] - summaries[before]["area_cm2_90"]) / gap
             summary["relative_growth_rate"] = math.log(now / then) / gap
-        whole += [day] * (len(members) > 2)
     night = {"light": "dark", "gcc_90": None}
     return [
         own[t] | (summaries[dates[t]] | {"light": "day"} if t in dates else night) for t in frames
