@@ -181,6 +181,14 @@ _AUDITS_1 = [
         model TEXT NOT NULL REFERENCES models, size INTEGER NOT NULL, sha256 BLOB NOT NULL, held INTEGER)""",
 ]
 
+_LIGHT_2 = [
+    # Version 1 judged light by the whole frame's mean. These are the frames that it may have misjudged.
+    f"""INSERT OR IGNORE INTO unmeasured SELECT frame, node FROM traits WHERE region = 0 AND (
+        light = {Light.OVEREXPOSED:d} OR NOT {LIT} AND plant > 0
+        OR {LIT} AND plant < 0.1 * pixels AND max(red, green, blue) - min(red, green, blue) < 15)""",
+    "UPDATE tallied SET until = 0, due = 1",
+]
+
 
 def _change(state: State) -> str:
     return f"(new.state = {state:d}) - (old.state = {state:d})"
@@ -252,5 +260,8 @@ MIGRATIONS = [
         *_LABELS_1,
         *_AUDITS_1,
         *_ONE_WAY_1,
+    ],
+    [
+        *_LIGHT_2,
     ],
 ]
