@@ -4,7 +4,7 @@
                       │
                       ▼    mark_reconstructed
       ┌──────────► PENDING ───────────────► RECONSTRUCTED ◄─┐ mark_reconstructed,
-      │             │   │                         └─────────┘ by `reprocess`
+      │             │   │                         └─────────┘ by the second pass or `reprocess`
       │             │   └─ mark_needs_model ─► NEEDS_MODEL ── retry_with_samplers ─┐
       │             └───── mark_undecodable ─► UNDECODABLE ── retry_undecodable,   │
       │                                                       retry_after_gap ─────┤
@@ -16,6 +16,7 @@ No other code changes a state. At each change, the trigger `frame_changed` updat
 from __future__ import annotations
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
@@ -65,6 +66,10 @@ class StoredFrame:
     width: int | None
     height: int | None
     checksum: int | None
+    counted_by: str | None = None
+    earlier: int | None = None
+    later: int | None = None
+    due: float | None = None
 
     @property
     def key(self) -> bool:
@@ -97,14 +102,31 @@ class Frames:
         """Store what these say of how they were made. Triggers then queue all that follows reconstruction.
 
         `frame_rebuilt` queues a frame for its traits, whose trigger `traits_added` queues it for its labels.
-        `audited_frame_rebuilt` makes its audits due.
+        `audited_frame_rebuilt` makes its audits due. A second pass stays due if that has changed meanwhile.
         """
         self._db.executemany(
             f"UPDATE frames SET {RECONSTRUCTED}, problem = NULL, sampler = :sampler, model = :model, "
             "refine = :refine, width = :width, height = :height, checksum = :checksum, "
-            "image_bytes = :image_bytes WHERE id = :id",
+            "image_bytes = :image_bytes, counted_by = :counted_by, earlier = :earlier, later = :later, "
+            "due = nullif(due, :due) WHERE id = :id",
             map(vars, frames),
         )
+
+    def queue_second_pass(self, first: StoredFrame, last: StoredFrame, later: int, quiet: float) -> None:
+        """For these frames of a stream, and those before them that lack their `later` neighbours.
+
+        One is due at once if it has them all now, and else at the time `quiet` if it has had no second pass.
+        """
+        whole = "sequence + ?4 <= (SELECT max(sequence) FROM frames WHERE stream = ?1)"
+        self._db.execute(
+            f"UPDATE frames SET due = CASE WHEN {whole} THEN 0 ELSE ?5 END WHERE stream = ?1 "
+            "AND sequence BETWEEN ?2 - ?4 AND ?3 AND model = ?6 "
+            f"AND (later IS NULL OR later < ?4 AND {whole})",
+            (first.stream, first.sequence, last.sequence, later, quiet, last.model),
+        )
+
+    def drop_second_pass(self, frame: StoredFrame) -> None:
+        self._db.execute("UPDATE frames SET due = NULL WHERE id = ?", (frame.id,))
 
     def mark_needs_model(self, frame: StoredFrame, problem: str, sampler: str) -> None:
         query = "UPDATE frames SET state = ?, problem = ?, sampler = ? WHERE id = ?"
@@ -182,8 +204,10 @@ class Frames:
         clause = f"f.node = ? AND (f.time, f.id) > (?, ?) AND {RECONSTRUCTED} ORDER BY f.time, f.id"
         return self._first(clause, node_id, time, frame_id)
 
-    def last_key(self, stream: int) -> StoredFrame | None:
-        return self._first("f.stream = ? AND f.kind = ? ORDER BY f.sequence DESC", stream, Kind.KEY)
+    def last_key(self, stream: int, until: float = math.inf) -> StoredFrame | None:
+        """`until` is the highest sequence that it may have."""
+        clause = "f.stream = ? AND f.sequence <= ? AND f.kind = ? ORDER BY f.sequence DESC"
+        return self._first(clause, stream, until, Kind.KEY)
 
     def has(self, stream: int, sequence: int, chain: bytes) -> bool:
         query = "SELECT 1 FROM frames WHERE stream = ? AND sequence = ? AND chain = ?"
@@ -243,6 +267,12 @@ class Frames:
             "ORDER BY f.chain != ?3, abs(f.id - ?5)",
             *(frame.stream, frame.sequence - 1, frame.base, CHAIN_START, frame.id),
         )
+
+    def child(self, frame: StoredFrame) -> StoredFrame | None:
+        """The next frame of its stream. Of two histories, it is that of the one that came first."""
+        following = self._select("f.stream = ? AND f.sequence = ?", frame.stream, frame.sequence + 1)
+        children = (f for f in following if (parent := self.parent(f)) and parent.id == frame.id)
+        return min(children, key=lambda child: child.id, default=None)
 
     def packet_bytes(self, frame: StoredFrame) -> bytes:
         row = self._db.execute(

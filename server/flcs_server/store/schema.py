@@ -189,6 +189,17 @@ _LIGHT_2 = [
     "UPDATE tallied SET until = 0, due = 1",
 ]
 
+_PASSES_2 = [
+    # How many frames on each side the second pass saw, or NULL after a first pass.
+    "ALTER TABLE frames ADD COLUMN earlier INTEGER",
+    "ALTER TABLE frames ADD COLUMN later INTEGER",
+    # When the frame is to have its second pass. It is 0 once its later neighbours are all there.
+    "ALTER TABLE frames ADD COLUMN due REAL",
+    "CREATE INDEX frames_due ON frames (due) WHERE due NOT NULL",
+    # The rule by which the node counted plant pixels, if it did.
+    "ALTER TABLE frames ADD COLUMN counted_by TEXT",
+]
+
 
 def _change(state: State) -> str:
     return f"(new.state = {state:d}) - (old.state = {state:d})"
@@ -263,5 +274,6 @@ MIGRATIONS = [
     ],
     [
         *_LIGHT_2,
+        *_PASSES_2,
     ],
 ]
