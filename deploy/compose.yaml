@@ -10,7 +10,7 @@ services:
     init: true
     restart: unless-stopped
     ports:
-      - "8883:8883" # TLS. The port without logins stays inside the container.
+      - "8883:8883" # TLS. The loopback port stays inside the container.
       - "127.0.0.1:8760:8760" # The dashboard, by HTTPS. It is locked until `flcs-server password` is run.
     volumes:
       - data:/data

@@ -51,8 +51,13 @@ apt-get install --yes --no-install-recommends $packages
 ln -sf /opt/flcs/bin/flcs-edge /usr/local/bin/flcs-edge
 
 id flcs >/dev/null 2>&1 || useradd --system --home-dir /var/lib/flcs --shell /usr/sbin/nologin flcs
-usermod --append --groups video flcs
+for group in video dialout spi gpio i2c; do # The units name them, and do not start if one is missing.
+    groupadd --system --force "$group"
+    usermod --append --groups "$group" flcs
+done
 install -d -o flcs -g flcs -m 700 /var/lib/flcs
+# A modem's driver deletes what it has sent, so it runs as root or in the group flcs.
+[ -e /var/spool/flcs ] || install -d -o flcs -g flcs -m 770 /var/spool/flcs
 install -d /etc/flcs
 [ -e /etc/flcs/node.toml ] || install -o flcs -g flcs -m 600 "$checkout/deploy/node.toml" /etc/flcs/node.toml
 # Not in /etc, where an upgrade would overwrite what `systemctl edit --full` has saved.

@@ -46,6 +46,18 @@ def test_the_units_use_commands_and_options_that_exist():
         assert subprocess.run([*line.split(), "--help"], stdout=subprocess.DEVNULL).returncode == 0, line
 
 
+@pytest.mark.parametrize("name", ["flcs-edge.service", "flcs-edge-once.service"])
+def test_a_node_can_reach_its_spool_and_its_modem_for_as_long_as_its_deadline(name):
+    unit = dict(re.findall(r"^(\w+)=(.*)", (DEPLOY / "systemd" / name).read_text(), re.MULTILINE))
+    script = (DEPLOY / "install-pi.sh").read_text()
+    assert unit["ProtectSystem"] == "full"  # "strict" makes /var/spool read-only
+    assert unit["ProtectHome"] == "read-only" and "PrivateTmp" not in unit
+    assert re.search(r"install -d -o flcs .*/var/spool/flcs", script)
+    assert {"video", "dialout", "spi", "gpio"} <= set(unit["SupplementaryGroups"].split())
+    assert f"for group in {unit['SupplementaryGroups']};" in script
+    assert unit.get("Type") != "oneshot" or unit["TimeoutStartSec"] == "infinity"
+
+
 def test_the_example_settings_load_with_every_line_switched_on(tmp_path):
     text = re.sub(r"^# (\w+ = )", r"\1", (DEPLOY / "node.toml").read_text(), flags=re.MULTILINE)
     (tmp_path / "node.toml").write_text(text)
