@@ -21,6 +21,8 @@ from flcs_shared.storage.files import check_private, read_text
 MAX_BYTES = 64 * 1024
 LOGIN_KEYS = ("username", "password", "ca_file")
 
+_MAX_DOTS = 100  # on a line. tomllib's memory grows with the square of the parts of a dotted key.
+_OPT_IN = "unencrypted_password"
 _BYTES = re.compile(r"(\d{1,15}(?:\.\d{1,2})?)\s?([kmg]?)b?")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _WINDOW = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) ?[-\u2013] ?([01]?\d|2[0-3]):([0-5]\d)")
@@ -29,8 +31,11 @@ _WINDOW = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) ?[-\u2013] ?([01]?\d|2[0-3]):(
 def read_settings(path: Path, keys: Collection[str]) -> dict[str, Any]:
     """The file's settings, all of which are among `keys`."""
     text = read_text(path, MAX_BYTES)
+    if any(line.count(".") > _MAX_DOTS for line in text.split("\n")):
+        raise InputError(f"{path} has a line with over {_MAX_DOTS} dots. Write one `key = value` a line.")
     try:
         settings = tomllib.loads(text)
+        repr(settings)  # Raises for a hex, octal or binary number that is too long for any reader to print.
     except (ValueError, RecursionError) as error:
         cause = error if isinstance(error, tomllib.TOMLDecodeError) else "a value is too long or too deep"
         unseen = " It has no-break spaces, as copied text often does: retype them." if "\xa0" in text else ""
@@ -55,12 +60,28 @@ def read_settings(path: Path, keys: Collection[str]) -> dict[str, Any]:
 def read_broker(path: Path, *keys: str, at: Broker | None = None) -> tuple[Broker, dict[str, Any]]:
     """A broker with its login from a TOML file, and the file's settings, which may also have `keys`.
 
-    The file gives the address, unless `at` does.
+    The nodes' broker is given as `at`. For another program's, the file gives the address, and may agree to
+    send the password without TLS.
     """
-    settings = read_settings(path, [*keys, *LOGIN_KEYS, *([] if at else ["broker"])])
-    if not (at or isinstance(settings.get("broker"), str)):
+    settings = read_settings(path, [*keys, *LOGIN_KEYS, *([] if at else ["broker", _OPT_IN])])
+    return with_login(at or _address(settings, path), settings, path), settings
+
+
+def _address(settings: Mapping[str, Any], path: Path) -> Broker:
+    if not isinstance(settings.get("broker"), str):
         raise InputError(f'{path} needs an address, as in broker = "mqtts://HOST:8883".')
-    return with_login(at or Broker.parse(settings["broker"]), settings, path), settings
+    try:
+        broker = replace(
+            Broker.parse(settings["broker"]), unencrypted_password=flag(settings.get(_OPT_IN, False))
+        )
+    except ValueError as expected:
+        raise InputError(f"{_OPT_IN} in {path} must be {expected}.") from None
+    if "password" in settings and not (broker.private or broker.unencrypted_password):
+        raise InputError(
+            f"The password would cross the network to {broker} unencrypted. Use an mqtts:// address or, if "
+            f"you trust everyone on that network, add `{_OPT_IN} = true` to {path}."
+        )
+    return broker
 
 
 def with_login(broker: Broker, settings: Mapping[str, Any], path: Path) -> Broker:

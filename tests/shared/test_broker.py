@@ -1,4 +1,7 @@
+import getpass
+import shutil
 import socket
+import ssl
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,7 +12,7 @@ from hypothesis import strategies as st
 
 from flcs_shared.errors import InputError
 from flcs_shared.mqtt.broker import Broker, BrokerError, connect, new_client
-from support.brokers import free_port
+from support.brokers import Mosquitto, free_port
 from support.clients import Client
 
 
@@ -69,6 +72,33 @@ def test_clients_do_not_evict_each_other_and_send_without_delay(broker):
         assert first.paho.socket().getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
     with pytest.raises(BrokerError, match="TLS port"):
         Client(replace(broker.address, tls=True))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+def test_a_pinned_ca_from_mosquittos_recipe_is_trusted_under_python_313s_rules(tmp_path, monkeypatch):
+    def strict(**options):
+        context = default(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    default, key = ssl.create_default_context, "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    for step in (  # those of mosquitto-tls(7)
+        f"req -new -x509 -extensions v3_ca {key} -keyout ca.key -out ca.crt -subj /CN=farm",
+        f"req -new -x509 -extensions v3_ca {key} -keyout other.key -out other.crt -subj /CN=farm",
+        f"req -new {key} -keyout server.key -out server.csr -subj /CN=localhost",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt",
+    ):
+        subprocess.run(["openssl", *step.split()], cwd=tmp_path, check=True, capture_output=True)
+    settings = f"user {getpass.getuser()}\ncertfile {tmp_path}/server.crt\nkeyfile {tmp_path}/server.key"
+    with Mosquitto(tmp_path, settings) as running:
+        pinned = Broker("localhost", running.port, tls=True, ca=(tmp_path / "ca.crt").read_text())
+        with Client(pinned) as client:
+            assert client.paho.is_connected()
+        for change in ({"ca": (tmp_path / "other.crt").read_text()}, {"host": "127.0.0.1"}):
+            with pytest.raises(BrokerError, match="not trusted"):
+                Client(replace(pinned, **change))
 
 
 def test_reading_the_settings_imports_nothing_heavy():

@@ -28,6 +28,7 @@ def create_app(data: Path, *, local: bool) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,  # It would send a request with an empty id on to the whole collection.
         responses={"4XX": {"model": render.Failure}},
         exception_handlers=dict.fromkeys(render.EXPLAINED, render.explain),
     )

@@ -53,9 +53,11 @@ class Broker:
     password: str | None = field(default=None, repr=False)
     ca: str | None = field(default=None, repr=False)
     """PEM text of the only authority to trust. None trusts the system's."""
+    unencrypted_password: bool = False
+    """Whether the user has agreed to send the password without TLS."""
 
     def __post_init__(self) -> None:
-        if self.password is not None and not self.private:
+        if self.password is not None and not (self.private or self.unencrypted_password):
             raise InputError(
                 f"The password would cross the network to {self} unencrypted. Use an mqtts:// address."
             )
@@ -125,12 +127,15 @@ def new_client(broker: Broker) -> Client:
         import ssl
 
         try:
-            client.tls_set_context(ssl.create_default_context(cadata=broker.ca))
+            context = ssl.create_default_context(cadata=broker.ca)
         except (ssl.SSLError, TypeError, ValueError):
             raise InputError(
                 f"The CA certificate for {broker} is not PEM text. "
                 "Run `flcs-edge join` again, or correct ca_file."
             ) from None
+        if broker.ca:  # Python 3.13 demands extensions that a CA made by Mosquitto's recipe lacks.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        client.tls_set_context(context)
     return client
 
 

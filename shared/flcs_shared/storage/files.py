@@ -19,7 +19,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 def write_whole(path: Path, data: bytes, mode: int) -> None:
     """Replace `path` in one step, and flush it to the disk."""
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=_hidden(path))
     try:
         with os.fdopen(descriptor, "wb") as file:
             _give_to_owner(descriptor, path.parent)
@@ -40,13 +40,21 @@ def write_whole(path: Path, data: bytes, mode: int) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A hidden file that takes the place of `path` if the block ends well. It is not flushed to the disk."""
-    partial = path.with_name(f".{path.name}.part")
+    """A hidden file that takes the place of `path` if the block ends well. It is not flushed to the disk.
+
+    Each writer gets a name of its own, so the last to finish leaves its whole file.
+    """
+    partial = path.with_name(f"{_hidden(path)}{os.urandom(8).hex()}.part")
     try:
         yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _hidden(path: Path) -> str:
+    """How the name of a temporary file for `path` begins. It is cut, since a name's length has a limit."""
+    return f".{path.name[:40]}."
 
 
 def make_private_folder(path: Path) -> None:
@@ -89,11 +97,14 @@ def claim_folder(folder: Path) -> None:
         raise InputError(f"{folder} is a file. Give `out` a new or empty folder.", "out")
     folder.mkdir(parents=True, exist_ok=True)
     if _names(folder):
-        whose = " of a run that did not finish" if (folder / UNFINISHED).exists() else ""
-        raise InputError(
-            f"{folder} already holds files{whose}. Give `out` a new or empty folder, or empty this one.",
-            "out",
-        )
+        raise _taken(folder)
+
+
+def _taken(folder: Path) -> InputError:
+    whose = " of a run that did not finish" if (folder / UNFINISHED).exists() else ""
+    return InputError(
+        f"{folder} already holds files{whose}. Give `out` a new or empty folder, or empty this one.", "out"
+    )
 
 
 @contextmanager
@@ -101,6 +112,10 @@ def filling(folder: Path) -> Iterator[None]:
     """Claim `folder`. A notice lies in it until the block ends well, so a part never passes for the whole."""
     claim_folder(folder)
     notice = folder / UNFINISHED
+    try:
+        notice.touch(exist_ok=False)  # Of two runs that both found the folder empty, only one makes it.
+    except FileExistsError:
+        raise _taken(folder) from None
     try:
         notice.write_text(_NOTICE)
         yield

@@ -82,6 +82,8 @@ def test_a_grid_is_saved_as_previewed_and_regions_can_be_removed(web, store):
     assert [region["polygon"] for region in saved] == web.post("/api/grid", json=grid).json()
     assert web.delete(f"/api/nodes/west/regions/{saved[0]['id']}").status_code == 404
     assert web.delete(f"/api/nodes/east/regions/{saved[0]['id']}").status_code == 204
+    for slip in ("/", "//", "/%2F", f"?id={saved[1]['id']}"):
+        assert web.delete(f"/api/nodes/east/regions{slip}", follow_redirects=True).is_client_error
     assert web.get("/api/nodes/east/regions").json() == saved[1:]
     web.delete("/api/nodes/east/regions")
     assert web.get("/api/nodes/east/regions").json() == []

@@ -123,8 +123,10 @@ def remove(data: Data, node: str, id: Id) -> None:
 
 
 @router.delete("/nodes/{node}/regions", summary="Remove all of a node's regions", status_code=204)
-def remove_all(data: Data, node: str) -> None:
+def remove_all(request: Request, data: Data, node: str) -> None:
     """The whole frame's traits stay."""
+    if request.query_params:
+        raise HTTPException(400, "This removes every region, and takes no query. For one, use regions/ID.")
     with store_with(data, node) as store:
         regions.remove(store, node, *(region.name for region in regions.of_node(store, node)))
 
