@@ -3,10 +3,10 @@
 import logging
 import threading
 import time
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
-from flcs_server.access.roster import Access
+from flcs_server.access.roster import Access, Roster
 from flcs_server.alerts.notifier import Notifier, Outlets
 from flcs_server.broker.launch import open_broker
 from flcs_server.ingest.inbox import Inbox
@@ -16,6 +16,7 @@ from flcs_server.store import Store
 from flcs_server.store.folder import IMAGE_CAP
 from flcs_server.web.process import Dashboard, Web
 from flcs_server.worker.process import WorkerProcess
+from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt import topics
 from flcs_shared.mqtt.broker import PLAIN_PORT, Broker, BrokerError, LoginError, UnreachableError
 from flcs_shared.mqtt.client import Link
@@ -52,8 +53,8 @@ def listen(
         open_broker(data, broker, port=port, bind=bind) as running,
         Dashboard(data, web) if web else nullcontext() as dashboard,
         WorkerProcess(data, model=model, refine=refine, image_cap=image_cap, ray=ray) as worker,
-        closing(_Connection(running.address, data)) as connection,
-        Notifier(data, running.address, outlets or Outlets()) as notifier,
+        closing(_Connection(running.login, data)) as connection,
+        Notifier(data, running.login, outlets or Outlets()) as notifier,
         subscribed(lorawan, connection.uplinks) if lorawan else nullcontext(),
     ):
         ingest, summary = Ingest(store), _Summary(store)
@@ -64,7 +65,7 @@ def listen(
                 dashboard.check()
             connection.check()
             notifier.hearing(connection.alive)
-            connection.send(ingest.handle(connection.inbox.take(_TICK_S)))
+            connection.send(ingest.handle(connection.take(_TICK_S)))
             summary.tick()
 
 
@@ -74,6 +75,8 @@ class _Connection:
     def __init__(self, broker: Broker, data: Path) -> None:
         self.inbox = Inbox()
         self.uplinks = Uplinks(Access(data), self.inbox.put)
+        self._access = Access(data)
+        self._roster: Roster | None = None
         self._broker = broker
         self._data = data
         self._link: Link | None = None
@@ -113,6 +116,17 @@ class _Connection:
             self._complain.reset()
             log.info("Listening on %s, and storing in %s.", self._broker, self._data)
         self._retry_at = time.monotonic() + min(max((now - self._up_at) / 4, _TICK_S), _MAX_RETRY_S)
+
+    def take(self, timeout: float) -> dict[str, list[bytes]]:
+        """A batch from the inbox. What waited while its name was enrolled is not from the name's owner."""
+        batch, before = self.inbox.take(timeout), self._roster
+        with suppress(FlcsError, OSError):  # Ingest and the broker report a record that they cannot read.
+            self._roster = self._access.roster()
+        if before and self._roster and self._roster is not before:
+            for node, _ in self._roster.logins.items() - before.logins.items():
+                batch.pop(node, None)
+                self.inbox.discard(node)
+        return batch
 
     def send(self, replies: Replies) -> None:
         for node, message in replies:

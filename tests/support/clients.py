@@ -3,17 +3,29 @@
 import queue
 import threading
 
+from paho.mqtt import client as paho_client
+
 from flcs_shared.mqtt.broker import connect, new_client, refusal
 
 PATIENCE = 60
 
 
+def _mqtt5_client(broker):
+    """As ChirpStack and Home Assistant connect."""
+    client = paho_client.Client(
+        paho_client.CallbackAPIVersion.VERSION2, protocol=paho_client.MQTTv5, reconnect_on_failure=False
+    )
+    if broker.username:
+        client.username_pw_set(broker.username, broker.password)
+    return client
+
+
 class Client:
-    def __init__(self, broker, *, prepare=lambda paho: None, keepalive=60):
+    def __init__(self, broker, *, prepare=lambda paho: None, keepalive=60, mqtt5=False):
         self.messages = queue.Queue()
         self.dropped = threading.Event()
         self._answers = queue.Queue()
-        self.paho = new_client(broker)
+        self.paho = _mqtt5_client(broker) if mqtt5 else new_client(broker)
         self.paho.on_connect = lambda _c, _u, _flags, reason, _p: self._answers.put(reason)
         self.paho.on_subscribe = lambda _c, _u, _mid, reasons, _p: self._answers.put(reasons[0])
         self.paho.on_publish = lambda _c, _u, _mid, reason, _p: self._answers.put(reason)

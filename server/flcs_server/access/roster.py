@@ -59,9 +59,7 @@ class Roster:
 
     def admits(self, username: str, password: str) -> bool:
         known = self.logins.get(username)
-        if known is None:
-            return False
-        return hmac.compare_digest(known, _hash(password, base64.b64decode(known.split("$")[3])))
+        return known is not None and matches(known, password)
 
 
 class Access:
@@ -206,9 +204,19 @@ def _address(roster: Roster, host: str | None, port: int | None) -> Broker:
 
 
 def _add_login(roster: Roster, username: str) -> str:
-    password = secrets.token_urlsafe(24)
-    roster.logins[username] = _hash(password, os.urandom(12))
+    password, roster.logins[username] = new_password()
     return password
+
+
+def new_password() -> tuple[str, str]:
+    """A random password and its hash."""
+    password = secrets.token_urlsafe(24)
+    return password, _hash(password, os.urandom(12))
+
+
+def matches(known: str, password: str) -> bool:
+    """Whether `known` is the hash of `password`."""
+    return hmac.compare_digest(known, _hash(password, base64.b64decode(known.split("$")[3])))
 
 
 def _hash(password: str, salt: bytes) -> str:

@@ -103,7 +103,7 @@ class Discovery:
 
 
 def _configs(node: str, state: dict[str, Any], named: dict[str, str]) -> Iterator[Message]:
-    device = "flcs_" + node.replace("_", "__").replace(".", "_d")  # A dot is not allowed in the topic.
+    device = topics.device(node)
     entities: list[tuple[str, str, dict[str, Any]]] = [
         *(("sensor", key, fields) for key, fields in _SENSORS.items() if key in state),
         *(("sensor", key, {"name": f"Cover of {name}", **_COVER}) for key, name in named.items()),

@@ -34,7 +34,7 @@ class Client(ReaderAdapter, WriterAdapter):
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, warn: Callable[[str], None]
     ) -> None:
         self.node: str | None = None
-        """The node whose topics alone this client may use. None for a client that may use all."""
+        """The node whose topics alone this client may use. None for the server and for guests."""
         self.idle_limit: float | None = None
         self.waiting: Callable[[], int] = lambda: 0
         """How many of this client's messages the broker has yet to route."""

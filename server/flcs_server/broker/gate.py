@@ -3,6 +3,9 @@
 amqtt's own plugins come too late. It replaces the session that has a client's id before it checks the
 password, sends wills without asking the ACL, and has no limit on size or silence. So the gate reads CONNECT
 itself and hands amqtt a plain one, with a new id, a clean session and no will.
+
+A guest is a client on loopback with no login. It may use any topic that is not about an enrolled node. The
+router checks that as it passes each message on, since a name can be enrolled at any moment.
 """
 
 import asyncio
@@ -20,7 +23,8 @@ from amqtt.mqtt.connect import ConnectPacket, ConnectPayload, ConnectVariableHea
 from amqtt.session import Session
 from amqtt.utils import gen_client_id
 
-from flcs_server.access.roster import Access, Roster
+from flcs_server.access import topics
+from flcs_server.access.roster import Access, Roster, matches
 from flcs_server.broker.client import BROKEN, Client, RefusedError
 from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.broker import BrokerError
@@ -34,7 +38,24 @@ LOGIN_SECONDS = 30
 MAX_CLIENTS = 4  # for one login; a fifth replaces the oldest
 MAX_WARNINGS = 100  # a minute
 _MQTT_311 = 4
+_MQTT_5 = b"\x00\x04MQTT\x05"  # how its CONNECT begins, which amqtt cannot read
+_NOT_MQTT_5 = b"\x20\x03\x00\x84\x00"  # its CONNACK for "unsupported protocol version"
 _REFUSED = 0x80
+_GUEST = "guest/"  # begins a guest's client id
+
+
+class Warnings:
+    """Logs each message once a minute, so that a client in a loop cannot fill the disk."""
+
+    def __init__(self) -> None:
+        self._once = LogOnce(log, most=MAX_WARNINGS)
+        self._since = time.monotonic()
+
+    def __call__(self, message: str) -> None:
+        if time.monotonic() - self._since > 60:
+            self._once.reset()
+            self._since = time.monotonic()
+        self._once(message)
 
 
 class Router(Broker):
@@ -45,13 +66,15 @@ class Router(Broker):
     pyproject.toml holds it to one minor release.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, access: Access, warn: Warnings) -> None:
         super().__init__(
             {
                 "listeners": {"default": {"type": "external"}},
                 "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
             }
         )
+        self._access = access
+        self._warn = warn
         self._wildcards: set[str] = set()
 
     def waiting(self, client_id: str) -> int:
@@ -62,6 +85,8 @@ class Router(Broker):
     async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
         """Grants QoS 0, so that passing a message on never waits for its receiver."""
         name, _ = subscription
+        if self._barred(session, name, reading=True):
+            return _REFUSED
         granted = await super().add_subscription((name, 0), session)
         if granted != _REFUSED and ("+" in name or "#" in name):
             self._wildcards = (self._wildcards & self.subscriptions.keys()) | {name}
@@ -74,11 +99,32 @@ class Router(Broker):
         data: bytes | bytearray | None,
         force_qos: object = None,
     ) -> None:
-        assert topic is not None and data is not None  # only a will could lack them
+        assert session and topic is not None and data is not None  # only a will could lack them
+        if self._barred(session, topic, reading=False):
+            if (sender := self._get_handler(session)) and sender.writer:
+                await sender.writer.close()
+            return
         names = [topic, *(name for name in self._wildcards if self._matches(topic, name))]
         for receiver in [receiver for name in names for receiver, _ in self.subscriptions.get(name, ())]:
-            if handler := self._get_handler(receiver):
+            handler = self._get_handler(receiver)
+            if handler and not self._barred(receiver, topic, reading=True):
                 await handler.mqtt_publish(topic, data, 0, retain=False)
+
+    def _barred(self, session: Session, topic: str, *, reading: bool) -> bool:
+        """Whether this is a guest on an enrolled node's topic. It may read alerts, which hold no frame."""
+        node = topics.subject(topic) if str(session.client_id).startswith(_GUEST) else None
+        if node is None or node == SERVER_LOGIN or (reading and topic == topics.alert(node)):
+            return False
+        try:
+            if node not in self._access.roster().logins:
+                return False
+        except (FlcsError, OSError):  # Any name may be enrolled. `serve` logs the cause.
+            return True
+        self._warn(
+            f"Kept a local client with no login off the topics of {node}, which is enrolled. A node needs "
+            "`flcs-edge join` and its mqtts:// address, and another program the login in access/login.toml."
+        )
+        return True
 
     async def retain_message(self, *_: object, **__: object) -> None:
         """Keeps nothing. amqtt would send it to clients that never subscribed."""
@@ -88,19 +134,21 @@ class Router(Broker):
 
 
 class LoginGate:
-    def __init__(self, access: Access, router: Router) -> None:
+    """`server_hash` is that of the password with which the `listen` that started this broker logs in."""
+
+    def __init__(self, access: Access, router: Router, server_hash: str, warn: Warnings) -> None:
         self._access = access
         self._router = router
+        self._server_hash = server_hash
+        self._warn = warn
         # By user name and password hash, oldest first.
         self._clients: dict[tuple[str, str], list[Client]] = {}
-        self._warn_once = LogOnce(log, most=MAX_WARNINGS)
-        self._warned_since = time.monotonic()
 
     async def from_loopback(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await self._serve(Client(reader, writer, self.warn), local=True)
+        await self._serve(Client(reader, writer, self._warn), local=True)
 
     async def from_network(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await self._serve(Client(reader, writer, self.warn), local=False)
+        await self._serve(Client(reader, writer, self._warn), local=False)
 
     def drop_revoked(self, roster: Roster) -> None:
         for (name, known), clients in self._clients.items():
@@ -109,36 +157,44 @@ class LoginGate:
                 for client in clients:
                     client.abort()
 
-    def warn(self, message: str) -> None:
-        """Log each message once a minute, so that a client in a loop cannot fill the disk."""
-        if time.monotonic() - self._warned_since > 60:
-            self._warn_once.reset()
-            self._warned_since = time.monotonic()
-        self._warn_once(message)
-
     async def _serve(self, client: Client, *, local: bool) -> None:
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
                 header, body = await client.receive()
+            if body.startswith(_MQTT_5):
+                self._refuse_version(client, _NOT_MQTT_5)
+                return
             hello = await ConnectPacket.from_stream(BufferReader(body), header)
             if hello.proto_level != _MQTT_311:
-                client.write(ConnackPacket.build(0, UNACCEPTABLE_PROTOCOL_VERSION).to_bytes())
+                self._refuse_version(client, ConnackPacket.build(0, UNACCEPTABLE_PROTOCOL_VERSION).to_bytes())
             elif local and not hello.username_flag:
+                await self._route(client, hello.keep_alive, _GUEST)
+            elif (
+                local and hello.username == SERVER_LOGIN and matches(self._server_hash, hello.password or "")
+            ):
                 await self._route(client, hello.keep_alive)
             else:
                 await self._log_in(client, hello)
         except FlcsError as error:
-            self.warn(str(error))
+            self._warn(str(error))
         except (RefusedError, *BROKEN):
             log.debug("A connection from %s ended early.", client.get_peer_info()[0])
         finally:
             await client.close()
 
+    def _refuse_version(self, client: Client, answer: bytes) -> None:
+        self._warn(
+            f"Refused a client from {client.get_peer_info()[0]}: the embedded broker speaks only MQTT 3.1.1, "
+            "not MQTT 5 or 3.1. Leave ChirpStack or Home Assistant on its own broker, and name that in a "
+            "file for --lorawan or --publish-to."
+        )
+        client.write(answer)
+
     async def _log_in(self, client: Client, hello: ConnectPacket) -> None:
         roster, name = self._access.roster(), hello.username or ""
         if not roster.admits(name, hello.password or ""):
             cause = "wrong password" if name in roster.logins else "not enrolled"
-            self.warn(f"Refused {name[:64]!r} from {client.get_peer_info()[0]}: {cause}.")
+            self._warn(f"Refused {name[:64]!r} from {client.get_peer_info()[0]}: {cause}.")
             client.write(ConnackPacket.build(0, NOT_AUTHORIZED).to_bytes())
             return
         client.node = None if name == SERVER_LOGIN else name
@@ -154,8 +210,8 @@ class LoginGate:
             if not clients:
                 del self._clients[login]
 
-    async def _route(self, client: Client, keep_alive: int) -> None:
-        client_id = gen_client_id()
+    async def _route(self, client: Client, keep_alive: int, prefix: str = "") -> None:
+        client_id = prefix + gen_client_id()
         plain = ConnectVariableHeader(ConnectVariableHeader.CLEAN_SESSION_FLAG)
         client.hand_over(ConnectPacket(None, plain, ConnectPayload(client_id)).to_bytes())
         client.idle_limit = 1.5 * keep_alive or None
@@ -209,11 +265,14 @@ class TlsPort:
         log.info("Enrolled nodes can connect with TLS on port %d.", port)
 
 
-async def serve(data: Path, listener: socket.socket, bind: str | None, ready: Callable[[], None]) -> None:
+async def serve(
+    data: Path, listener: socket.socket, bind: str | None, server_hash: str, ready: Callable[[], None]
+) -> None:
     """Call `ready` once the ports take connections, and then follow the enrolments for ever."""
-    access, router = Access(data), Router()
+    access, warn = Access(data), Warnings()
+    router = Router(access, warn)
     await router.start()
-    gate = LoginGate(access, router)
+    gate = LoginGate(access, router, server_hash, warn)
     tls = TlsPort(access, gate, bind)
     await tls.follow()
     async with await asyncio.start_server(gate.from_loopback, sock=listener, backlog=socket.SOMAXCONN):
@@ -223,4 +282,4 @@ async def serve(data: Path, listener: socket.socket, bind: str | None, ready: Ca
             try:
                 await tls.follow()
             except (FlcsError, OSError) as error:
-                gate.warn(str(error))
+                warn(str(error))

@@ -5,13 +5,15 @@ import resource
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from flcs_server.access.roster import Access
+from flcs_server.access.roster import Access, new_password
 from flcs_server.children import Child, run_child
 from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
 from flcs_shared.mqtt.broker import PLAIN_PORT, Broker, BrokerError
+from flcs_shared.mqtt.topics import SERVER_LOGIN
 
 log = logging.getLogger("flcs_server.broker.launch")
 
@@ -30,6 +32,12 @@ class EmbeddedBroker(Child):
         self.address = Broker("127.0.0.1", port)
         self._data = data
         self._bind = bind
+        self._password, self._hash = new_password()
+
+    @property
+    def login(self) -> Broker:
+        """`address` with the server's own login. The password is only in this process's memory."""
+        return replace(self.address, username=SERVER_LOGIN, password=self._password)
 
     def start(self) -> None:
         """Return once the broker takes connections."""
@@ -37,7 +45,9 @@ class EmbeddedBroker(Child):
         with self._listen() as listener:
             self.address = Broker(*listener.getsockname())
             level = log.getEffectiveLevel()
-            self._spawn(__name__, listener, data=self._data, bind=self._bind, level=level)
+            self._spawn(
+                __name__, listener, data=self._data, bind=self._bind, server_hash=self._hash, level=level
+            )
         answer = self._output().readline().strip()
         if answer != _READY:
             self.stop()
@@ -57,8 +67,8 @@ class EmbeddedBroker(Child):
 class ExternalBroker:
     """A broker that someone else keeps running."""
 
-    def __init__(self, address: Broker) -> None:
-        self.address = address
+    def __init__(self, login: Broker) -> None:
+        self.login = login
 
     def check(self) -> None:
         """Nothing here can restart it."""
@@ -68,7 +78,7 @@ class ExternalBroker:
 def open_broker(
     data: Path, url: str | None = None, *, port: int = PLAIN_PORT, bind: str | None = None
 ) -> Iterator[EmbeddedBroker | ExternalBroker]:
-    """The broker at `url` with this server's own login, or the embedded one if `url` is None."""
+    """The broker at `url`, or the embedded one if that is None. The server connects with its `login`."""
     if url is None:
         with EmbeddedBroker(data, port=port, bind=bind) as embedded:
             yield embedded
@@ -79,7 +89,7 @@ def open_broker(
     yield ExternalBroker(Access(data).server_login(address))
 
 
-def _serve(data: str, descriptor: int, bind: str | None, level: int) -> None:
+def _serve(data: str, descriptor: int, bind: str | None, server_hash: str, level: int) -> None:
     """The child. Its first line of output is _READY or the reason why it cannot run."""
     import asyncio
 
@@ -93,7 +103,7 @@ def _serve(data: str, descriptor: int, bind: str | None, level: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     listener = socket.socket(fileno=descriptor)
     try:
-        asyncio.run(serve(Path(data), listener, bind, lambda: print(_READY, flush=True)))
+        asyncio.run(serve(Path(data), listener, bind, server_hash, lambda: print(_READY, flush=True)))
     except (FlcsError, OSError) as error:
         print(error, flush=True)
 

@@ -36,6 +36,11 @@ class Inbox:
             self._ready.notify()
         return True
 
+    def discard(self, node: str) -> None:
+        with self._ready:
+            self._queues.pop(node, None)
+            self._total -= self._held.pop(node, 0)
+
     def take(self, timeout: float) -> dict[str, list[bytes]]:
         """A batch, in each node's own order. Empty if nothing comes within `timeout`."""
         batch: dict[str, list[bytes]] = {}

@@ -134,14 +134,18 @@ class NodeStreams:
         return _Stream(*row) if row else None
 
     def _inherit(self, hello: Hello) -> _Stream | None:
-        """A renamed device takes its stream along, since its backlog is predicted from the frames before."""
+        """A renamed device takes its stream along, since its backlog is predicted from the frames before.
+
+        A name with no login cannot take one from a name that has a login.
+        """
         if not hello.oldest:
             return None
         self._db.execute(
             "UPDATE streams SET node = ? WHERE id = (SELECT s.id FROM nodes n "
             "CROSS JOIN streams s ON s.node = n.id CROSS JOIN frames f ON f.stream = s.id "
-            "WHERE n.hardware = ? AND s.label = ? AND f.sequence = ? AND f.chain = ?)",
-            (self.id, hello.hardware, hello.stream, hello.oldest - 1, hello.base),
+            "WHERE n.hardware = ? AND s.label = ? AND f.sequence = ? AND f.chain = ? "
+            "AND (n.enrolment IS NULL OR (SELECT enrolment FROM nodes WHERE id = ?) IS NOT NULL))",
+            (self.id, hello.hardware, hello.stream, hello.oldest - 1, hello.base, self.id),
         )
         return self._find(hello.stream)
 

@@ -88,9 +88,12 @@ class Link:
 
     def _subscribed(self, _client: Client, _user: Any, _mid: int, reasons: list[ReasonCode], _p: Any) -> None:
         if reasons[0].is_failure:
+            who, remedy = "this login", "Use the name that was enrolled, or correct the broker's ACL."
+            if self._broker.username is None:
+                who = "a client with no login"
+                remedy = "An enrolled name needs `flcs-edge join`, and the broker's mqtts:// address."
             self._error = LoginError(
-                f"The broker at {self._broker} does not let this login read {self._topic}. "
-                "Use the name that was enrolled, or correct the broker's ACL."
+                f"The broker at {self._broker} does not let {who} read {self._topic}. {remedy}"
             )
         self._settled.set()
 

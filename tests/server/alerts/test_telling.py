@@ -1,15 +1,17 @@
 """Alerts and Home Assistant's messages, on real brokers and a real web server on loopback."""
 
+import getpass
 import json
 import queue
 import re
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import jinja2
 import pytest
 
-from flcs_server.access.roster import Access
+from flcs_server.access.roster import Access, new_password
 from flcs_server.alerts import home_assistant, record
 from flcs_server.alerts.notifier import Notifier, Outlets
 from flcs_server.alerts.record import Kind
@@ -18,7 +20,8 @@ from flcs_server.demo.tray import START, Tray
 from flcs_server.worker.observer import catch_up
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import write_png
-from flcs_shared.mqtt.broker import Broker
+from flcs_shared.mqtt.broker import Broker, LoginError
+from flcs_shared.storage.files import write_private
 from support import mishaps
 from support.brokers import Mosquitto, free_port, wait_until
 from support.clients import Client
@@ -120,6 +123,36 @@ def test_the_deployed_mosquitto_lets_the_server_publish(farm, tmp_path):
         Notifier(farm.data, login, Outlets(home_assistant=True)),
     ):
         assert [client.next()[0].rpartition("/")[2] for _ in range(3)] == ["alert", "alert", "config"]
+
+
+def test_home_assistant_on_its_stock_broker_gets_alerts_and_entities(farm, tmp_path):
+    """That broker wants a password and has no TLS, and Home Assistant speaks MQTT 5 to it."""
+    password, known = new_password()
+    write_private(tmp_path / "passwd", f"flcs:{known}\n".encode())
+    settings = f"user {getpass.getuser()}\nallow_anonymous false\npassword_file {tmp_path / 'passwd'}"
+    theirs, file = Mosquitto(tmp_path, settings), tmp_path / "ha.toml"
+    login = f'username = "flcs"\npassword = "{password}"\n'
+
+    def outlets(text):
+        write_private(file, f'broker = "mqtt://homeassistant.local:{theirs.port}"\n{login}{text}'.encode())
+        return Outlets.read(None, True, file)
+
+    for text in ("", "unencrypted_password = false"):
+        with pytest.raises(InputError, match="add `unencrypted_password = true`"):
+            outlets(text)
+    with pytest.raises(InputError, match="true or false"):
+        outlets('unencrypted_password = "no"')
+    agreed = outlets("unencrypted_password = true")
+    here = replace(agreed.broker, host="127.0.0.1")
+    raise_and_recover(farm)
+    with theirs:
+        with pytest.raises(LoginError):
+            Client(theirs.address, mqtt5=True)
+        with (
+            Client(here, mqtt5=True).subscribe("flcs/+/alert").subscribe("homeassistant/image/#") as client,
+            Notifier(farm.data, Broker(port=free_port()), replace(agreed, broker=here)),
+        ):
+            assert [client.next()[0].rpartition("/")[2] for _ in range(3)] == ["alert", "alert", "config"]
 
 
 def test_home_assistant_discovers_a_node_and_again_when_it_restarts(farm, broker, monkeypatch):

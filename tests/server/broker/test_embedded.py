@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -88,7 +89,7 @@ def test_check_restarts_a_dead_broker_on_its_port(tmp_path):
 def test_the_first_enrolment_opens_the_tls_port_and_a_new_host_joins_the_certificate(tmp_path):
     port = free_port()
     with EmbeddedBroker(tmp_path, port=0, bind="127.0.0.1") as running:
-        server = Client(running.address).subscribe("flcs/+/up")
+        server = Client(running.login).subscribe("flcs/+/up")
         first = enrol(tmp_path, "a", port)
         wait_until(lambda: accepts(port))
         second = enrol(tmp_path, "b", port, "localhost")
@@ -119,6 +120,13 @@ def test_a_node_cannot_make_the_broker_hold_messages_with_qos_2(tmp_path):
         sent = node.paho.publish("flcs/a/up", b"held until it is released", qos=2)
         wait_until(lambda: node.dropped.is_set() or sent.is_published())
         assert node.dropped.is_set()
+
+
+@pytest.mark.slow
+def test_an_mqtt_5_client_is_refused_in_its_own_protocol_and_the_log_has_the_remedy(tmp_path, capfd):
+    with EmbeddedBroker(tmp_path, port=0) as running, pytest.raises(BrokerError, match="protocol version"):
+        Client(running.address, mqtt5=True)
+    assert re.search("MQTT 5.*--lorawan or --publish-to", capfd.readouterr().err)
 
 
 def test_nothing_is_retained(shared):

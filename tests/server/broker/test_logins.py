@@ -28,7 +28,7 @@ def site(request, tmp_path_factory):
     north, south = enrol("north"), enrol("south")
     with BROKERS[request.param](data) as broker, open_broker(data, str(north)) as own:
         yield SimpleNamespace(
-            data=data, access=access, broker=broker, enrol=enrol, north=north, south=south, own=own.address
+            data=data, access=access, broker=broker, enrol=enrol, north=north, south=south, own=own.login
         )
 
 

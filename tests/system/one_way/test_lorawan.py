@@ -17,7 +17,7 @@ from flcs_shared.errors import InputError
 from flcs_shared.mqtt.broker import Broker
 from flcs_shared.wire.airtime import airtime
 from flcs_shared.wire.one_way import Mark, Message
-from support.brokers import wait_until
+from support.brokers import Mosquitto, wait_until
 from support.clients import Client
 from support.services import Server, Service, run, run_json
 from support.wire import Depot
@@ -95,11 +95,12 @@ def test_events_of_both_network_servers_become_frames(sent, tmp_path):
 
 
 def test_a_network_server_on_a_broker_of_its_own(sent, tmp_path):
-    with Server(tmp_path / "theirs") as theirs:
+    with Mosquitto(tmp_path) as theirs:
         (tmp_path / "lorawan.toml").write_text(f'network = "ChirpStack"\nbroker = "{theirs.url}"\n')
         with Server(tmp_path / "ours", "--lorawan", tmp_path / "lorawan.toml") as ours:
             ours.wait_for("Taking LoRaWAN uplinks")
-            with Client(Broker.parse(theirs.url)) as network:
+            with Client(theirs.address, mqtt5=True) as network:
+                network.subscribe("$share/chirpstack/application/+/device/+/command/+")
                 for message in sent:
                     network.publish(*chirpstack(message))
                 assert ours.wait_until_settled(DEV_EUI, FRAMES).reconstructed == FRAMES
