@@ -18,7 +18,14 @@ from flcs_shared.mqtt.broker import Broker
 from flcs_shared.mqtt.topics import check_node_name
 from flcs_shared.settings import LOGIN_KEYS, beside, read_settings, with_login
 from flcs_shared.storage.files import check_private
-from flcs_shared.wire.airtime import FAIR_USE_S, MAX_PAYLOAD, SPREADING_FACTORS, airtime
+from flcs_shared.wire.airtime import (
+    DEFAULT_REGION,
+    FAIR_USE_S,
+    SPREADING_FACTORS,
+    airtime,
+    max_payload,
+    read_region,
+)
 from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
 from flcs_shared.wire.one_way import KEY_INTERVAL, MAX_PARITY, Cut
 
@@ -28,6 +35,7 @@ MIN_AUDIT_BYTES = 400
 
 _AUDIT_OUTBOX_BYTES = 50_000_000
 _LEAST_AUDIT_BUDGET = 3000
+_MODEM_DEADLINE_S = 3600  # At a 1% duty cycle, a day's 30 s on the air take 50 minutes.
 _YEAR = 366 * 86_400
 _PASSWORD = re.compile(r"://.*(@|pass|pwd|token|key|auth)", re.IGNORECASE)
 
@@ -91,6 +99,7 @@ class Config:
     spreading_factor: Annotated[
         int | None, settings.whole(min(SPREADING_FACTORS), max(SPREADING_FACTORS))
     ] = None
+    region: Annotated[str, read_region] = DEFAULT_REGION
     daily_airtime: Annotated[float, settings.number(1, 86_400, "seconds")] = FAIR_USE_S
 
     @property
@@ -198,13 +207,22 @@ def make_config(**options: Any) -> Config:
     config = Config(**settings)
     if config.modem_command and config.spool:
         raise InputError("There is both a modem command and a spool folder. Keep one.")
-    if "daily_airtime" in settings and not config.spreading_factor:
-        raise InputError("Airtime depends on the radio's data rate. Give --spreading-factor as well.")
+    if settings.keys() & {"daily_airtime", "region"} and not config.spreading_factor:
+        raise InputError("LoRaWAN's limits depend on the radio's data rate. Give --spreading-factor as well.")
     if not (config.one_way or settings.keys() & {"parity", "modem_command", "spool", "spreading_factor"}):
         return config
     config = replace(config, one_way=True, key_interval=settings.get("key_interval", KEY_INTERVAL))
+    if config.modem_command:
+        config = replace(config, deadline=settings.get("deadline", _MODEM_DEADLINE_S))
     if factor := config.spreading_factor:
-        size = Cut.of(config.max_packet or MAX_PAYLOAD[factor], None).max_packet
+        most = max_payload(config.region, factor)
+        size = Cut.of(config.max_packet or most, None).max_packet
+        if size > most and "region" in settings:
+            raise InputError(
+                f"At SF{factor}, an uplink in {config.region} carries {most} bytes. Lower `max_packet`, or "
+                "leave it out.",
+                "max_packet",
+            )
         budget = int(config.daily_airtime / airtime(size, factor) * size)
         config = replace(config, max_packet=size, daily_budget=min(budget, config.daily_budget or budget))
     return config

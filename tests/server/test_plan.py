@@ -21,7 +21,7 @@ from flcs_server.plan.planner import choose, plan
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import write_png
-from flcs_shared.wire.airtime import MAX_PAYLOAD, airtime
+from flcs_shared.wire.airtime import airtime, max_payload
 from flcs_shared.wire.fec import FecEncoder
 from flcs_shared.wire.one_way import Cut
 from flcs_shared.wire.packet import Kind, Packet
@@ -164,7 +164,7 @@ def test_no_plan_exceeds_its_airtime(jpeg):
             lorawan_daily_airtime=seconds,
             lorawan_frames_a_day=wanted,
         )
-        choice, size = choose(jpeg, radio), MAX_PAYLOAD[factor]
+        choice, size = choose(jpeg, radio), max_payload("EU868", factor)
         assert choice.daily_bytes / size * airtime(size, factor) <= seconds * 1.000001
         assert 0 < choice.frames_a_day <= wanted
         assert choice.link_full or choice.frames_a_day == wanted
@@ -175,6 +175,15 @@ def test_packets_are_counted_as_the_node_cuts_them():
     assert link("lorawan").load(len(packet)).bytes == 222 * len(FecEncoder().messages(packet, Cut()))
     messages = len(FecEncoder().messages(packet, Cut(340, 0)))
     assert link("satellite").load(len(packet)).price == pytest.approx(messages * 7 * 0.16)
+
+
+def test_a_region_sets_the_packets_the_waits_and_the_nodes_options():
+    europe, america = (
+        link("lorawan", lorawan_region=name, lorawan_spreading_factor=9) for name in ("EU868", "us915")
+    )
+    assert (europe.load(1000).bytes % 115, america.load(1000).bytes % 53) == (0, 0)
+    assert america.load(1000).seconds == america.load(1000).bytes / 53 * 3  # with no duty cycle to wait for
+    assert america.node_settings(4, america.load(1000))["region"] == "US915"
 
 
 def test_battery_life_by_hand():
@@ -227,6 +236,9 @@ def test_the_constants_that_are_shown_read_back(tmp_path):
         ("battery_wh = 0", "battery_wh in .* must be a number"),
         ("psnr = nan", "psnr in .* must be a number"),
         ("lorawan_spreading_factor = 6", "7 to 12"),
+        ('lorawan_region = "Mars"', "one of EU868, US915"),
+        ('lorawan_region = "US915"\nlorawan_spreading_factor = 10', "from 7 to 9"),
+        pytest.param("psnr = 0x" + "f" * 5000, "too long", id="hex"),
         ("battery_wh = 3,7", "not valid TOML"),
     ],
 )

@@ -53,6 +53,9 @@ def capture(
     spreading_factor: Annotated[
         int | None, _text("7..12", "LoRaWAN: sets the packet size, and counts the budget in airtime.")
     ] = None,
+    region: Annotated[
+        str | None, _text("NAME", "LoRaWAN: EU868, US915, AU915 or AS923. Default: EU868.")
+    ] = None,
     daily_airtime: Annotated[float | None, _text("SECONDS", "LoRaWAN: in any 24 hours. Default: 30.")] = None,
     broker: Annotated[
         str | None, _text("URL", "mqtt://HOST:PORT. Default: the one joined, else this machine's.")
@@ -70,7 +73,10 @@ def capture(
         float | None, _text("0..255", "Skip darker frames with no lit leaves. Default: 20.")
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Take one frame, send, and exit.")] = False,
-    deadline: Annotated[float | None, _text("SECONDS", "With --once: the total time. Default: 120.")] = None,
+    deadline: Annotated[
+        float | None,
+        _text("SECONDS", "With --once: the total time. Default: 120, or 3600 with a modem command."),
+    ] = None,
     send_every: Annotated[int | None, _text("N", "With --once: connect on every Nth run only.")] = None,
 ) -> None:
     """Take frames, keep them in the outbox, and send them until the server has stored them.

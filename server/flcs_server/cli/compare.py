@@ -98,6 +98,10 @@ def plan(
         str | None,
         typer.Option(metavar="WxH", help="Default: 640 wide, but 320 on LoRaWAN and by satellite."),
     ] = None,
+    region: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For LoRaWAN: EU868 (default), US915, AU915 or AS923."),
+    ] = None,
     model: ModelOption = None,
     frames: Annotated[int, typer.Option(min=1, metavar="N", help="Measure up to N images a link.")] = 24,
     constants: Annotated[
@@ -119,7 +123,8 @@ def plan(
     from flcs_shared.images.files import list_images
     from flcs_shared.images.resize import parse_size
 
-    values = load_constants(constants, psnr=psnr, **{f"{name}_frames_a_day": frames_a_day for name in NAMES})
+    wishes = {f"{name}_frames_a_day": frames_a_day for name in NAMES}
+    values = load_constants(constants, psnr=psnr, lorawan_region=region, **wishes)
     if show_constants:
         print(to_toml(values))
         return

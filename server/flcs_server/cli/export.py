@@ -23,6 +23,8 @@ from flcs_shared.extras import require
 from flcs_shared.terminal.console import progress, say
 from flcs_shared.terminal.program import group
 
+_PLANTCV_CONFIG = '"filename_metadata": ["camera", "timestamp"],\n"timestampformat": "%Y%m%dT%H%M%SZ"'
+
 export = group("Write traits as CSV, and frames for PhenoCam, for PlantCV or as a video.")
 
 _Tell = Callable[[str], None]
@@ -69,6 +71,8 @@ def _stills(layout: str) -> Callable[..., None]:
         data: DataOption = None,
     ) -> None:
         _write_stills(data, node, out, parse_span(since, until), layout, nights)
+        if layout == "plantcv":
+            print(f"Put these in PlantCV's workflow config:\n{_PLANTCV_CONFIG}")
 
     return command
 

@@ -8,16 +8,24 @@ from typing import Any, NamedTuple, TypeAlias
 from flcs_shared.codec.body import MAX_SIDE, MIN_SIDE
 from flcs_shared.errors import InputError
 from flcs_shared.settings import byte_count, number, read_settings, whole
-from flcs_shared.wire.airtime import FAIR_USE_S, SPREADING_FACTORS
+from flcs_shared.wire.airtime import (
+    DEFAULT_REGION,
+    FAIR_USE_S,
+    SPREADING_FACTORS,
+    WITHOUT_DUTY_CYCLE,
+    max_payload,
+    read_region,
+)
 from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
 from flcs_shared.wire.one_way import DEFAULT_PARITY, MAX_MESSAGE_BYTES, MAX_PARITY
 
-Constants: TypeAlias = Mapping[str, float]
+Constants: TypeAlias = Mapping[str, Any]
+"""Numbers, apart from the name of LoRaWAN's region."""
 
 
 class Constant(NamedTuple):
-    default: float
-    read: Callable[[Any], float]
+    default: float | str
+    read: Callable[[Any], float | str]
     about: str
 
 
@@ -80,8 +88,9 @@ GROUPS: Mapping[str, Mapping[str, Constant]] = {
         "cellular_monthly_fee": Constant(1, _ANY, _HOLOGRAM),
         "cellular_price_per_mb": Constant(0.03, _ANY, _HOLOGRAM),
     },
-    "LoRaWAN: EU868, one way": {
+    "LoRaWAN, one way": {
         **_wish("lorawan", 4, 320),
+        "lorawan_region": Constant(DEFAULT_REGION, read_region, "Or US915, AU915 or AS923."),
         "lorawan_spreading_factor": Constant(
             7, whole(SPREADING_FACTORS[0], SPREADING_FACTORS[-1]), "It sets a packet's size and airtime."
         ),
@@ -91,7 +100,9 @@ GROUPS: Mapping[str, Mapping[str, Constant]] = {
         "lorawan_parity": Constant(DEFAULT_PARITY, _PARITY, "Percent of packets, as in --parity."),
         "lorawan_watts": Constant(0.15, _ANY, "An SX1262 at +14 dBm, 45 mA (RF Essentials), at 3.3 V."),
         "lorawan_duty_cycle": Constant(
-            0.01, number(0.0001, 1), "The node stays on through the waits. 1 if the modem queues packets."
+            0.01,
+            number(0.0001, 1),
+            "The node stays on through the waits. 1 if the modem queues packets, and in US915 and AU915.",
         ),
         "lorawan_message_seconds": Constant(3, _ANY, "The least that the node stays on a packet. Assumed."),
         "lorawan_monthly_fee": Constant(0, _ANY, "A community network."),
@@ -113,16 +124,19 @@ GROUPS: Mapping[str, Mapping[str, Constant]] = {
 _ALL = {name: constant for group in GROUPS.values() for name, constant in group.items()}
 
 
-def load_constants(path: Path | None = None, **changes: float | None) -> Constants:
+def load_constants(path: Path | None = None, **changes: float | str | None) -> Constants:
     """The defaults, under the file's values, under `changes`."""
     given = read_settings(path, _ALL) if path else {}
-    constants = {name: constant.default for name, constant in _ALL.items()}
+    constants: dict[str, Any] = {name: constant.default for name, constant in _ALL.items()}
     for source, values in (f" in {path}", given), ("", {k: v for k, v in changes.items() if v is not None}):
         for name, value in values.items():
             try:
                 constants[name] = _ALL[name].read(value)
             except ValueError as expected:
                 raise InputError(f"{name}{source} must be {expected}, not {str(value)[:40]!r}.") from None
+    max_payload(constants["lorawan_region"], constants["lorawan_spreading_factor"])  # before the measuring
+    if constants["lorawan_region"] in WITHOUT_DUTY_CYCLE and "lorawan_duty_cycle" not in given | changes:
+        constants["lorawan_duty_cycle"] = 1
     return constants
 
 
@@ -131,9 +145,10 @@ def to_toml(constants: Constants) -> str:
     for title, group in GROUPS.items():
         lines += ["", f"## {title}"]
         for name, constant in group.items():
-            about = constant.about if constants[name] == constant.default else "Your own value."
+            value = constants[name]
+            about = constant.about if value == constant.default else "Your own value."
             lines += [
                 *(f"# {line}" for line in textwrap.wrap(about, 100)),
-                f"{name} = {constants[name]:.16g}",
+                f'{name} = "{value}"' if isinstance(value, str) else f"{name} = {value:.16g}",
             ]
     return "\n".join(lines)

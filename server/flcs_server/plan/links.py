@@ -7,14 +7,14 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from flcs_edge.config import Config
 from flcs_server.plan.constants import Constants
 from flcs_shared.codec.encoder import DEFAULT_KEY_INTERVAL
 from flcs_shared.errors import InputError
 from flcs_shared.terminal.text import DAY_S
-from flcs_shared.wire.airtime import MAX_PAYLOAD, airtime
+from flcs_shared.wire.airtime import airtime, max_payload
 from flcs_shared.wire.one_way import KEY_INTERVAL, Cut
 
 _KEY_FRAME = 3  # the most that one takes, in mean frames
@@ -37,7 +37,7 @@ class Link:
     paced = False  # whether the limit holds for any 24 hours, and not only on average
 
     def __getitem__(self, key: str) -> float:
-        return self.constants[f"{self.name}_{key}"]
+        return cast("float", self.constants[f"{self.name}_{key}"])
 
     def interval(self, frames_a_day: float) -> float:
         """The usual seconds from one frame to the next."""
@@ -100,7 +100,7 @@ class Lorawan(Link):
 
     def load(self, frame_bytes: int) -> Load:
         factor = int(self["spreading_factor"])
-        cut = Cut(MAX_PAYLOAD[factor], int(self["parity"]))
+        cut = Cut(max_payload(self.constants["lorawan_region"], factor), int(self["parity"]))
         messages = cut.cost(frame_bytes) // cut.max_packet
         on_air = messages * airtime(cut.max_packet, factor)
         seconds = max(messages * self["message_seconds"], on_air / self["duty_cycle"])
@@ -108,7 +108,7 @@ class Lorawan(Link):
         return Load(cut.cost(frame_bytes), seconds, on_air * self["watts"], 0, share)
 
     def _radio(self) -> dict[str, Any]:
-        return {key: self[key] for key in ("spreading_factor", "daily_airtime", "parity")}
+        return {key: self[key] for key in ("region", "spreading_factor", "daily_airtime", "parity")}
 
 
 class Satellite(Link):
@@ -132,16 +132,16 @@ def battery_days(constants: Constants, frames_a_day: float, encode_seconds: floa
     awake = constants["awake_seconds"] + busy + load.seconds
     work = busy * max(constants["busy_watts"] - idle, 0) + load.joules
     waking = frames_a_day * (constants["boot_joules"] + awake * idle) + DAY_S * constants["off_watts"]
-    return _joules(constants) / (min(waking, DAY_S * idle) + frames_a_day * work)
+    return float(_joules(constants) / (min(waking, DAY_S * idle) + frames_a_day * work))
 
 
 def days_left_on(constants: Constants) -> float:
     """For a node that idles all day and sends nothing."""
-    return _joules(constants) / (DAY_S * constants["idle_watts"])
+    return _joules(constants) / float(DAY_S * constants["idle_watts"])
 
 
 def _joules(constants: Constants) -> float:
-    return 3600 * constants["battery_wh"] * constants["battery_usable"]
+    return float(3600 * constants["battery_wh"] * constants["battery_usable"])
 
 
 _KINDS = {"wifi": Mqtt, "cellular": Mqtt, "lorawan": Lorawan, "satellite": Satellite}

@@ -1,5 +1,7 @@
 import csv
 import io
+import json
+import time
 import tracemalloc
 import zipfile
 from collections import deque
@@ -83,6 +85,16 @@ def test_plantcv_files_are_lossless_and_have_one_underscore(farm):
         images[0].getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
         == "2025:05:01 04:30:00"
     )
+
+
+@pytest.mark.slow
+def test_the_settings_printed_for_plantcv_read_the_names_back(farm, tmp_path):
+    result = export(farm, "plantcv", NODE, "--no-nights", "--out", tmp_path / "out")
+    config = json.loads("{" + result.stdout.partition("workflow config:")[2] + "}")
+    parts = min((tmp_path / "out").iterdir()).stem.split("_")
+    terms = dict(zip(config["filename_metadata"], parts, strict=True))
+    assert terms["camera"] == "bed-1"
+    assert time.strptime(terms["timestamp"], config["timestampformat"])[:6] == (2025, 5, 1, 8, 0, 0)
 
 
 def test_a_video_shows_the_daylight_frames_in_their_colours(farm, tmp_path):

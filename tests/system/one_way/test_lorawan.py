@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from flcs_edge.config import load_config
 from flcs_model.load import load_model
 from flcs_server.demo.tray import write_frames
 from flcs_server.ingest.lorawan import read_network
@@ -145,6 +146,25 @@ def test_a_killed_node_and_a_failing_modem_lose_nothing(source, tmp_path):
     assert depot.status().received == FRAMES and len(messages) - len(set(messages)) <= 3
 
 
+@pytest.mark.parametrize("region", ["US915", "au915", "AS923"])
+def test_packets_fit_a_region_whose_uplinks_may_last_400_ms(tmp_path, region):
+    def size(factor, **more):
+        return load_config(state=tmp_path, region=region, spreading_factor=factor, **more).cut.max_packet
+
+    assert [size(7), size(8), size(9)] == [222, 125, 53]
+    assert all(airtime(size(factor), factor) <= 0.4 for factor in (7, 8, 9))
+    with pytest.raises(InputError, match="carries 53 bytes"):
+        size(9, max_packet=115)
+    with pytest.raises(InputError, match="--spreading-factor"):
+        size(None)
+
+
+def test_a_wake_has_time_for_the_modem_to_send_a_days_airtime(tmp_path):
+    config = load_config(state=tmp_path, once=True, spreading_factor=7, modem_command="send")
+    assert config.deadline > config.daily_airtime / 0.01
+    assert load_config(state=tmp_path, modem_command="send", deadline=60).deadline == 60
+
+
 def test_airtime_stays_within_the_day(source, tmp_path):
     options = "--spool", tmp_path / "spool", "--spreading-factor", 9, "--daily-airtime", 6
     with Service(tmp_path / "log", "edge", *replay(source, tmp_path, *options)) as node:
@@ -160,6 +180,7 @@ def test_airtime_stays_within_the_day(source, tmp_path):
         (("--spool", "a", "--modem-command", sys.executable), "both a modem command and a spool"),
         (("--daily-airtime", 10), "--spreading-factor"),
         (("--spreading-factor", 6), "7"),
+        (("--spreading-factor", 10, "--region", "AS923"), "from 7 to 9"),
     ],
 )
 def test_settings_that_conflict(source, tmp_path, options, cause):
