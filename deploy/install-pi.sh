@@ -5,7 +5,7 @@ set -eu
 usage() {
     cat <<END
 Usage: sudo $0 [--usb] [--timer] [ENROLMENT_FILE]
-  --usb           also install OpenCV, for a USB or RTSP camera
+  --usb           also install OpenCV and PyAV, for a USB or RTSP camera or a video file
   --timer         run for each frame from a timer, not all the time
   ENROLMENT_FILE  from 'flcs-server enroll'; leave it out to upgrade, or to prepare a card for cloning
 END
@@ -25,7 +25,7 @@ if systemctl --quiet is-enabled flcs-edge-once.timer 2>/dev/null; then
 fi
 for argument; do
     case $argument in
-        --usb) packages="$packages python3-opencv" ;;
+        --usb) packages="$packages python3-opencv python3-av" ;;
         --timer) unit=flcs-edge-once.timer ;;
         -h | --help) usage && exit ;;
         -*) usage >&2 && exit 2 ;;

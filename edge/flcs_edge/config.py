@@ -64,6 +64,8 @@ class Config:
 
     camera: Annotated[str | None, settings.camera] = field(default=None, repr=False)
     source: Annotated[Path | None, _path] = None
+    time_format: Annotated[str | None, settings.text] = None
+    taken_every: Annotated[float | None, settings.number(0.001, _YEAR, "seconds")] = None
     camera_timeout: Annotated[float, settings.number(1, 3600, "seconds")] = 45
     white_balance: Annotated[str | tuple[float, float], settings.white_balance] = "daylight"
     focus: Annotated[float | None, settings.number(0, 32, "dioptres")] = None

@@ -11,7 +11,8 @@ from flcs_shared.errors import FlcsError
 # The modules that show each extra to be installed.
 _SERVER = ("torch", "amqtt", "cryptography", "onnx", "cv2", "av", "fastapi", "uvicorn", "sklearn")
 EXTRAS = {
-    "usb": ("cv2",),
+    "usb": ("cv2", "av"),
+    "heic": ("pillow_heif",),
     "onnx": ("onnxruntime",),
     "server": _SERVER,
     "bench": (*_SERVER, "matplotlib", "skimage", "pywt"),

@@ -1,15 +1,17 @@
-import time
-from datetime import UTC, datetime
+import io
+import struct
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
+from flcs_server.demo.tray import Tray
 from flcs_shared.errors import InputError
 from flcs_shared.images import files
-from flcs_shared.images.resize import area_resize, default_size, parse_size, resize
-from flcs_shared.images.times import capture_time
+from flcs_shared.images.resize import area_resize, default_size, fit_to_clip, parse_size, resize
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
 GREY = RGB[..., 0]
@@ -98,45 +100,97 @@ def test_bad_sizes(text):
         parse_size(text)
 
 
-@pytest.fixture
-def two_hours_east(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "EAST-2")
-        time.tzset()
-        yield
-    time.tzset()
-
-
 @pytest.mark.parametrize(
-    "name",
+    ("source", "size", "fitted"),
     [
-        "20210707T163550Z.jpg",
-        "000012_20210707T163550Z.png",
-        "site_2021_07_07_183550.jpg",
-        "IMG_20210707_183550.JPG",
-        "PXL_20210707_183550123.jpg",
-        "Tray031_2021-07-07--18-35-50_top_19.png",
-        "2021-07-07T17:35:50+01:00.jpg",
-        "1625675750.jpg",
-        "2021/07/07/183550.jpg",
-        "2021-07-07/18-35-50.jpg",
+        ((1280, 720), (320, 240), (320, 180)),
+        ((720, 1280), (320, 240), (135, 240)),
+        ((1296, 972), (640, 480), (640, 480)),
+        ((820, 616), (640, 480), (640, 480)),  # within a pixel of its aspect
+        ((160, 90), (64, 64), (114, 64)),  # 64x36 would be too small to code
     ],
 )
-def test_time_from_the_name(two_hours_east, name):
-    assert capture_time(Path(name)) == datetime(2021, 7, 7, 16, 35, 50, tzinfo=UTC)
+def test_no_size_squashes_a_picture(source, size, fitted):
+    rgb = np.resize(RGB, (*source[::-1], 3))
+    np.testing.assert_array_equal(resize(rgb, size), area_resize(rgb, *fitted))
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["img10.jpg", "20211399T163550Z.jpg", "2021-07-07.jpg", "2021-07-07/0001.jpg", "20210707_0012.jpg"],
-)
-def test_names_without_a_time(name):
-    assert capture_time(Path(name)) is None
+def test_an_image_of_another_shape_is_cropped_to_fit_a_clip():
+    wide = np.pad(RGB, ((0, 0), (10, 10), (0, 0)))
+    np.testing.assert_array_equal(fit_to_clip(wide, Path("wide.png"), (32, 24)), RGB)
 
 
-def test_time_from_exif(tmp_path, two_hours_east):
-    for hour, fields in ((16, {}), (13, {0x9011: "+05:00"})):
-        exif = Image.Exif()
-        exif[0x8769] = {0x9003: "2021:07:07 18:35:50", **fields}
-        Image.fromarray(RGB).save(tmp_path / "a.jpg", exif=exif)
-        assert capture_time(tmp_path / "a.jpg") == datetime(2021, 7, 7, hour, 35, 50, tzinfo=UTC)
+@pytest.mark.parametrize("size", [(70_000_000, 1), (1, 70_000_000)])
+def test_a_png_that_is_one_long_line_is_refused_by_its_header(tmp_path, size):
+    Image.new("1", (1, 1)).save(path := tmp_path / "line.png")
+    png = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", *size) + png[24:29]
+    path.write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
+    with pytest.raises(InputError, match="65,535 on a side"):
+        files.read_image(path)
+
+
+@pytest.fixture(scope="module")
+def scene():
+    return Tray((160, 120)).frame(60)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_short_jpeg_with_an_end_marker_is_refused_and_a_grey_corner_is_not(tmp_path, scene, mode, options):
+    rgb, path = scene.copy(), tmp_path / "a.jpg"
+    rgb[-40:] = 128
+    Image.fromarray(rgb).convert(mode).save(path, **options)
+    assert (files.read_image(path)[-1, -1] == 128).all()
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) * 7 // 10] + b"\xff\xd9")
+    with pytest.raises(InputError, match="half-written"):
+        files.read_image(path)
+
+
+def _profile(primaries):
+    """sRGB's profile with other primaries, given as XYZ under D50."""
+    data = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    for tag, xyz in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=False):
+        (at,) = struct.unpack_from(">I", data, data.index(tag) + 4)
+        struct.pack_into(">3i", data, at + 8, *(round(65536 * value) for value in xyz))
+    return bytes(data)
+
+
+def test_a_wide_gamut_profile_leaves_the_greenness_alone(tmp_path, scene):
+    p3 = _profile([(0.5151, 0.2412, -0.0011), (0.2920, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841)])
+    wide = ImageCms.profileToProfile(Image.fromarray(scene), io.BytesIO(_profile([])), io.BytesIO(p3))
+    wide.save(tmp_path / "p3.png", icc_profile=p3)
+    Image.fromarray(scene).save(tmp_path / "srgb.png", icc_profile=_profile([]))
+    Image.fromarray(scene).save(tmp_path / "bad.png", icc_profile=b"not a profile")
+
+    def gcc(rgb):
+        return rgb[..., 1].sum() / rgb.sum()
+
+    assert abs(gcc(np.asarray(wide)) - gcc(scene)) > 0.005
+    assert gcc(files.read_image(tmp_path / "p3.png")) == pytest.approx(gcc(scene), abs=0.001)
+    for name in ("srgb.png", "bad.png"):
+        np.testing.assert_array_equal(files.read_image(tmp_path / name), scene)
+
+
+def test_heic_is_read_upright_or_else_its_extra_is_named(tmp_path, scene, monkeypatch):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(scene)).save(path := tmp_path / "a.HEIC", quality=95, exif=exif.tobytes())
+    assert np.abs(files.read_image(path) - scene.astype(int)).mean() < 4
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match="is a HEIC image, which needs the 'heic' extra"):
+        files.read_image(path)
+
+
+def test_images_are_known_by_their_content_and_all_that_is_left_out_is_named(tmp_path, scene):
+    touch(tmp_path, "clip.mov", "a.meta", "ROI/site_01.tif", "thumbs/a.jpg")
+    for name in ("a.jpg", "b", "c.MPO", "d.jpg.part", "a_thumb.jpg", "thumbs/a.jpg"):
+        Image.fromarray(scene).save(tmp_path / name, "JPEG")
+    Image.fromarray(scene).resize((640, 480)).save(tmp_path / "green_thumb.jpg")
+    told = []
+    found = files.list_images(tmp_path, told.append)
+    assert [path.name for path in found] == ["a.jpg", "b", "c.MPO", "green_thumb.jpg"]
+    for name in ("clip.mov", "site_01.tif", "d.jpg.part", "a_thumb.jpg", "thumbs/a.jpg"):
+        assert name in " ".join(told)

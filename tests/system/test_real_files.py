@@ -127,7 +127,7 @@ def test_figures_are_those_of_a_clean_folder(flcs, folder, clean, line):
     assert _repeatable(found) == _repeatable(wanted)
 
 
-def test_an_image_that_is_stretched_to_fit_a_clip_is_named(flcs, clean):
+def test_an_image_that_is_cropped_to_fit_a_clip_is_named(flcs, clean):
     shutil.copytree(clean, "mixed")
     Image.new("RGB", (72, 96)).save("mixed/upright.png")
     flcs("server benchmark mixed --codecs jpeg --no-pictures", names="upright.png is of another shape")
@@ -171,7 +171,7 @@ _PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_sessi
 def test_an_interrupted_folder_does_not_pass_for_a_whole_one(flcs, pictures):
     Path("long").mkdir()
     for number in range(3000):
-        Path(f"long/{number}.jpg").symlink_to(pictures[0].path)
+        Path(f"long/{1_625_000_000 + 60 * number}.png").symlink_to(pictures[5].path)
     process = subprocess.Popen([sys.executable, "-m", "flcs_edge", "encode", "long", "--out", "p"], **_PIPED)
     wait_until(Path("p/000001.pkt").exists, 60)
     _press(process)

@@ -21,12 +21,14 @@ class CameraError(FlcsError):
 @dataclass(frozen=True)
 class Frame:
     rgb: Rgb = field(repr=False)
-    """At the configured size."""
+    """Scaled to fit the configured size."""
     time: float
     """Unix seconds."""
     exposure: CameraSettings = field(default_factory=CameraSettings)
-    position: str | None = None
-    """Given to `open_camera`, resumes a replay after this frame."""
+    picture: bytes | None = None
+    """Identifies a picture of a replayed folder or video, here and to the server."""
+    file: bytes | None = None
+    """Identifies the file in a folder that it came from, until that changes or moves."""
     gains_changed: bool = False
     """The white balance differs from the last frame's, so a greenness series may step here."""
 

@@ -1,14 +1,14 @@
 """Encode a folder of images to a folder of packets, with no link in between."""
 
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from pathlib import Path
 
 from flcs_shared.codec.body import check_size
 from flcs_shared.codec.encoder import Encoder, pack_frame
 from flcs_shared.errors import FrameTooLargeError, InputError
-from flcs_shared.images.files import list_images, read_frame
-from flcs_shared.images.resize import Size
-from flcs_shared.images.times import capture_time
+from flcs_shared.images.resize import Size, resize
+from flcs_shared.images.timelapse import Reader, in_time_order, is_video
 from flcs_shared.storage.files import filling
 from flcs_shared.terminal.console import for_terminal, progress, say
 from flcs_shared.wire.fec import FecEncoder
@@ -34,24 +34,30 @@ def encode_folder(
     max_bytes: int | None = None,
     max_packet: int | None = None,
     cut: Cut | None = None,
+    reader: Reader | None = None,
 ) -> EncodeTotals:
     """Write one stream, a file a packet. An image that cannot be used is reported and leaves no gap in it.
 
     With `cut`, the packets are those of a one-way link.
     """
     check_size(size)
-    paths = list_images(source)
+    reader = reader or Reader()
+    shots = (
+        reader.video(source)
+        if is_video(source)
+        else progress(in_time_order(reader.folder(source)), "Encoding")
+    )
     stream, totals, fec = new_stream(), EncodeTotals(), FecEncoder()
     with filling(out):
-        for path in progress(paths, "Encoding"):
+        for shot, following in pairwise(chain(shots, [None])):
+            assert shot is not None
             try:
-                rgb = read_frame(path, size)
+                rgb = resize(shot.read(), size)
             except InputError as error:
                 say(f"Skipped: {for_terminal(error)}")
                 totals.skipped += 1
                 continue
-            taken = capture_time(path)
-            if cut and path is paths[-1]:  # No later frame's parity will help this one.
+            if cut and following is None:  # No later frame's parity will help this one.
                 closing = replace(cut, parity=min(2 * cut.parity, MAX_PARITY))
                 cut = closing if closing.largest_packet(max_bytes) else cut
             try:
@@ -60,13 +66,13 @@ def encode_folder(
                     rgb,
                     stream=stream,
                     sequence=totals.frames,
-                    time=taken.timestamp() if taken else path.stat().st_mtime,
+                    time=shot.time,
                     max_bytes=max_bytes,
                     max_packet=max_packet,
                     cut=cut,
                 )
             except (InputError, FrameTooLargeError) as error:
-                say(f"Skipped: {path}: {for_terminal(error)}")
+                say(f"Skipped: {shot.path}: {for_terminal(error)}")
                 totals.skipped += 1
                 continue
             finally:

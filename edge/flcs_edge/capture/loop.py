@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import time
 from collections.abc import Callable
@@ -95,7 +94,7 @@ class Node:
         self._clock = clock = make_clock(outbox)
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
         self._recorder = Recorder(config, outbox, self._samplers.current, budget)
-        self.camera = camera or open_camera(config, self._recorder.position())
+        self.camera = camera or open_camera(config, self._recorder)
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
         share = Share(budget) if budget else None
         self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
@@ -218,26 +217,16 @@ class Node:
         return None
 
     def _take(self) -> Frame | None:
-        """The next frame. An image of an unsupported size in a folder is logged and skipped."""
-        source, unusable = self._config.source, None
-        while (frame := self.camera.take()) is not None:
-            try:
-                check_size((frame.rgb.shape[1], frame.rgb.shape[0]))
-                return frame
-            except InputError as error:
-                if not (source and source.is_dir() and frame.position):
-                    raise
-                log.warning("Skipped %s. %s", json.loads(frame.position)[-1], for_terminal(error))
-                unusable = error
-        if unusable and self._recorder.position() is None:
-            raise unusable
-        if not self._stored and not self._skipped:
+        frame = self.camera.take()
+        if frame is not None:
+            check_size((frame.rgb.shape[1], frame.rgb.shape[0]))
+        elif not self._stored and not self._skipped:
             log.warning(
-                "No frame was taken: an earlier run reached the end of %s, and nothing has been added after "
-                "it. To send it all again, such as with other settings, give another --state folder.",
-                source,
+                "No frame was taken: earlier runs took every picture that %s has. To send them to another "
+                "server or as another --node, give another --state folder.",
+                self._config.source,
             )
-        return None
+        return frame
 
     def _keep(self, frame: Frame) -> None:
         dark = is_dark(frame.rgb, self._config.dark_below)
@@ -301,12 +290,12 @@ class Node:
             self._outbox.save(state.UNSENT_RUNS.set(0))
 
 
-def open_camera(config: Config, position: str | None = None) -> Camera:
-    """The configured camera or source. A position that belongs to another source is ignored."""
+def open_camera(config: Config, ledger: Recorder | None = None) -> Camera:
+    """The configured camera or source. A replay passes over what the `ledger` has taken."""
     if config.source is not None:
-        from flcs_edge.camera.replay import open_replay
+        from flcs_edge.camera.replay import Replay
 
-        return open_replay(config.source, config.size, position)
+        return Replay(config.source, config, ledger)
     if config.camera is None:
         raise InputError("There is nothing to capture from. Give --camera 0, or --source FOLDER.")
     from flcs_edge.camera.live import LiveCamera

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from flcs_shared.codec.encoder import Encoder, pack_frame
 from flcs_shared.codec.sampler import Sampler
 from flcs_shared.errors import ChainError, FrameTooLargeError
 from flcs_shared.wire.fragments import MAX_FRAGMENTS, split
-from flcs_shared.wire.packet import Flag, Packet
+from flcs_shared.wire.packet import Extension, Flag, Packet
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,10 @@ log = logging.getLogger(__name__)
 class Stored:
     packet: Packet
     bytes: int
+
+
+def _taken(*marks: bytes | None) -> list[state.Change]:
+    return [state.taken(mark).set(True) for mark in marks if mark]
 
 
 class Recorder:
@@ -60,9 +65,19 @@ class Recorder:
             return pace.less_side_share()
         return pace
 
-    def position(self) -> str | None:
-        """Where the last replay of this source stopped. Each source has its own."""
-        return self._outbox.note(self._position)
+    def has_taken(self, mark: bytes) -> bool:
+        """With the next three, this is a replay's `Ledger`."""
+        return self._outbox.note(state.taken(mark))
+
+    def note_taken(self, marks: list[bytes]) -> None:
+        self._outbox.save(*_taken(*marks))
+
+    def position(self) -> tuple[str | int, float] | None:
+        saved = self._outbox.note(self._position)
+        return (json.loads(saved)[1], self._outbox.note(state.STORED_AT) or math.inf) if saved else None
+
+    def drop_position(self) -> None:
+        self._outbox.save(self._position.set(None))
 
     def skip_for_budget(self) -> bool:
         """Whether this turn must be left out to pay for earlier frames. If so, it has now been counted."""
@@ -88,15 +103,15 @@ class Recorder:
         return self._commit(self._fit(encoder, frame, slot, flags, key=True), encoder, frame)
 
     def pass_over(self, frame: Frame) -> None:
-        """Save a skipped frame's white-balance change and replay position."""
+        """Save a skipped frame's white-balance change and replay marks."""
         if frame.gains_changed:
             self._outbox.save(state.GAINS_CHANGED.set(True))
-        if frame.position is not None:
-            self._outbox.save(self._position.set(frame.position))
+        if frame.picture:
+            self._outbox.save(*_taken(frame.picture, frame.file))
 
     def _context(self, frame: Frame) -> str:
         """What a stream's frames share. Each folder or video is a stream apart, and single images are not."""
-        source = "" if frame.position is None else f" {self._source}"
+        source = "" if frame.picture is None else f" {self._source}"
         return f"{self._config.node} {self.sampler.id}{source}{' one way' * self._config.one_way}"
 
     def _commit(self, packet: Packet, encoder: Encoder, frame: Frame) -> Stored:
@@ -112,9 +127,8 @@ class Recorder:
             state.FRAME_TIME.set(frame.time),
             state.STORED_AT.set(time.time()),
             state.GAINS_CHANGED.set(False),
+            *_taken(frame.picture, frame.file),
         ]
-        if frame.position is not None:
-            changes.append(self._position.set(frame.position))
         if pace := self._pace:
             changes.append(state.CREDIT.set(pace.after(*self._account(pace), cost)))
         saved = encoder.state()
@@ -138,6 +152,7 @@ class Recorder:
     def _fit(self, encoder: Encoder, frame: Frame, slot: Slot, flags: Flag, *, key: bool) -> Packet:
         """Encode the frame within the first of its byte limits that it can meet."""
         config, pace = self._config, self._pace
+        picture = {int(Extension.PICTURE): frame.picture} if frame.picture else {}
         pack = partial(
             pack_frame,
             encoder,
@@ -149,7 +164,7 @@ class Recorder:
             max_packet=config.max_packet,
             cut=config.cut,
             flags=flags,
-            extensions=frame.exposure.to_extensions(),
+            extensions={**frame.exposure.to_extensions(), **picture},
         )
         *targets, most = self._limits(pace, key)
         for target in targets:

@@ -18,6 +18,7 @@ from flcs_edge.cli.options import (
     SizeOption,
     StateOption,
 )
+from flcs_shared.terminal.options import TakenEveryOption, TimeFormatOption
 
 
 def _text(metavar: str, help: str) -> object:
@@ -27,6 +28,8 @@ def _text(metavar: str, help: str) -> object:
 def capture(
     camera: Annotated[str | None, _text("N|DEVICE|URL", "The camera: 0 is the first.")] = None,
     source: Annotated[Path | None, _text("PATH", "Replay a folder, an image or a video instead.")] = None,
+    time_format: TimeFormatOption = None,
+    taken_every: TakenEveryOption = None,
     config: ConfigOption = None,
     sampler: SamplerOption = None,
     size: SizeOption = None,
@@ -97,7 +100,7 @@ def capture(
 
 
 def encode(
-    folder: Annotated[Path, typer.Argument(help="Images, taken in natural name order.")],
+    folder: Annotated[Path, typer.Argument(help="Images, taken in order of time, or a video.")],
     out: Annotated[Path, typer.Option(metavar="PACKETS", help="A new or empty folder.")],
     sampler: SamplerOption = None,
     size: SizeOption = None,
@@ -107,6 +110,8 @@ def encode(
     max_packet: MaxPacketOption = None,
     one_way: OneWayOption = False,
     parity: ParityOption = None,
+    time_format: TimeFormatOption = None,
+    taken_every: TakenEveryOption = None,
 ) -> None:
     """Turn a folder of images into packets, a file each.
 
@@ -118,6 +123,7 @@ def encode(
     from flcs_shared.codec.encoder import Encoder
     from flcs_shared.codec.load import load_sampler
     from flcs_shared.images.resize import parse_size
+    from flcs_shared.images.timelapse import Reader
 
     config = make_config(
         quality=quality, key_interval=key_interval, max_packet=max_packet, one_way=one_way, parity=parity
@@ -131,6 +137,7 @@ def encode(
         max_bytes=max_bytes,
         max_packet=max_packet,
         cut=config.cut,
+        reader=Reader(None, time_format, taken_every),
     )
     if totals.frames:
         print(

@@ -19,7 +19,7 @@ SamplerOption = Annotated[
     typer.Option(metavar="FILE", help="A .npz or .onnx file from flcs-export. Default: the starter."),
 ]
 SizeOption = Annotated[
-    str | None, typer.Option(metavar="WxH", help="Frame size. Default: 640 wide at the source's aspect.")
+    str | None, typer.Option(metavar="WxH", help="Scale frames to fit within this. Default: 640 wide.")
 ]
 QualityOption = Annotated[
     int | None,

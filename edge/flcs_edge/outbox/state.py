@@ -80,8 +80,13 @@ CREDIT = Note[float]("credit", 0)  # The budget's bytes that frames left unused,
 
 
 def position(source: str) -> Note[str | None]:
-    """Where the replay of `source` stopped."""
+    """Where release 0.1.0 stopped in its replay of `source`."""
     return Note(f"position {source}", None)
+
+
+def taken(mark: bytes) -> Note[bool]:
+    """Whether the picture or file with this mark has been replayed."""
+    return Note(f"taken {mark.hex()}", False)
 
 
 # Delivery

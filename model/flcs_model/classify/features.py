@@ -23,7 +23,7 @@ from flcs_shared.codec.slices import tile_pixels
 from flcs_shared.codec.transform import SCALE, Picture
 from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import InputError
-from flcs_shared.images.resize import Rgb, resize
+from flcs_shared.images.resize import Rgb, area_resize
 
 _THUMBNAIL_PIXELS = 32 * 32
 _MOST_MEASUREMENTS = 8192
@@ -120,7 +120,7 @@ class MeasurementFeatures(Features):
         return np.array([self._row(image) for image in progress(images, "Measuring")])
 
     def _row(self, image: Rgb) -> Matrix:
-        sized = image if self.pooled else resize(image, (self.width, self.height))
+        sized = image if self.pooled else area_resize(image, self.width, self.height)
         return self._of_measurements(measure(self.sampler, sized))
 
     def _of_measurements(self, y: Matrix) -> Matrix:

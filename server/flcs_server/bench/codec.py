@@ -14,7 +14,7 @@ from PIL import Image
 from flcs_shared.codec.body import check_size
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import list_images, read_image
-from flcs_shared.images.resize import Rgb, Size, default_size, fit_to_clip
+from flcs_shared.images.resize import Rgb, Size, fit_size, fit_to_clip
 from flcs_shared.terminal.console import progress, say
 
 FLCS = "flcs"
@@ -58,11 +58,9 @@ def read_clip(folder: Path, size: Size | None, limit: int | None = None) -> dict
     """The first `limit` readable images. A video has one size, so all take that of the first."""
     paths = list_images(folder)
     frames: dict[Path, Rgb] = {}
-    first = None
     for _, (path, rgb) in zip(progress(paths[:limit], "Reading"), readable(paths), strict=False):
-        first = first or size_of(rgb)
-        size = size or default_size(*first)
-        frames[path] = fit_to_clip(rgb, path, first, size)
+        size = size if frames and size else fit_size(size_of(rgb), size)
+        frames[path] = fit_to_clip(rgb, path, size)
     if len(frames) == limit and paths[-1] not in frames:
         say(f"Using the first {limit} of {len(paths)} images.")
     if not frames:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from flcs_model.classify.samples import Selection
 from flcs_server.classify.label_csv import read_sheet, tidy
 from flcs_shared.errors import InputError
-from flcs_shared.images.files import SUFFIXES, list_files, list_images, read_frame
+from flcs_shared.images.files import is_image, list_files, list_images, read_frame
 from flcs_shared.images.resize import Rgb, resize
 from flcs_shared.terminal.console import progress, say
 
@@ -61,7 +61,7 @@ def read_unlabelled(source: Path) -> Examples:
 
 def _class_folders(folder: Path) -> dict[Path, str]:
     files = list_files(folder)
-    inside = ((path, path.relative_to(folder).parts) for path in files if path.suffix.lower() in SUFFIXES)
+    inside = ((path, path.relative_to(folder).parts) for path in files if is_image(path))
     found = {path: _class_name(parts[0]) for path, parts in inside if len(parts) > 1}
     classes = set(found.values())
     if not classes:

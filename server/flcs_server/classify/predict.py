@@ -13,7 +13,7 @@ from flcs_server.classify.examples import read_unlabelled
 from flcs_server.exports.table import Table
 from flcs_server.offline.decode import Totals, read_measurements
 from flcs_shared.errors import InputError
-from flcs_shared.images.times import capture_time
+from flcs_shared.images.times import capture_times
 from flcs_shared.terminal.console import say
 
 
@@ -23,10 +23,13 @@ class Labelled(NamedTuple):
     skipped: int
 
 
-def label_images(classifier: Classifier, source: Path, *, sequence: bool = False) -> Labelled:
+def label_images(
+    classifier: Classifier, source: Path, *, sequence: bool = False, time_format: str | None = None
+) -> Labelled:
     """With `sequence`, each folder is one view over time."""
     found = read_unlabelled(source)
-    edges = _in_time([source / name for name in found.names], dated=source.is_dir()) if sequence else None
+    paths = [source / name for name in found.names]
+    edges = _in_time(paths, time_format, dated=source.is_dir()) if sequence else None
     return Labelled(found.names, classifier.predict(found.images, edges), found.unreadable)
 
 
@@ -51,9 +54,9 @@ def label_packets(classifier: Classifier, source: Path, *, sequence: bool = Fals
     return Labelled(list(rows), classifier.label(np.array(list(rows.values())), edges), totals.problems)
 
 
-def _in_time(paths: list[Path], *, dated: bool) -> Matrix:
+def _in_time(paths: list[Path], time_format: str | None = None, *, dated: bool) -> Matrix:
     """Edges within each folder: by the images' times if all have one, and else in the order given."""
-    times = [time.timestamp() for path in paths if dated and (time := capture_time(path))]
+    times = list(capture_times(paths, time_format).values()) if dated else []
     return time_edges(
         [path.parent for path in paths], times if len(times) == len(paths) else [0] * len(paths)
     )

@@ -23,6 +23,7 @@ from flcs_server.times import parse_span
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
 from flcs_shared.terminal.console import for_terminal, say
+from flcs_shared.terminal.options import TimeFormatOption
 from flcs_shared.terminal.program import group
 
 Examples = Annotated[
@@ -128,6 +129,7 @@ def predict(
     ] = False,
     detail: Annotated[bool, Option("--detail", help="Add each class's chance and residual.")] = False,
     unknown: Unknown = None,
+    time_format: TimeFormatOption = None,
 ) -> None:
     """Label images: a row for each, with its file, label and confidence."""
     require("server", "sklearn")
@@ -139,7 +141,10 @@ def predict(
     if out.resolve() in (classifier.resolve(), source.resolve()):
         raise InputError(f"--out would overwrite {out}, which is an input. Give another name.")
     loaded = load_classifier(classifier, unknown)
-    labelled = (label_packets if packets else label_images)(loaded, source, sequence=sequence)
+    if packets:
+        labelled = label_packets(loaded, source, sequence=sequence)
+    else:
+        labelled = label_images(loaded, source, sequence=sequence, time_format=time_format)
     output.write(out, table(loaded, labelled, detail=detail).csv())
     if labelled.skipped:
         raise FlcsError("What was skipped above has no row. The rest is labelled.")

@@ -14,6 +14,7 @@ from flcs_server.cli.options import JsonOption, ModelOption, RefineOption, WebPo
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
 from flcs_shared.terminal.console import say
+from flcs_shared.terminal.options import TimeFormatOption
 
 
 def benchmark(
@@ -110,6 +111,7 @@ def plan(
     show_constants: Annotated[
         bool, typer.Option("--show-constants", help="Print them with their sources, as a file to edit.")
     ] = False,
+    time_format: TimeFormatOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Work out frames a day, quality, data cost and battery life on each kind of link.
@@ -131,11 +133,13 @@ def plan(
     if folder is None:
         raise InputError("Give a folder of the camera's images, as in `flcs-server plan pictures`.")
     links, frame_size = links_named(link or (), values), parse_size(size)
-    list_images(folder)  # A wrong path is reported before the slow imports.
+    list_images(folder, lambda _: None)  # A wrong path is reported before the slow imports.
     require("server")
     from flcs_model.load import load_model
 
-    plans = planner.plan(folder, load_model(model), links, frames=frames, size=frame_size)
+    plans = planner.plan(
+        folder, load_model(model), links, frames=frames, size=frame_size, time_format=time_format
+    )
     print((planner.to_json if as_json else planner.to_text)(plans, values))
 
 
@@ -157,6 +161,7 @@ def demo(
         ),
     ] = None,
     web_port: WebPortOption = None,
+    time_format: TimeFormatOption = None,
 ) -> None:
     """Run a broker, a server and a node here, compare with JPEG and AVIF, and open the dashboard."""
     require("server")
@@ -174,7 +179,7 @@ def demo(
         dashboard = web_port is not None or (sys.stdin.isatty() and sys.stdout.isatty())
     check_size(shape := parse_size(size))
     name, clip, times = (
-        loopback.from_folder(source, frames, shape) if source else loopback.drawn(frames, shape)
+        loopback.from_folder(source, frames, shape, time_format) if source else loopback.drawn(frames, shape)
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (

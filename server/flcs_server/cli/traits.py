@@ -13,6 +13,7 @@ from flcs_server.cli.options import DailyOption, DataOption, NodeArgument, open_
 from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.extras import require
 from flcs_shared.terminal.console import say
+from flcs_shared.terminal.options import TakenEveryOption, TimeFormatOption
 from flcs_shared.terminal.program import group
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def read_shapes(
 
 
 def traits(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Images, or one image.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Images, one image or a video.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV. Default: standard output.")] = Path("-"),
     daily: DailyOption = False,
     polygon: PolygonOption = None,
@@ -87,6 +88,8 @@ def traits(
     drawn_on: DrawnOnOption = None,
     width_cm: WidthOption = None,
     utc_offset: OffsetOption = None,
+    time_format: TimeFormatOption = None,
+    taken_every: TakenEveryOption = None,
 ) -> None:
     """Measure greenness, canopy cover, area and growth in a folder of images.
 
@@ -97,12 +100,14 @@ def traits(
     from flcs_server.exports import output
     from flcs_server.exports.folder_traits import Survey
     from flcs_shared.images.resize import parse_size
+    from flcs_shared.images.timelapse import Reader
 
     output.check(out)
     size = parse_size(drawn_on)
     shapes = read_shapes(None, polygon, grid, corners, mask, regions, size)
     place = Site().changed(width_cm, utc_offset)
-    survey = Survey(folder, shapes, place, size, None if utc_offset is None else place.zone)
+    reader = Reader(None if utc_offset is None else place.zone, time_format, taken_every)
+    survey = Survey(folder, shapes, place, size, reader)
     output.write(out, (survey.by_day() if daily else survey.by_image()).csv())
     if not output.is_stream(out):
         say(f"Wrote the traits of {survey.images - survey.skipped} images to {out}.")

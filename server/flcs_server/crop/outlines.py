@@ -1,5 +1,6 @@
 """Regions as users give them: polygons, a grid over a tray, a PhenoCam mask, or a file of polygons."""
 
+import csv
 import io
 import json
 import re
@@ -112,7 +113,7 @@ def is_cell(region: str, grid: str) -> bool:
 
 def mask(path: Path, frame: Size | None = None, drawn_on: Size | None = None) -> Shape:
     """A PhenoCam mask, in which 0 is inside. It has the size of the `frame`, or of a picture `drawn_on`."""
-    levels = _levels(path)
+    levels = _levels(_listed_mask(path) if path.suffix.lower() == ".csv" else path)
     if expected := drawn_on or frame:
         check_mask_size(str(path), (levels.shape[1], levels.shape[0]), frame or expected, drawn_on)
     counts = np.bincount(levels.ravel())
@@ -130,6 +131,18 @@ def mask(path: Path, frame: Size | None = None, drawn_on: Size | None = None) ->
     file = io.BytesIO()
     Image.fromarray(inside).save(file, "PNG")
     return Shape(mask=file.getvalue())
+
+
+def _listed_mask(path: Path) -> Path:
+    """The mask that a PhenoCam ROI list names, which lies beside it."""
+    lines = (line for line in read_text(path, _MAX_FILE_BYTES).splitlines() if not line.startswith("#"))
+    try:
+        names = {Path(name).name for row in csv.DictReader(lines) if (name := row.get("maskfile"))}
+    except csv.Error:
+        names = set()
+    if len(names) != 1 or not (only := names.pop()).isprintable():
+        raise InputError(f"{path} is not a PhenoCam ROI list of one mask. Give the mask's own image file.")
+    return path.parent / only
 
 
 def _levels(path: Path) -> NDArray[np.uint8]:

@@ -33,7 +33,7 @@ from flcs_server.web.process import Dashboard
 from flcs_shared.errors import FlcsError
 from flcs_shared.images.files import write_png
 from flcs_shared.images.resize import Rgb, Size
-from flcs_shared.images.times import capture_time
+from flcs_shared.images.times import capture_times
 from flcs_shared.terminal.text import layout
 
 _INTERVAL_S = 6 * 3600
@@ -55,9 +55,10 @@ def drawn(count: int, size: Size | None) -> Scene:
     return Scene("synthetic seedling tray", list(tray.frames(count, size or (640, 480))), times)
 
 
-def from_folder(folder: Path, count: int, size: Size | None) -> Scene:
+def from_folder(folder: Path, count: int, size: Size | None, time_format: str | None = None) -> Scene:
     clip = read_clip(folder, size, count)
-    times = [taken.timestamp() if (taken := capture_time(path)) else path.stat().st_mtime for path in clip]
+    known = capture_times(list(clip), time_format)
+    times = [known.get(path) or path.stat().st_mtime for path in clip]
     return Scene("your time-lapse", list(clip.values()), times)
 
 

@@ -2,10 +2,10 @@
 
 import math
 import os
+from array import array
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import tzinfo
 from pathlib import Path
 
 import numpy as np
@@ -19,20 +19,20 @@ from flcs_server.exports import SOFTWARE
 from flcs_server.exports.table import Row, Table
 from flcs_server.times import iso
 from flcs_shared.errors import InputError
-from flcs_shared.images.files import list_images, read_image
 from flcs_shared.images.resize import Size
-from flcs_shared.images.times import capture_time
+from flcs_shared.images.timelapse import Reader, Shot, is_video
 from flcs_shared.terminal.console import progress, say
 
 _MOST_THREADS = 8
+_COLUMNS = 2 + len(traits.Reading._fields)  # The time and the image's number come first.
 
-_Measured = tuple[float, Size, list[traits.Reading | None]]
+_Measured = tuple[Size, list[traits.Reading | None]]
 
 
 class Survey:
-    """Measures every image at its own size. One that cannot be read is named, and counted in `skipped`.
+    """Measures each image, or frame of a video, at its own size.
 
-    `zone` is that of the times which name none. Default: this machine's.
+    An image that cannot be read is named, and counted in `skipped`.
     """
 
     def __init__(
@@ -41,18 +41,19 @@ class Survey:
         shapes: Mapping[str, Shape],
         site: Site,
         drawn_on: Size | None = None,
-        zone: tzinfo | None = None,
+        reader: Reader | None = None,
     ) -> None:
-        paths = list_images(source)
-        self._names = [str(path.relative_to(source if source.is_dir() else source.parent)) for path in paths]
+        reader, root = reader or Reader(), source if source.is_dir() else source.parent
+        shots = reader.video(source) if is_video(source) else progress(reader.folder(source), "Measuring")
         self._site, self._regions = site, ["", *shapes]
-        self._readings = np.full((len(self._regions), len(paths), 9), np.nan)
-        self.images, self.skipped = len(paths), 0
+        self._names: list[str] = []
+        self._readings = [array("d") for _ in self._regions]
+        self.images = self.skipped = 0
         masks = {name: size for name, shape in shapes.items() if (size := shape.mask_size)}
-        jobs = _in_threads(paths, [Shape(), *shapes.values()], zone)
-        for index in progress(range(len(paths)), "Measuring"):
+        for shot, job in _in_threads(shots, [Shape(), *shapes.values()]):
+            self.images += 1
             try:
-                time, size, readings = next(jobs).result()
+                size, readings = job.result()
             except InputError as error:
                 say(f"Skipped: {error}")
                 self.skipped += 1
@@ -61,10 +62,11 @@ class Survey:
                 try:
                     check_mask_size(f"The mask {name!r}", mask, size, drawn_on)
                 except InputError as error:
-                    raise InputError(f"{paths[index]}: {error}", *error.parameters) from None
-            for region, reading in enumerate(readings):
+                    raise InputError(f"{shot.path}: {error}", *error.parameters) from None
+            for kept, reading in zip(self._readings, readings, strict=True):
                 if reading:
-                    self._readings[region, index] = time, index, *reading
+                    kept.extend((shot.time if shot.taken else math.nan, len(self._names), *reading))
+            self._names.append(f"{shot.path.relative_to(root)}{f'#{shot.number}' if shot.number else ''}")
         if self.skipped == self.images:
             raise InputError(f"None of the images in {source} can be read.")
 
@@ -72,7 +74,7 @@ class Survey:
         return Table(("file", "region", "time", *FRAME_COLUMNS, "software"), self._image_rows())
 
     def by_day(self) -> Table:
-        if np.isnan(self._readings[0, :, 0]).all():
+        if np.isnan(self._readings[0][::_COLUMNS]).all():
             raise InputError(
                 "No image has a time in its name or its EXIF, so there are no days to summarise."
             )
@@ -89,23 +91,21 @@ class Survey:
 
     def _traits(self) -> Iterator[tuple[str, Traits]]:
         for region, readings in zip(self._regions, self._readings, strict=True):
-            yield region, Traits.of(readings[~np.isnan(readings[:, 1])], self._site)
+            yield region, Traits.of(np.reshape(readings, (-1, _COLUMNS)), self._site)
 
 
-def _in_threads(
-    paths: Sequence[Path], shapes: Sequence[Shape], zone: tzinfo | None
-) -> Iterator[Future[_Measured]]:
+def _in_threads(shots: Iterable[Shot], shapes: Sequence[Shape]) -> Iterator[tuple[Shot, Future[_Measured]]]:
     """Decoding frees the interpreter. Few are started ahead, so that Ctrl-C does not wait for many."""
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        started: deque[Future[_Measured]] = deque()
-        for path in paths:
-            started.append(pool.submit(_measure, path, shapes, zone))
+        started: deque[tuple[Shot, Future[_Measured]]] = deque()
+        for shot in shots:
+            started.append((shot, pool.submit(_measure, shot, shapes)))
             if len(started) > threads:
                 yield started.popleft()
         yield from started
 
 
-def _measure(path: Path, shapes: Sequence[Shape], zone: tzinfo | None) -> _Measured:
-    rgb, taken = read_image(path), capture_time(path, zone)
-    return taken.timestamp() if taken else math.nan, (rgb.shape[1], rgb.shape[0]), traits.measure(rgb, shapes)
+def _measure(shot: Shot, shapes: Sequence[Shape]) -> _Measured:
+    rgb = shot.read()
+    return (rgb.shape[1], rgb.shape[0]), traits.measure(rgb, shapes)

@@ -26,7 +26,7 @@ from flcs_shared.errors import InputError
 from flcs_shared.images.exposure import is_dark
 from flcs_shared.images.files import list_images
 from flcs_shared.images.resize import Rgb, Size, fit_to_clip, resize
-from flcs_shared.images.times import capture_time
+from flcs_shared.images.times import capture_times
 
 _FEWEST = 4  # A folder that gives fewer is searched again with a shorter interval.
 _EARLY = 0.9  # A frame serves from this share of the interval on.
@@ -57,12 +57,14 @@ class Clip:
 class Clips:
     """Leaves out dark images, as a node does, and unreadable ones."""
 
-    def __init__(self, folder: Path, most: int, size: Size | None) -> None:
+    def __init__(self, folder: Path, most: int, size: Size | None, time_format: str | None = None) -> None:
         check_size(size)
         self._folder, self._most, self._size = folder, most, size
-        self._paths = list_images(folder)
+        paths = list_images(folder)
+        times = capture_times(paths, time_format)
+        self._paths = sorted(paths, key=lambda path: times.get(path, math.inf))
         self._unusable: set[Path] = set()
-        self._time = cache(_seconds)
+        self._time = times.get
         self._read = cache(self._scaled)
         self._made: dict[tuple[Size, tuple[Path, ...]], Clip] = {}
 
@@ -74,7 +76,7 @@ class Clips:
             raise InputError(f"Every image in {self._folder} is dark or unreadable. Give daylight frames.")
         frames = [rgb for path in paths if (rgb := self._read(path, width)) is not None]
         first = size_of(frames[0])  # A video has one size.
-        frames = [fit_to_clip(rgb, path, first, first) for path, rgb in zip(paths, frames, strict=True)]
+        frames = [fit_to_clip(rgb, path, first) for path, rgb in zip(paths, frames, strict=True)]
         check_size(first)
         times = [time for path in paths if (time := self._time(path)) is not None]
         gaps = [abs(b - a) for a, b in pairwise(times)] if len(times) == len(paths) else []
@@ -101,11 +103,6 @@ class Clips:
                 return resize(rgb, self._size or (width, max(round(rgb.shape[0] * width / rgb.shape[1]), 1)))
         self._unusable.add(path)
         return None
-
-
-def _seconds(path: Path) -> float | None:
-    taken = capture_time(path)
-    return taken.timestamp() if taken else None
 
 
 @dataclass(frozen=True)

@@ -66,10 +66,16 @@ class LinkPlan:
 
 
 def plan(
-    folder: Path, model: Model, links: Sequence[Link], *, frames: int, size: Size | None = None
+    folder: Path,
+    model: Model,
+    links: Sequence[Link],
+    *,
+    frames: int,
+    size: Size | None = None,
+    time_format: str | None = None,
 ) -> dict[str, LinkPlan]:
     """Measure up to `frames` of the folder's images for each link."""
-    clips, plans = Clips(folder, frames, size), {}
+    clips, plans = Clips(folder, frames, size, time_format), {}
     codecs: dict[str, Codec] = {FLCS: Flcs(model), **_PEERS}
     curve = cache(lambda name, clip, key_interval: Curve(codecs[name], clip, key_interval))
     for link in links:

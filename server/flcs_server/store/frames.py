@@ -1,6 +1,6 @@
 """The tables `frames`, `packets` and `scratch`, and the states through which a frame passes.
 
-                     add ─────────────────► NOT_A_FRAME (an audit, which stays so)
+                     add ─────────────────► NOT_A_FRAME (an audit or a repeat, which stays so)
                       │
                       ▼    mark_reconstructed
       ┌──────────► PENDING ───────────────► RECONSTRUCTED ◄─┐ mark_reconstructed,
@@ -25,7 +25,7 @@ from typing import Any
 from flcs_server.store.nodes import Nodes
 from flcs_server.store.schema import State
 from flcs_server.times import Span
-from flcs_shared.wire.packet import MAX_TIME, Flag, Kind, Packet, wire_time
+from flcs_shared.wire.packet import MAX_TIME, Extension, Flag, Kind, Packet, wire_time
 from flcs_shared.wire.protocol import CHAIN_START
 
 _PAGE_ROWS = 1000
@@ -89,14 +89,27 @@ class Frames:
         """The trigger `frame_added` counts a frame in `nodes`."""
         flags = packet.flags | (Flag.DOUBTFUL_CLOCK if packet.time > now + _FUTURE_S else Flag.NONE)
         time = wire_time(now) if Flag.DOUBTFUL_CLOCK in flags else packet.time
-        state = State.PENDING if packet.is_frame else State.NOT_A_FRAME
+        picture = packet.extensions.get(Extension.PICTURE)
+        is_new = packet.is_frame and not (picture and self._has_picture(node_id, picture, packet))
+        state = State.PENDING if is_new else State.NOT_A_FRAME
         identity = node_id, stream, packet.sequence, base, chain
         frame = self._db.execute(
             "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
-            "bytes, state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*identity, packet.kind, flags.value, packet.time, now, time, len(data), state),
+            "bytes, state, picture) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*identity, packet.kind, flags.value, packet.time, now, time, len(data), state, picture),
         ).lastrowid
         self._db.execute("INSERT INTO packets VALUES (?, ?)", (frame, data))
+
+    def _has_picture(self, node_id: int, picture: bytes, packet: Packet) -> bool:
+        """Whether a replay has sent it before. The repeat is kept only for the frames predicted from it.
+
+        A frame from release 0.1.0 names no picture, and is known by its time and its coded body.
+        """
+        usable = f"f.node = ? AND {_IS_FRAME} AND NOT {_UNDECODABLE}"
+        if self._first(f"{usable} AND f.picture = ?", node_id, picture):
+            return True
+        unnamed = self._select(f"{usable} AND f.time = ? AND f.picture IS NULL", node_id, packet.time)
+        return any(self.packet_bytes(frame)[:-4].endswith(packet.body) for frame in unnamed)
 
     def mark_reconstructed(self, frames: Iterable[StoredFrame]) -> None:
         """Store what these say of how they were made. Triggers then queue all that follows reconstruction.

@@ -200,6 +200,12 @@ _PASSES_2 = [
     "ALTER TABLE frames ADD COLUMN counted_by TEXT",
 ]
 
+_REPLAYS_2 = [
+    # What a replay calls the picture, so that one which comes again is no second frame.
+    "ALTER TABLE frames ADD COLUMN picture BLOB",
+    "CREATE INDEX frames_by_picture ON frames (node, picture) WHERE picture NOT NULL",
+]
+
 
 def _change(state: State) -> str:
     return f"(new.state = {state:d}) - (old.state = {state:d})"
@@ -275,5 +281,6 @@ MIGRATIONS = [
     [
         *_LIGHT_2,
         *_PASSES_2,
+        *_REPLAYS_2,
     ],
 ]

@@ -1,37 +1,53 @@
 """Finds image files, reads them as upright 8-bit RGB, and writes PNG files."""
 
+import io
+import logging
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from flcs_shared.errors import InputError
-from flcs_shared.images.resize import MAX_SOURCE_PIXELS, Rgb, Size, resize
+from flcs_shared.extras import install_hint
+from flcs_shared.images.resize import MAX_SOURCE_PIXELS, MAX_SOURCE_SIDE, Rgb, Size, resize
 from flcs_shared.storage.files import replacing
 from flcs_shared.terminal.console import progress, say
 
-# HEIC is listed although Pillow cannot read it, so that a phone's photos get a message and are not skipped.
-SUFFIXES = frozenset(
-    f".{name}"
-    for name in "jpg jpeg jpe jfif png bmp gif ppm pgm pnm tif tiff webp avif heic heif".split()  # noqa: SIM905
-)
+log = logging.getLogger(__name__)
+
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+SUFFIXES = _suffixes("jpg jpeg jpe jfif mpo png bmp gif ppm pgm pnm tif tiff webp avif heic heif hif")
+_NOTES = _suffixes("txt md csv json xml xmp meta log ini db toml yaml")
+_UNFINISHED = _suffixes("part partial filepart tmp crdownload")
+_HEIC = re.compile(rb"....ftyp(he[iv].|m[is]f1(?!.*avif))", re.DOTALL)
+# TIFF is not among these, since a raw file starts as one and would be read as its own preview.
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|....ftypavif|" + _HEIC.pattern, re.DOTALL)
+_THUMBNAIL = re.compile(r"(?<![a-z])(thumb(nail)?s?|thm|th|tn|previews?)(?![a-z])", re.IGNORECASE)
+_THUMBNAIL_SIDE = 400
 _COPY_ROWS = 64
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 
 
-def natural_key(path: Path) -> tuple[list[list[int | str]], str]:
+def natural_key(path: Path) -> str:
     """Sort key that puts `img2` before `img10` in every part of a path, whatever the letter case."""
-    parts = [re.split(r"([0-9]+)", part.casefold()) for part in path.parts]
-    return [[int(run) if i % 2 else run for i, run in enumerate(runs)] for runs in parts], str(path)
+    text = str(path).casefold().replace(os.sep, "\1")
+    return re.sub(r"0*([0-9]+)", lambda number: f"\2{len(number[1]):03}{number[1]}", text) + f"\0{path}"
 
 
-def list_files(folder: Path, suffixes: frozenset[str] | None = None) -> list[Path]:
-    """Files under `folder` in natural order, less hidden ones and any without one of the `suffixes`."""
+def list_files(folder: Path) -> list[Path]:
+    """Files under `folder` in natural order, less hidden ones."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}. Check the path.")
@@ -45,23 +61,62 @@ def list_files(folder: Path, suffixes: frozenset[str] | None = None) -> list[Pat
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "@eaDir")))
-        visible = (here / name for name in names if not name.startswith("."))
-        found += [path for path in visible if suffixes is None or path.suffix.lower() in suffixes]
+        found += [here / name for name in names if not name.startswith(".")]
     return sorted(found, key=natural_key)
 
 
-def list_images(source: Path) -> list[Path]:
-    """The images under a folder, in natural name order. One image file gives a list of itself."""
+def list_images(source: Path, tell: Callable[[str], None] = say) -> list[Path]:
+    """The images under a folder, in natural name order. One image file gives a list of itself.
+
+    `tell` is given a line for each kind of file that is left out, other than notes such as .txt and .json.
+    """
     if source.is_file():
         return [source]
-    paths = list_files(source, SUFFIXES)
+    kinds: dict[str, list[Path]] = defaultdict(list)
+    for path in list_files(source):
+        if path.suffix.lower() not in _NOTES:
+            kinds[_kind(path, path.parts[len(source.parts) :])].append(path)
+    paths = kinds.pop("", None) or kinds.pop("a thumbnail", None)
+    for kind, others in kinds.items():
+        tell(f"Left out as {kind}: {named(others)}.")
     if not paths:
         raise InputError(f"There are no images in {source}. Give a folder of JPEG, PNG, TIFF or WebP files.")
     return paths
 
 
+def named(paths: Sequence[Path]) -> str:
+    """The first few, and the count of the others."""
+    return ", ".join(map(str, paths[:3])) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
+
+
+def is_image(path: Path) -> bool:
+    """By its suffix, or else by how it starts."""
+    return path.suffix.lower() in SUFFIXES or bool(_SIGNATURE.match(_start(path)))
+
+
+def _start(path: Path) -> bytes:
+    if path.is_file():  # Opening a pipe would wait for ever.
+        with suppress(OSError), path.open("rb") as file:
+            return file.read(32)
+    return b""
+
+
+def _kind(path: Path, parts: Sequence[str]) -> str:
+    """What a file is if it is no frame, and else nothing. `parts` are those below the folder given."""
+    if path.suffix.lower() in _UNFINISHED:
+        return "an unfinished copy"
+    if not is_image(path):
+        return "not an image (a video is read only when given by itself)"
+    if "ROI" in parts[:-1]:
+        return "part of a PhenoCam ROI folder"
+    if _THUMBNAIL.search("/".join(parts)):
+        with suppress(InputError), open_image(path) as image:
+            return "a thumbnail" if max(image.size) <= _THUMBNAIL_SIDE else ""
+    return ""
+
+
 def read_image(path: Path) -> Rgb:
-    """The image at its own size."""
+    """The image at its own size, in sRGB."""
     image = _load(path)
     rgb = np.empty((image.height, image.width, 3), np.uint8)
     for top in range(0, image.height, _COPY_ROWS):  # all at once, Pillow would make two more copies
@@ -71,7 +126,7 @@ def read_image(path: Path) -> Rgb:
 
 
 def read_frame(path: Path, size: Size | None = None) -> Rgb:
-    """The image scaled to `size`, or to the default size."""
+    """The image scaled to fit `size`, or to the default size."""
     return resize(read_image(path), size)
 
 
@@ -93,15 +148,18 @@ def write_png(path: Path, rgb: Rgb) -> None:
 @contextmanager
 def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open an image, turning all that Pillow raises for a bad file, then or while decoding, into a cause."""
-    too_large = f"{path} has over {MAX_SOURCE_PIXELS // 10**6} million pixels. Scale it down first."
+    limits = f"{MAX_SOURCE_PIXELS // 10**6} million pixels, or over {MAX_SOURCE_SIDE:,} on a side"
+    too_large = f"{path} has over {limits}. Scale it down first."
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_SOURCE_PIXELS:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_formats(path)) as image:
+            if image.width * image.height > MAX_SOURCE_PIXELS or max(image.size) > MAX_SOURCE_SIDE:
                 raise InputError(too_large)
             yield image
     except Image.DecompressionBombError:
         raise InputError(too_large) from None
     except (UnidentifiedImageError, KeyError):  # KeyError: no format matched, and this Pillow lacks AVIF
+        if path.stat().st_size and not is_image(path):
+            raise InputError(f"{path} is not an image. Give a JPEG, PNG, TIFF or WebP file.") from None
         cause = "is empty" if path.stat().st_size == 0 else "is damaged, or in a format that cannot be read"
         raise InputError(f"{path} {cause}. Save it again as JPEG or PNG, or remove it.") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
@@ -112,19 +170,63 @@ def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
         ) from None
 
 
+def _formats(path: Path) -> tuple[str, ...]:
+    if not _HEIC.match(_start(path)):
+        return _FORMATS
+    if not find_spec("pillow_heif"):
+        raise InputError(f"{path} is a HEIC image, which needs the 'heic' extra. {install_hint('heic')}")
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ("HEIF",)
+
+
 def _load(path: Path) -> Image.Image:
     with open_image(path) as image:
-        if image.format in ("JPEG", "MPO") and image.fp and _ends_in_zeros(image.fp.read()):
-            raise EOFError("zeros stand in place of its end")
+        if image.format in ("JPEG", "MPO") and image.fp:
+            _load_whole_jpeg(image, path.read_bytes(), image.fp.tell())
         image.load()
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            return _to_rgb(ImageOps.exif_transpose(image) or image, path)
-        return _to_rgb(image, path)
+        turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+        upright = (ImageOps.exif_transpose(image) or image) if turned else image
+        mode, profile = "CMYK" if image.mode == "CMYK" else "RGB", image.info.get("icc_profile")
+        if isinstance(profile, bytes) and profile and (transform := _to_srgb(profile, mode)):
+            return transform.apply(upright if mode == "CMYK" else _to_rgb(upright, path))
+        return _to_rgb(upright, path)
 
 
-def _ends_in_zeros(scan: bytes) -> bool:
-    """A power cut or a broken copy leaves a JPEG so, and libjpeg would decode the zeros as a picture."""
-    return scan.endswith(bytes(64)) and b"\xff\xd9" not in scan
+def _load_whole_jpeg(image: Image.Image, data: bytes, scan: int) -> None:
+    """libjpeg decodes zeros as a picture, and fills in with grey after an early end marker, without a word.
+
+    Bytes put before the marker change the picture only if the decoder still wants data there.
+    """
+    end = data.find(b"\xff\xd9", scan)
+    if end < 0 and data.endswith(bytes(64)):
+        raise EOFError("zeros stand in place of its end")
+    corner = np.asarray(image.crop((image.width - 1, image.height - 1, *image.size)))
+    if end >= 0 and (image.info.get("progressive") or np.isin(corner, (127, 128)).all()):
+        longer = Image.open(io.BytesIO(data[:end] + bytes(range(1, 255)) + data[end:]))
+        if longer.tobytes() != image.tobytes():
+            raise EOFError("its data ends before the picture does")
+
+
+@lru_cache(8)
+def _to_srgb(profile: bytes, mode: str) -> "ImageCms.ImageCmsTransform | None":
+    """None if the pixels are right as they are: the profile is for grey, or is sRGB to within rounding."""
+    if profile[16:20] == b"GRAY":
+        return None
+    try:
+        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError as error:
+        log.warning("A colour profile cannot be used (%s), so its images are taken to be sRGB.", error)
+        return None
+    if mode == "RGB":
+        colours = np.mgrid[0:256:51, 0:256:51, 0:256:51].reshape(3, 1, -1).T
+        if (
+            np.abs(np.asarray(transform.apply(Image.fromarray(colours.astype(np.uint8)))) - colours).max()
+            <= 2
+        ):
+            return None
+    return transform
 
 
 def _to_rgb(image: Image.Image, path: Path) -> Image.Image:

@@ -4,7 +4,6 @@ Pillow's BOX filter is no substitute. It gives each source pixel wholly to one o
 such as 1296 to 640 shifts and aliases detail, and every codec then needs more bytes for the same PSNR.
 """
 
-import math
 import re
 from pathlib import Path
 from typing import TypeAlias
@@ -20,7 +19,9 @@ Size: TypeAlias = tuple[int, int]  # (width, height)
 
 DEFAULT_WIDTH = 640
 MAX_SOURCE_PIXELS = 80_000_000
+MAX_SOURCE_SIDE = 65_535  # JPEG's own limit
 
+_LEAST_SIDE = 64  # that the codec takes
 _BAND_ROWS = 16  # few enough to stay in the cache, whatever the image's size
 
 
@@ -44,19 +45,38 @@ def default_size(width: int, height: int) -> Size:
     return DEFAULT_WIDTH, max(1, round(height * DEFAULT_WIDTH / width))
 
 
+def fit_size(source: Size, size: Size | None) -> Size:
+    """The largest size of the source's aspect within `size`, or else the default size.
+
+    A `size` within a pixel of that aspect is kept as it is. Fitting takes no side below the codec's least.
+    """
+    if size is None:
+        return default_size(*source)
+    width, height = source
+    if abs(size[0] * height - size[1] * width) < max(source):
+        return size
+    scale = max(min(size[0] / width, size[1] / height), min(_LEAST_SIDE, *size) / min(source))
+    return round(width * scale), round(height * scale)
+
+
 def resize(rgb: Rgb, size: Size | None = None) -> Rgb:
-    """Scale by area averaging to `size`, or to the default size."""
+    """Scale the whole view by area averaging to its `fit_size`, so that it is never squashed."""
     height, width = rgb.shape[:2]
-    size = size or default_size(width, height)
+    size = fit_size((width, height), size)
+    if size[0] * size[1] > MAX_SOURCE_PIXELS or max(size) > MAX_SOURCE_SIDE:
+        raise InputError(f"A picture of {width}x{height} is too narrow to scale. Crop it first.")
     return rgb if size == (width, height) else area_resize(rgb, *size)
 
 
-def fit_to_clip(rgb: Rgb, path: Path, first: Size, size: Size) -> Rgb:
-    """Scale an image to its clip's one `size`. Say so if its shape is not that of the `first` image."""
+def fit_to_clip(rgb: Rgb, path: Path, size: Size) -> Rgb:
+    """Scale an image to its clip's one `size`. One of another shape is named, and cropped to its middle."""
     height, width = rgb.shape[:2]
-    if not math.isclose(width * first[1], height * first[0], rel_tol=0.03):
-        say(f"{path} is of another shape than the first image, and is stretched to {size[0]}x{size[1]}.")
-    return resize(rgb, size)
+    if fit_size((width, height), size) == size:
+        return resize(rgb, size)
+    say(f"{path} is of another shape than the first image, and is cropped to {size[0]}x{size[1]}.")
+    scale = min(width / size[0], height / size[1])
+    left, top = int(width - size[0] * scale) // 2, int(height - size[1] * scale) // 2
+    return area_resize(rgb[top : height - top, left : width - left], *size)
 
 
 def area_resize(image: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:

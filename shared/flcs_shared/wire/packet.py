@@ -43,6 +43,7 @@ class Flag(IntFlag):
 class Extension(IntEnum):
     EXPOSURE = 1
     COLOUR_GAINS = 2
+    PICTURE = 3
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 import os
 from datetime import UTC, datetime
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from PIL import Image
 from flcs_edge.capture.loop import open_camera
 from flcs_edge.config import Config
 from flcs_shared.errors import InputError
+from flcs_shared.images.timelapse import Shot
 
 
 def paint(path, red):
@@ -15,33 +17,65 @@ def paint(path, red):
     Image.new("RGB", (96, 64), (red, 50, 10)).save(path)
 
 
-def replay(source, position=None, size=None):
-    return list(iter(open_camera(Config(source=source, size=size), position).take, None))
+class Ledger(set):
+    has_taken, note_taken = set.__contains__, set.update
+
+    def __bool__(self):
+        return True
+
+    def position(self):
+        return None
+
+
+def replay(source, ledger=None, most=None, **settings):
+    camera, frames = open_camera(Config(source=source, **settings), ledger), []
+    for frame in islice(iter(camera.take, None), most):
+        frames.append(frame)
+        if ledger is not None:
+            ledger.update({frame.picture, frame.file} - {None})
+    return frames
 
 
 def reds(frames):
     return [int(frame.rgb[0, 0, 0]) for frame in frames]
 
 
-def test_a_folder_resumes_by_name_although_files_came_and_went(tmp_path):
+def test_a_folder_resumes_although_files_came_and_went(tmp_path):
+    ledger = Ledger()
     for number in (1, 2, 10):
         paint(tmp_path / f"img{number}.png", number)
-    frames = replay(tmp_path)
-    assert reds(frames) == [1, 2, 10]
+    assert reds(replay(tmp_path, ledger, 2)) == [1, 2]
     (tmp_path / "img1.png").unlink()
     (tmp_path / "img2.png").unlink()
     paint(tmp_path / "img11.png", 11)
-    rest = replay(tmp_path, frames[1].position)
-    assert reds(rest) == [10, 11]
-    assert replay(tmp_path, rest[-1].position) == []
+    assert reds(replay(tmp_path, ledger)) == [10, 11]
+    assert replay(tmp_path, ledger) == []
 
 
-def test_a_position_belongs_to_its_folder_however_that_is_spelled(tmp_path, monkeypatch):
+def test_a_file_that_comes_or_is_replaced_during_a_run_is_taken(tmp_path):
+    paint(tmp_path / "5.png", 5)
+    camera = open_camera(Config(source=tmp_path))
+    assert reds([camera.take()]) == [5]
+    paint(tmp_path / "1.png", 1)
+    paint(tmp_path / "5.png", 6)
+    assert reds(iter(camera.take, None)) == [1, 6]
+
+
+def test_a_file_that_was_taken_is_not_opened_again_even_after_one_renaming(tmp_path, monkeypatch):
+    ledger = Ledger()
     paint(tmp_path / "a" / "1.png", 1)
-    paint(tmp_path / "b" / "1.png", 2)
-    position = replay(tmp_path / "a")[0].position
-    assert reds(replay(tmp_path / "b", position)) == [2]
-    assert replay(tmp_path / "b" / ".." / "a", position) == []
+    replay(tmp_path / "a", ledger)
+    assert replay((tmp_path / "a").rename(tmp_path / "b"), ledger) == []
+    monkeypatch.setattr(Shot, "identity", None)
+    assert replay(tmp_path / "b" / ".." / "b", ledger) == []
+
+
+def test_a_thumbnail_is_not_taken_at_the_next_run_either(tmp_path):
+    ledger = Ledger()
+    paint(tmp_path / "20270101T120000Z-small.png", 1)
+    Image.new("RGB", (192, 128), (1, 50, 10)).save(tmp_path / "20270101T120000Z.png")
+    assert [frame.rgb.shape for frame in replay(tmp_path, ledger)] == [(128, 192, 3)]
+    assert replay(tmp_path, ledger) == []
 
 
 def test_times_come_from_the_name_or_else_the_file(tmp_path):
@@ -55,17 +89,17 @@ def test_times_come_from_the_name_or_else_the_file(tmp_path):
 def test_a_half_written_last_image_is_named_and_taken_at_the_next_run(tmp_path, caplog):
     paint(tmp_path / "1.png", 1)
     (tmp_path / "2.png").write_bytes((tmp_path / "1.png").read_bytes()[:60])
-    (first,) = replay(tmp_path)
+    assert reds(replay(tmp_path, ledger := Ledger())) == [1]
     assert "2.png" in caplog.text
     paint(tmp_path / "2.png", 2)
-    assert reds(replay(tmp_path, first.position)) == [2]
+    assert reds(replay(tmp_path, ledger)) == [2]
 
 
 def test_one_image_is_a_new_frame_at_every_run(tmp_path):
     paint(tmp_path / "now.PNG", 7)
-    (frame,) = replay(tmp_path / "now.PNG", size=(64, 64))
-    assert frame.rgb.shape == (64, 64, 3)
-    assert reds(replay(tmp_path / "now.PNG", frame.position)) == [7]
+    (frame,) = replay(tmp_path / "now.PNG", ledger := Ledger(), size=(192, 192))
+    assert frame.rgb.shape == (128, 192, 3)
+    assert reds(replay(tmp_path / "now.PNG", ledger)) == [7]
 
 
 def test_a_video_is_rgb_timed_from_its_name_and_resumes(tmp_path):
@@ -79,8 +113,10 @@ def test_a_video_is_rgb_timed_from_its_name_and_resumes(tmp_path):
     assert reds(frames) == [100, 120, 140, 160]
     noon = datetime(2027, 1, 1, 12, tzinfo=UTC).timestamp()
     assert [frame.time - noon for frame in frames] == [0, 0.5, 1, 1.5]
-    assert reds(replay(path, frames[1].position)) == [140, 160]
-    assert replay(path, frames[-1].position) == []
+    assert [frame.time - noon for frame in replay(path, taken_every=12)] == [0, 12, 24, 36]
+    replay(path, ledger := Ledger(), 2)
+    assert reds(replay(path, ledger)) == [140, 160]
+    assert replay(path.rename(tmp_path / "bed 20270101T120000Z.avi"), ledger) == []
 
     (tmp_path / "notes.mp4").write_text("not a video")
     with pytest.raises(InputError, match="not an image or a video"):
