@@ -1,14 +1,15 @@
 """The Python API: a node's frames as arrays and its traits as rows. docs/traits.md describes it."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from flcs_server.crop import regions, traits
+from flcs_server.exports.selection import LeftOut, Selection
 from flcs_server.exports.table import trait_table
-from flcs_server.reconstruct import images
 from flcs_server.store import Store
 from flcs_server.store.folder import data_folder
 from flcs_server.times import Moment, parse_span
@@ -54,15 +55,12 @@ class Archive:
         return [region.name for region in regions.of_node(self._store, node)]
 
     def frames(self, node: str, *, since: Moment = None, until: Moment = None) -> Iterator[Frame]:
-        """Each frame that can be decoded, in order of time."""
+        """Each frame that can be decoded, in order of time. A warning at the end says what is left out."""
         span = parse_span(since, until)
-        self._store.nodes.id(node)
-        stored = self._store.frames.between(node, since=span.since, until=span.until)
-        return (
-            Frame(frame.id, datetime.fromtimestamp(frame.time, UTC), rgb, traits.light(rgb).name.lower())
-            for frame, rgb in images.frame_images(self._store, stored)
-            if rgb is not None
-        )
+        if not self._store.frames.count(node, span, most=1):
+            _warn(LeftOut.of_pictures(self._store, node, span))
+            return iter(())
+        return _frames(Selection(self._store, node, span))
 
     def traits(
         self,
@@ -76,5 +74,17 @@ class Archive:
         """The rows of the trait CSV: of one region, "" for the whole frame, or by default of each in turn."""
         span = parse_span(since, until)
         columns, rows = trait_table(self._store, [node], span, region=region, daily=daily)
+        _warn(LeftOut.of_traits(self._store, node, span))
         catch_up(self._store, node, show_progress=False)
         return (dict(zip(columns, row, strict=True)) for row in rows)
+
+
+def _frames(selection: Selection) -> Iterator[Frame]:
+    for frame, rgb in selection:
+        yield Frame(frame.id, datetime.fromtimestamp(frame.time, UTC), rgb, traits.light(rgb).name.lower())
+    _warn(selection.left_out)
+
+
+def _warn(left_out: LeftOut) -> None:
+    if left_out:
+        warnings.warn(str(left_out), stacklevel=3)

@@ -11,7 +11,7 @@ OWNERS = {
     "store/frames.py": "frames packets scratch",
     "store/nodes.py": "nodes problems",
     "store/models.py": "models rollouts",
-    "store/streams.py": "streams gaps one_way_nodes",
+    "store/streams.py": "streams gaps wants one_way_nodes",
     "ingest/offers.py": "offers",
     "ingest/one_way.py": "one_way_messages",
     "crop/regions.py": "regions",

@@ -251,7 +251,8 @@ class Node:
 
         A node that sends no frame would never hear of a rollback.
         """
-        store = partial(self._recorder.store, frame, doubtful=self._doubts(frame.time))
+        clock = self._clock.extensions(frame.time) if self.camera.live and not self._config.one_way else None
+        store = partial(self._recorder.store, frame, doubtful=self._doubts(frame.time), clock=clock)
         self._recorder.sampler = tried = self._samplers.current
         try:
             return store()

@@ -89,18 +89,22 @@ class Recorder:
         self._outbox.save(state.CREDIT.set(self._pace.after(credit, share, 0)))
         return True
 
-    def store(self, frame: Frame, *, doubtful: bool = False) -> Stored:
-        """Encode and commit a frame. If this raises, the outbox and the prediction state are unchanged."""
+    def store(self, frame: Frame, *, doubtful: bool = False, clock: dict[int, bytes] | None = None) -> Stored:
+        """Encode and commit a frame. If this raises, the outbox and the prediction state are unchanged.
+
+        `clock` is the packet's extensions from `Clock.extensions`.
+        """
+        extensions = frame.exposure.to_extensions() | (clock or {})
         slot = self._outbox.next_slot(self._context(frame))
         flags = Flag.DOUBTFUL_CLOCK if doubtful else Flag.NONE
         if frame.gains_changed or self._outbox.note(state.GAINS_CHANGED):
             flags |= Flag.GAINS_CHANGED
         if resumed := self._resume(slot.encoder_state):
-            packet = self._fit(resumed, frame, slot, flags, key=False)
+            packet = self._fit(resumed, frame, slot, flags, extensions, key=False)
             if not (packet.key and self._pace):  # A key frame is coded again, with its larger allowance.
                 return self._commit(packet, resumed, frame)
         encoder = Encoder(self.sampler, **self._config.encoder_options)
-        return self._commit(self._fit(encoder, frame, slot, flags, key=True), encoder, frame)
+        return self._commit(self._fit(encoder, frame, slot, flags, extensions, key=True), encoder, frame)
 
     def pass_over(self, frame: Frame) -> None:
         """Save a skipped frame's white-balance change and replay marks."""
@@ -149,7 +153,16 @@ class Recorder:
             log.warning("The saved prediction state cannot be used, so this frame is a key frame.")
             return None
 
-    def _fit(self, encoder: Encoder, frame: Frame, slot: Slot, flags: Flag, *, key: bool) -> Packet:
+    def _fit(
+        self,
+        encoder: Encoder,
+        frame: Frame,
+        slot: Slot,
+        flags: Flag,
+        extensions: dict[int, bytes],
+        *,
+        key: bool,
+    ) -> Packet:
         """Encode the frame within the first of its byte limits that it can meet."""
         config, pace = self._config, self._pace
         picture = {int(Extension.PICTURE): frame.picture} if frame.picture else {}
@@ -164,7 +177,7 @@ class Recorder:
             max_packet=config.max_packet,
             cut=config.cut,
             flags=flags,
-            extensions={**frame.exposure.to_extensions(), **picture},
+            extensions=extensions | picture,
         )
         *targets, most = self._limits(pace, key)
         for target in targets:
@@ -199,4 +212,5 @@ class Recorder:
         yield most
 
     def _account(self, pace: Pace) -> tuple[float, float]:
-        return self._outbox.note(state.CREDIT), pace.share(self._outbox.totals().bytes)
+        share = pace.share(self._outbox.totals().bytes, resending=self._outbox.note(state.RESENDING))
+        return self._outbox.note(state.CREDIT), share

@@ -89,7 +89,7 @@ def status(
         "Dropped": now.dropped_frames and f"{now.dropped_frames} frames, from a full or damaged outbox",
         "Outbox rebuilt": now.recoveries and f"{now.recoveries} times. Check the SD card.",
         "Not sent": now.foreign_frames and f"{now.foreign_frames} frames of another device. See `adopt`.",
-        "Clock": now.doubtful_clock and "doubtful. Set it, or the server goes by the time of arrival.",
+        "Clock": now.doubtful_clock and "doubtful. Set it. Until then the server corrects what times it can.",
         "Problem": now.problem,
     }
     for label, text in lines.items():

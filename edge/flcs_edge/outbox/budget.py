@@ -29,6 +29,10 @@ class Budget:
     def left(self) -> int:
         return max(self.limit - sum(count for _, count in self._recent()), 0)
 
+    def spare(self) -> int:
+        """What is left for all that can wait. The last 5% is for new frames."""
+        return max(self.left() - int(_HEADROOM * self.limit), 0)
+
     def spend(self, count: int) -> bool:
         """Take `count` bytes from the budget, or none and return False."""
         if count > self.left():
@@ -73,7 +77,7 @@ class Share(Budget):
         self._whole = whole
 
     def left(self) -> int:
-        return max(min(super().left(), self._whole.left() - int(_HEADROOM * self._whole.limit)), 0)
+        return min(super().left(), self._whole.spare())
 
     def spend(self, count: int) -> bool:
         return super().spend(count) and self._whole.spend(count)
@@ -93,9 +97,9 @@ class Pace:
     def less_side_share(self) -> "Pace":
         return replace(self, usable=self.usable - SIDE_SHARE)
 
-    def share(self, backlog_bytes: int) -> float:
-        """One frame's bytes. Half of the budget is kept back while more than a day's backlog drains."""
-        part = 0.5 if backlog_bytes > self.limit else self.usable
+    def share(self, backlog_bytes: int, *, resending: bool = False) -> float:
+        """One frame's bytes. Half of the budget is kept back for a resend, or for over a day's backlog."""
+        part = 0.5 if resending or backlog_bytes > self.limit else self.usable
         share = part * self.limit / max(self.frames_a_day, 1)
         return max(share - self.overhead, share / 4)
 

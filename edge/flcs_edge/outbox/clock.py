@@ -3,6 +3,7 @@
 Within one boot the kernel's uptime is trusted. Across a power-off only the server's clock is.
 """
 
+import hashlib
 import os
 import time
 from collections.abc import Callable
@@ -10,10 +11,11 @@ from pathlib import Path
 
 from flcs_edge.outbox import state
 from flcs_edge.outbox.queue import Outbox
+from flcs_shared.wire.packet import CLOCK_DOUBT_S, CLOCK_ERROR_S, Extension, Uptime
 
 EARLIEST = 1_735_689_600
 """The start of 2025. A wall clock before this has not been set."""
-TOLERANCE_S = 300
+TOLERANCE_S = CLOCK_DOUBT_S
 _JUST_BOOTED_S = 600
 
 
@@ -73,6 +75,22 @@ class Clock:
             return True
         ahead = wall - self._anchor["server"] - self._since_anchor()
         return ahead < -TOLERANCE_S or (self.synced and ahead > TOLERANCE_S)
+
+    def uptime(self) -> Uptime:
+        return Uptime(hashlib.blake2b(self._boot.encode(), digest_size=3).digest(), int(self._uptime()))
+
+    def extensions(self, wall: float) -> dict[int, bytes]:
+        """For a packet made now: the uptime, unless the server has shown `wall` to be right."""
+        return {} if self._agrees(wall) else {Extension.UPTIME: self.uptime().to_bytes()}
+
+    def was_right(self) -> bool:
+        """Whether the server has shown the wall clock to be right, both now and when this run began."""
+        return self._agrees(time.time()) and self._agrees(self._booted_at + self._uptime())
+
+    def _agrees(self, wall: float) -> bool:
+        if self._anchor is None or not self.synced:
+            return False
+        return abs(wall - self._anchor["server"] - self._since_anchor()) <= CLOCK_ERROR_S
 
     def _since_anchor(self) -> float:
         return max(self._uptime() - self._anchor["uptime"], 0) if self._anchor and self.synced else 0

@@ -1,30 +1,36 @@
-"""The node's only memory: packets that the server has not acknowledged, and the state that follows them.
+"""The node's only memory: packets for the server, and the state that follows them.
 
-A packet and the encoder's new state are committed together, so a power cut leaves both or neither.
+A packet and the encoder's new state are committed together, so a power cut leaves both or neither. Once it is
+acknowledged a packet is kept for 30 days, in case the server loses it, unless a new one needs the room.
 """
 
 import functools
 import json
 import logging
+import math
+import shutil
 import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from flcs_edge.outbox import repair, schema
 from flcs_edge.outbox.state import DROPPED, ENCODER_KEY, Change, Note
 from flcs_shared.storage.sqlite import StorageError, is_damage, transaction
+from flcs_shared.terminal.text import DAY_S
 from flcs_shared.wire.packet import Packet, new_stream
-from flcs_shared.wire.protocol import CHAIN_START, extend_chain
+from flcs_shared.wire.protocol import CHAIN_START, Run, extend_chain
 
 log = logging.getLogger(__name__)
 
 FILE = "outbox.db"
+KEEP_S = 30 * DAY_S
 
+_LOW_DISK_BYTES = 64 << 20
 _NOT_LEFT_OUT = "stream NOT IN (SELECT value FROM json_each(?))"
 
 P = ParamSpec("P")
@@ -47,6 +53,8 @@ class Backlog:
     base: bytes
     packets: list[Held]
     """The first of them, with no hole. Empty if all that is left to tell is a loss."""
+    asked: int | None = None
+    """These were acknowledged before, and the server wants them again from this sequence."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +138,12 @@ class Outbox:
     def append(self, packet: Packet, context: str, encoder_state: bytes, *changes: Change) -> None:
         """Commit a frame made for `next_slot`, with all that must stay in step with it."""
         data = packet.to_bytes()
+        short = shutil.disk_usage(self.path.parent).free < _LOW_DISK_BYTES
         with transaction(self._db):
+            # On a disk that is nearly full, kept packets give up pages for this one and for the state.
+            while short and not schema.has_room(self._db, 2 * (len(data) + len(encoder_state))):
+                if not self._drop_oldest_kept():
+                    break
             if packet.sequence == 0:
                 self._db.execute("UPDATE streams SET context = NULL")
                 self._db.execute(
@@ -171,30 +184,14 @@ class Outbox:
     def backlog(self, *, max_bytes: int, max_packets: int) -> Backlog | None:
         """The oldest stream of this hardware that the server does not know in full, or None."""
         while row := self._db.execute(
-            "SELECT stream, next, chain FROM streams WHERE hardware = ? AND confirmed < next "
+            "SELECT stream, confirmed, next, chain FROM streams WHERE hardware = ? AND confirmed < next "
             f"AND {_NOT_LEFT_OUT} ORDER BY id",
             (self.hardware, json.dumps(self.left_out)),
         ).fetchone():
-            stream, end, base = row
-            packets: list[Held] = []
-            with closing(self._db.cursor()) as rows:
-                rows.execute(
-                    "SELECT sequence, base, chain, data FROM packets WHERE stream = ? ORDER BY sequence",
-                    (stream,),
-                )
-                for sequence, before, after, data in rows:
-                    sound = schema.is_sound(before, after, data)
-                    if not sound or (packets and sequence != packets[-1].sequence + 1):
-                        break
-                    base = base if packets else before
-                    packets.append(Held(sequence, data))
-                    max_bytes -= len(data)
-                    if max_bytes <= 0 or len(packets) == max_packets:
-                        break
-                else:
-                    sound = True
-            if packets or sound:
-                return Backlog(stream, packets[0].sequence if packets else end, end, base, packets)
+            stream, confirmed, end, chain = row
+            backlog, sequence = self._read(Run(stream, confirmed, end), chain, max_bytes, max_packets)
+            if sequence is None:
+                return backlog
             log.error("Frame %d was damaged in the outbox and is lost. Check the SD card.", sequence)
             with transaction(self._db):
                 self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence = ?", (stream, sequence))
@@ -203,8 +200,32 @@ class Outbox:
         return None
 
     @_guarded
-    def confirm(self, stream: int, upto: int, chain: bytes) -> bool:
-        """Delete all before `upto` if `chain` is this node's history up to there. Returns whether it is."""
+    def kept(self, wanted: Run, *, max_bytes: int, max_packets: int) -> Backlog:
+        """The first packets of `wanted` that are still here and sound. There may be none."""
+        run = wanted
+        while True:
+            backlog, damaged = self._read(run, CHAIN_START, max_bytes, max_packets)
+            if damaged is None:
+                return replace(backlog, asked=wanted.first)
+            run = run._replace(first=damaged + 1)
+
+    @_guarded
+    def last_kept(self, name: str, *, before: int | None = None) -> tuple[Run, bytes] | None:
+        """The newest stream that was acknowledged in full under this name and is kept, and its chain."""
+        row = self._db.execute(
+            "SELECT stream, confirmed, chain FROM streams WHERE kept AND confirmed = next AND name = ?1 "
+            "AND hardware = ?2 AND (?3 IS NULL OR id < (SELECT id FROM streams WHERE stream = ?3)) "
+            "ORDER BY id DESC",
+            (name, self.hardware, before),
+        ).fetchone()
+        return (Run(row[0], 0, row[1]), row[2]) if row else None
+
+    @_guarded
+    def confirm(self, stream: int, upto: int, chain: bytes, keep: tuple[str, float] | None = None) -> bool:
+        """Count all before `upto` as sent if `chain` is this node's history up to there. Returns if it is.
+
+        They are deleted, unless `keep` gives the name and the steady time under which to keep them.
+        """
         known = self._db.execute(
             "SELECT 1 FROM packets WHERE stream = ?1 AND (sequence = ?2 - 1 AND chain = ?3) "
             "UNION ALL SELECT 1 FROM packets WHERE stream = ?1 AND (sequence = ?2 AND base = ?3) "
@@ -214,13 +235,17 @@ class Outbox:
         if not known:
             return False
         with transaction(self._db):
-            self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence < ?", (stream, upto))
+            if keep:
+                self._keep(stream, upto, *keep)
+            else:
+                self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence < ?", (stream, upto))
             self._db.execute(
                 "UPDATE streams SET confirmed = ?2 WHERE stream = ?1 AND confirmed < ?2", (stream, upto)
             )
             # The newest stream stays, as capture may be coding a frame for it.
             self._db.execute(
-                "DELETE FROM streams WHERE confirmed = next AND id < (SELECT max(id) FROM streams)"
+                "DELETE FROM streams WHERE confirmed = next AND NOT kept "
+                "AND id < (SELECT max(id) FROM streams)"
             )
         return True
 
@@ -273,9 +298,59 @@ class Outbox:
             raise schema.DamageError
         return bytes(row[0]) if row else None
 
+    def _read(self, run: Run, base: bytes, max_bytes: int, max_packets: int) -> tuple[Backlog, int | None]:
+        """The run's first packets, and the sequence of the very first if it is damaged.
+
+        `base` is the backlog's if there are none.
+        """
+        packets: list[Held] = []
+        damaged = None
+        with closing(self._db.cursor()) as rows:
+            rows.execute(
+                "SELECT sequence, base, chain, data FROM packets "
+                "WHERE stream = ? AND sequence >= ? AND sequence < ? ORDER BY sequence",
+                run,
+            )
+            for sequence, before, after, data in rows:
+                if not schema.is_sound(before, after, data):
+                    damaged = None if packets else sequence
+                    break
+                if packets and sequence != packets[-1].sequence + 1:
+                    break
+                base = base if packets else before
+                packets.append(Held(sequence, data))
+                max_bytes -= len(data)
+                if max_bytes <= 0 or len(packets) == max_packets:
+                    break
+        oldest = packets[0].sequence if packets else run.end
+        return Backlog(run.stream, oldest, run.end, base, packets), damaged
+
+    def _keep(self, stream: int, upto: int, name: str, now: float) -> None:
+        """Start the 30 days of the packets before `upto`, and delete some of those whose days are over."""
+        self._db.execute("UPDATE streams SET name = ? WHERE stream = ?", (name, stream))
+        fresh = self._db.execute(
+            "UPDATE packets SET acknowledged = ?1 WHERE stream = ?2 AND sequence < ?3 "
+            "AND sequence >= (SELECT confirmed FROM streams WHERE stream = ?2)",
+            (int(now), stream, upto),
+        ).rowcount
+        for _ in range(2 * fresh):
+            if not self._drop_oldest_kept(now - KEEP_S):
+                break
+
+    def _drop_oldest_kept(self, acknowledged_before: float = math.inf) -> bool:
+        oldest = self._db.execute("SELECT stream, confirmed FROM streams WHERE kept ORDER BY id").fetchone()
+        query = (
+            "DELETE FROM packets WHERE stream = ?1 AND acknowledged < ?3 "
+            "AND sequence = (SELECT min(sequence) FROM packets WHERE stream = ?1) AND sequence < ?2"
+        )
+        return bool(oldest and self._db.execute(query, (*oldest, acknowledged_before)).rowcount)
+
     def _make_room(self, needed: int) -> int:
+        """Kept packets give way first. Returns how many unsent ones had to go too."""
         dropped = 0
-        while self._db.execute("SELECT total(bytes) FROM streams").fetchone()[0] + needed > self.cap:
+        while self._db.execute("SELECT total(bytes + kept) FROM streams").fetchone()[0] + needed > self.cap:
+            if self._drop_oldest_kept():
+                continue
             run = next(self._closed_runs(), None)
             if run is None:
                 break

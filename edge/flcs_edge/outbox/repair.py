@@ -37,21 +37,23 @@ def open_or_rebuild(path: Path, hardware: str) -> sqlite3.Connection:
 
 
 def _check_streams(db: sqlite3.Connection, file_bytes: int) -> None:
-    """Raise unless each stream's row agrees with the two ends of its packets.
+    """Raise unless each stream's row agrees with the two ends of its unsent packets.
 
     A card that loses a write leaves an old page that is sound in itself, and a stream whose row is behind its
     packets could neither grow nor be sent.
     """
     known = set()
     for stream, chain, *numbers in db.execute(
-        "SELECT stream, chain, next, confirmed, last_key, frames, bytes FROM streams"
+        "SELECT stream, chain, next, confirmed, last_key, frames, bytes, kept FROM streams"
     ).fetchall():
         if type(chain) is not bytes or any(type(n) is not int or n < 0 for n in (stream, *numbers)):
             raise DamageError
         known.add(stream)
-        end, confirmed, last_key, frames, size = numbers
-        query = "SELECT sequence, chain FROM packets WHERE stream = ? ORDER BY sequence {} LIMIT 1"
-        first, last = (db.execute(query.format(order), (stream,)).fetchone() for order in ("ASC", "DESC"))
+        end, confirmed, last_key, frames, size, kept = numbers
+        query = "SELECT sequence, chain FROM packets WHERE stream = ? AND sequence >= ? ORDER BY 1 {} LIMIT 1"
+        first, last = (
+            db.execute(query.format(way), (stream, confirmed)).fetchone() for way in ("ASC", "DESC")
+        )
         if first is None or last is None:
             agrees = frames == size == 0
         else:
@@ -61,7 +63,7 @@ def _check_streams(db: sqlite3.Connection, file_bytes: int) -> None:
                 and 0 < frames <= last[0] - first[0] + 1
                 and (last[0] < end - 1 or last[1] == chain)
             )
-        if not agrees or max(confirmed, last_key) > end or size > file_bytes:
+        if not agrees or max(confirmed, last_key) > end or size + kept > file_bytes:
             raise DamageError
     newest = db.execute("SELECT stream FROM packets ORDER BY id DESC LIMIT 1").fetchone()
     if newest and newest[0] not in known:
@@ -105,30 +107,39 @@ def _salvage(old: sqlite3.Connection, new: sqlite3.Connection, path: Path, hardw
     )
     expected = 0
     unsent_from: dict[int, int] = {}
-    for stream, owner, chain, *numbers in _rows(
-        old, "streams", "stream, hardware, chain, next, confirmed, frames"
+    names: dict[int, str] = {}
+    for stream, owner, name, chain, *numbers in _rows(
+        old, "streams", "stream, hardware, name, chain, next, confirmed, frames"
     ):
         if all(type(n) is int and 0 <= n < 1 << 32 for n in (stream, *numbers)) and type(chain) is bytes:
             end, unsent_from[stream], frames = numbers
             new.execute(add_stream, (stream, str(owner), end, chain[:8].ljust(8)))
             expected += frames
+            if isinstance(name, str) and unsent_from[stream] <= end:
+                names[stream] = name
 
     def keep(rows: Iterable[tuple[Any, ...]], wanted: Callable[[Packet], bool]) -> int:
         count = 0
-        for base, chain, data in rows:
+        for base, chain, data, acknowledged in rows:
             with suppress(PacketError):
                 if is_sound(base, chain, data) and wanted(packet := Packet.from_bytes(data)):
                     new.execute(add_stream, (packet.stream, hardware, packet.sequence + 1, chain))
-                    count += new.execute(
-                        "INSERT OR IGNORE INTO packets (stream, sequence, key, base, chain, data) "
-                        "VALUES (?, ?, ?, ?, ?, ?)",
-                        (packet.stream, packet.sequence, packet.key, base, chain, data),
+                    added = new.execute(
+                        "INSERT OR IGNORE INTO packets (stream, sequence, key, base, chain, data, "
+                        "acknowledged) VALUES (?, ?, ?, ?, ?, ?, CAST(? AS INTEGER))",
+                        (packet.stream, packet.sequence, packet.key, base, chain, data, acknowledged or 0),
                     ).rowcount
+                    if packet.stream not in names or packet.sequence >= unsent_from[packet.stream]:
+                        count += added
         return count
 
-    saved = keep(_rows(old, "packets", "base, chain, data"), lambda _: True)
+    saved = keep(_rows(old, "packets", "base, chain, data, acknowledged"), lambda _: True)
     if saved < expected:  # Free pages still hold packets that were delivered, and those are left.
         saved += keep(_leaf_rows(old, path), lambda p: p.sequence >= unsent_from.get(p.stream, 1 << 32))
+    for stream, name in names.items():
+        # Delivery starts with a Hello, so the server will want whatever a wrong `confirmed` passes over.
+        query = "UPDATE streams SET name = ?, confirmed = ? WHERE stream = ?"
+        new.execute(query, (name, unsent_from[stream], stream))
     notes = dict([SPENT.set("unknown")])
     for name, crc, value in _rows(old, "notes", "name, crc, value"):
         if isinstance(value, bytes) and zlib.crc32(value) == crc:
@@ -180,4 +191,4 @@ def _leaf_rows(db: sqlite3.Connection, path: Path) -> Iterator[tuple[Any, ...]]:
             db.execute("PRAGMA writable_schema = ON")
             db.execute("UPDATE sqlite_master SET rootpage = ? WHERE name = 'packets'", (number,))
             db.execute("PRAGMA writable_schema = RESET")
-            yield from db.execute("SELECT base, chain, data FROM packets")
+            yield from db.execute("SELECT base, chain, data, acknowledged FROM packets")

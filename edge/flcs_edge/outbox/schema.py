@@ -9,6 +9,27 @@ from pathlib import Path
 from flcs_shared.storage.sqlite import StorageError, is_damage, migrate, version
 from flcs_shared.wire.protocol import extend_chain
 
+# Packets under a stream's `confirmed` are kept in case the server loses them. `kept` counts their bytes, and
+# `frames` and `bytes` count only the others. `name` is the node's name when they were acknowledged.
+# `acknowledged` is a steady time. Its default is as wide as one, so that SQLite overwrites it in place.
+_KEEPING = [
+    "ALTER TABLE streams ADD COLUMN kept INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE streams ADD COLUMN name TEXT",
+    "ALTER TABLE packets ADD COLUMN acknowledged INTEGER NOT NULL DEFAULT 2147483647",
+    "DROP TRIGGER released",
+    """CREATE TRIGGER released AFTER DELETE ON packets BEGIN
+        UPDATE streams SET frames = frames - 1, bytes = bytes - length(old.data)
+        WHERE stream = old.stream AND confirmed <= old.sequence;
+        UPDATE streams SET kept = kept - length(old.data)
+        WHERE stream = old.stream AND confirmed > old.sequence; END""",
+    """CREATE TRIGGER confirmed AFTER UPDATE OF confirmed ON streams BEGIN
+        UPDATE streams SET (frames, bytes, kept) = (
+            SELECT frames - count(*), bytes - total(length(data)), kept + total(length(data)) FROM packets
+            WHERE stream = new.stream AND sequence >= old.confirmed AND sequence < new.confirmed)
+        WHERE stream = new.stream; END""",
+]
+
+# A step may add no table or index, since a repair counts on their first pages being the same in every file.
 # Append a step for each new format. Never edit one that has been released.
 MIGRATIONS = [
     [
@@ -29,6 +50,7 @@ MIGRATIONS = [
             UPDATE streams SET frames = frames - 1, bytes = bytes - length(old.data)
             WHERE stream = old.stream; END""",
     ],
+    [*_KEEPING],
 ]
 
 PAGE = 4096
@@ -79,9 +101,14 @@ def reserve_room(db: sqlite3.Connection, path: Path) -> None:
     """
     with Path(f"{path}-journal").open("ab") as journal:
         journal.write(bytes(max(_JOURNAL_BYTES - journal.tell(), 0)))
-    if db.execute("PRAGMA freelist_count").fetchone()[0] < _SPARE_PAGES:
+    if not has_room(db, 0):
         put(db, "spare", bytes(2 * _SPARE_PAGES * PAGE))
         db.execute("DELETE FROM notes WHERE name = 'spare'")
+
+
+def has_room(db: sqlite3.Connection, needed: int) -> bool:
+    """Whether the file's free pages hold `needed` bytes besides those that are kept spare."""
+    return bool((db.execute("PRAGMA freelist_count").fetchone()[0] - _SPARE_PAGES) * PAGE >= needed)
 
 
 def put(db: sqlite3.Connection, name: str, value: bytes) -> None:

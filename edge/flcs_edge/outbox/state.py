@@ -95,6 +95,7 @@ SPENT = Note[Spending]("spent", ())  # All that counts against the daily budget.
 SPENT_ASIDE = Note[Spending]("spent aside", ())  # The part of that for audits and downloads.
 UNSENT_RUNS = Note[int]("unsent_runs", 0)  # Wakes since the last delivery, for `send_every`.
 ACKNOWLEDGED_AT = Note[float | None]("acknowledged", None)  # When the server last acknowledged a frame.
+RESENDING = Note[bool]("resending", False)  # The server wants kept packets again, so frames leave room.
 PROBLEM = Note[str | None]("problem", None)  # Why delivery fails, for `status`.
 REPORTED = Note[Report | None]("reported", None)  # When health was last sent, and what it said.
 MESSAGE_BYTES = Note[int | None]("message_bytes", None)  # The message size that was found to get through.

@@ -60,7 +60,8 @@ class Reporter:
             self._budget.left() if self._budget else None,
         )
         flags = Flag.DOUBTFUL_CLOCK if self._clock.doubts(now) else Flag.NONE
-        send(Packet(Kind.HEALTH, 0, 0, wire_time(now), health.to_bytes(), flags).to_bytes())
+        extensions = self._clock.extensions(now)
+        send(Packet(Kind.HEALTH, 0, 0, wire_time(now), health.to_bytes(), flags, extensions).to_bytes())
         self._last = {"time": now, "activity": health.activity, "backlog": totals.frames}
         self._outbox.save(state.REPORTED.set(self._last))
 

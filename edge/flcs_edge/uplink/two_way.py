@@ -4,7 +4,7 @@ import logging
 import random
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flcs_edge.errors import NoAnswerError, NodeRejectedError, OverBudgetError, UndeliveredError
 from flcs_edge.identity import hardware_id
@@ -18,12 +18,13 @@ from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt.broker import Broker
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.wire.fragments import Fragment, is_fragment
-from flcs_shared.wire.protocol import PING, Ack, Hello, Pong, Reason, Refusal
+from flcs_shared.wire.packet import wire_time
+from flcs_shared.wire.protocol import PING, Ack, Hello, Pong, Reason, Refusal, Run
 
 log = logging.getLogger(__name__)
 
 HELLO_BYTES = 32
-"""Enough for any Hello of a stream that is under two million frames long."""
+"""Enough for a Hello with no fields, of a stream that is under two million frames long."""
 
 _POLLS = 4
 _LARGE_MESSAGE = 1024
@@ -43,7 +44,7 @@ class _Burst:
 
 
 class TwoWaySender:
-    """A `Sender` that deletes a packet only once the server has acknowledged it."""
+    """A `Sender` that sends each packet until it is acknowledged, and again if the server then loses it."""
 
     two_way = True
 
@@ -67,6 +68,8 @@ class TwoWaySender:
         self._patience = _MIN_PATIENCE_S
         self._burst = self._unanswered_burst()
         self._known: Ack | None = None
+        self._wanted: Run | None = None
+        self._latest: Run | None = None
         self._name_is_ours = True
         self.acknowledged = False
         self.news = False
@@ -78,6 +81,7 @@ class TwoWaySender:
         self.forget()
         pong = _greet(transport, self._node, 8 * _MIN_PATIENCE_S)
         self._clock.sync(pong.time)
+        self._wanted, self._latest = None, pong.latest
         self._name_is_ours = pong.hardware in (None, self._hardware)
         if self._budget:
             self._budget.settle()
@@ -107,7 +111,24 @@ class TwoWaySender:
         return _Burst(stream, (sequence, index), (sequence, index + 1), [size], time.monotonic())
 
     def backlog(self) -> Backlog | None:
-        return self._outbox.backlog(max_bytes=self._sizer.window_bytes, max_packets=MAX_MESSAGES)
+        """New frames go first. What the server has lost follows, as the budget has bytes to spare."""
+        if unsent := self._outbox.backlog(max_bytes=self._sizer.window_bytes, max_packets=MAX_MESSAGES):
+            return unsent
+        lost = self._lost()
+        if lost and self._budget and self.cost(lost) + HELLO_BYTES > self._budget.spare():
+            return None
+        return lost
+
+    def _lost(self) -> Backlog | None:
+        """What the server wants again. If only its Pong disagrees, a bare Hello makes it say what."""
+        if self._wanted:
+            return self._outbox.kept(
+                self._wanted, max_bytes=self._sizer.window_bytes, max_packets=MAX_MESSAGES
+            )
+        if self._latest and (newest := self._outbox.last_kept(self._node)) and newest[0] != self._latest:
+            (stream, _, end), chain = newest
+            return Backlog(stream, end, end, chain, [])
+        return None
 
     def cost(self, backlog: Backlog) -> int:
         """The bytes that it takes to deliver the next packet."""
@@ -158,7 +179,9 @@ class TwoWaySender:
         return 0, messages
 
     def _send_burst(self, transport: Transport, backlog: Backlog) -> tuple[int, int]:
-        affordable = self._budget.left() if self._budget else float("inf")
+        affordable = float("inf")
+        if self._budget:
+            affordable = self._budget.left() if backlog.asked is None else self._budget.spare()
         burst: list[bytes] = []
         size = 0
         start = stop = backlog.oldest, 0
@@ -196,6 +219,9 @@ class TwoWaySender:
         causes no resend, and a loss needs no long timeout.
         """
         nonce = random.randrange(1, 1 << 16)
+        # A server that has never heard of this stream may lack the one before it too.
+        introduce = backlog.oldest == 0 or backlog.asked == 0
+        previous = self._outbox.last_kept(self._node, before=backlog.stream) if introduce else None
         hello = Hello(
             nonce,
             self._hardware,
@@ -205,10 +231,16 @@ class TwoWaySender:
             backlog.base,
             rewind,
             self._audits,
+            previous[0] if previous else None,
+            backlog.asked,
         )
+        # A lone frame from a clock that was right needs no reading, which spares a node that powers off.
+        timed = backlog.asked is None and not self._audits
+        timed = timed and (self._outbox.totals().frames > 1 or not self._clock.was_right())
         for poll in range(_POLLS):
             if poll or upto is None:
-                self._send(transport, [hello.to_bytes()])
+                clock = (wire_time(time.time()), self._clock.uptime()) if timed else None
+                self._send(transport, [replace(hello, clock=clock).to_bytes()])
             until = time.monotonic() + self._patience * 2**poll
             while message := transport.receive(until - time.monotonic()):
                 if isinstance(message, Refusal) and message.nonce in (0, nonce):
@@ -221,7 +253,9 @@ class TwoWaySender:
         raise NoAnswerError(self._node)
 
     def _learn(self, transport: Transport, backlog: Backlog, ack: Ack) -> None:
-        if not self._confirm(backlog, ack):
+        if backlog.asked is not None:
+            self.advances += ack.wanted != self._wanted
+        elif not self._confirm(backlog, ack):
             self._known = self._burst = None
             now = self.backlog()
             if not ack.nonce or not now or (now.stream, now.oldest) != (backlog.stream, backlog.oldest):
@@ -237,14 +271,19 @@ class TwoWaySender:
                     f"Another running node has a copy of the state of {self._node}. Stop one of the two."
                 )
         self._known, self.news = ack, ack.news
-        if ack.wants_key:
+        if not self._audits:
+            self._wanted, self._latest = ack.wanted, None
+            if self._budget and self._outbox.note(state.RESENDING) != bool(ack.wanted):
+                self._outbox.save(state.RESENDING.set(bool(ack.wanted)))
+        if ack.wants_key and backlog.asked is None:
             self._outbox.want_key(ack.stream, ack.next - 1)
         self._judge_burst(ack)
 
     def _confirm(self, backlog: Backlog, ack: Ack) -> bool:
         if (ack.next, ack.chain) == (backlog.oldest, backlog.base) and backlog.packets:
             return True
-        if not self._outbox.confirm(ack.stream, ack.next, ack.chain):
+        keep = None if self._audits else (self._node, self._clock.steady())
+        if not self._outbox.confirm(ack.stream, ack.next, ack.chain, keep):
             return False
         self.acknowledged = True
         self.advances += 1

@@ -13,7 +13,6 @@ from flcs_shared.errors import InputError, ModelError, PacketError
 from flcs_shared.storage.files import claim_folder, replacing
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.terminal.console import progress
-from flcs_shared.wire.protocol import extend_chain
 
 _STEP = 1000
 
@@ -22,7 +21,8 @@ def back_up(store: Store, out: Path) -> int:
     """Make `out` a data folder with the store and the logins. Returns the store's size in bytes.
 
     Images are left out, as they can be made again. The store takes its name last, so a backup that was cut
-    short cannot be taken for a whole one.
+    short cannot be taken for a whole one. A copy with faults is an error, but it is left in place, since it
+    may be the only one of the newest frames.
     """
     access = Access(store.data).folder
     if out.resolve().is_relative_to(access.resolve()):
@@ -42,11 +42,22 @@ def back_up(store: Store, out: Path) -> int:
         raise StorageError(
             f"Cannot back up to {out} ({error}). Check the free space there, and run `flcs-server verify`."
         ) from error
+    with Store(out) as copy_of_store:
+        found = list(faults(copy_of_store))
+    if found:
+        where = "The store" if list(faults(store)) else "The store is undamaged, but the copy"
+        raise StorageError(
+            f"{where} is damaged, so {out} is no sound backup. Keep your earlier ones, and run "
+            f"`flcs-server verify`. The first of {len(found)} faults: {found[0]}"
+        )
     return (out / FILE).stat().st_size
 
 
 def faults(store: Store, *, decode: bool = False) -> Iterator[str]:
-    """Each fault in words. With `decode`, every reconstructed frame must also unpack to its checksum."""
+    """Each fault in words. With `decode`, every reconstructed frame must also unpack to its checksum.
+
+    The node of a damaged packet is asked for it again.
+    """
     if findings := store.damage():
         yield from (f"SQLite: {finding}" for finding in findings)
         return
@@ -55,10 +66,20 @@ def faults(store: Store, *, decode: bool = False) -> Iterator[str]:
             yield f"Model {model} is damaged. Give its file to `flcs-server add-model`."
     yield from _accounting_faults(store)
     for frame in _all_frames(store, "Checking"):
-        if extend_chain(frame.base, store.frames.packet_bytes(frame)) != frame.chain:
-            yield f"{_name(frame)} is not the packet that was acknowledged."
+        if not streams.check_packet(store, frame):
+            yield f"{_name(frame)} is not the packet that was acknowledged. Its node is asked for it again."
     if decode:
         yield from _decoding_faults(store)
+
+
+def losses(store: Store) -> Iterator[str]:
+    """In words, the frames of each node that the store lacks or cannot decode, though it may be undamaged."""
+    missing = streams.missing(store)
+    for node in store.nodes.all():
+        if node.id in missing:
+            yield f"{node.name}: {missing[node.id]} frames are missing."
+        if node.undecodable:
+            yield f"{node.name}: {node.undecodable} frames cannot be decoded."
 
 
 def _accounting_faults(store: Store) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -22,6 +22,9 @@ from flcs_shared.errors import FlcsError
 from flcs_shared.extras import require
 from flcs_shared.terminal.console import progress, say
 from flcs_shared.terminal.program import group
+
+if TYPE_CHECKING:
+    from flcs_server.exports.selection import LeftOut
 
 _PLANTCV_CONFIG = '"filename_metadata": ["camera", "timestamp"],\n"timestampformat": "%Y%m%dT%H%M%SZ"'
 
@@ -46,7 +49,7 @@ def csv(
     """Traits of each frame and region, with the software and model that made them."""
     require("server", "cv2")
     from flcs_server.exports import output
-    from flcs_server.exports.selection import check_range
+    from flcs_server.exports.selection import LeftOut, check_range
     from flcs_server.exports.table import trait_table
     from flcs_server.worker.observer import catch_up
 
@@ -56,9 +59,11 @@ def csv(
         nodes = nodes or store.nodes.names()
         check_range(store, nodes, span)
         table = trait_table(store, nodes, span, region=region, daily=daily, show_progress=True)
+        left_out = [LeftOut.of_traits(store, node, span) for node in nodes]
         for node in nodes:
             catch_up(store, node)
         output.write(out, table.csv())
+    _say_left_out(*left_out)
 
 
 def _stills(layout: str) -> Callable[..., None]:
@@ -101,7 +106,7 @@ def mp4(
     with open_store(data) as store:
         frames = Selection(store, node, parse_span(since, until), nights=nights)
         write_mp4(out, progress(frames, "Encoding"), fps)
-    _report(out, frames.given, frames.failed)
+    _report(out, frames.given, frames.left_out)
 
 
 def frames(
@@ -149,7 +154,13 @@ def _write_stills(
         _report(out, *stills.export(store, node, out, span, stills.Layout(layout), nights), tell)
 
 
-def _report(out: Path, written: int, failed: int, tell: _Tell = say) -> None:
+def _report(out: Path, written: int, left_out: "LeftOut", tell: _Tell = say) -> None:
     tell(f"Wrote {written} frames to {out}.")
-    if failed:
+    _say_left_out(left_out)
+
+
+def _say_left_out(*left_out: "LeftOut") -> None:
+    for some in filter(None, left_out):
+        say(str(some))
+    if failed := sum(some.failed for some in left_out):
         raise FlcsError(f"{failed} frames could not be decoded. `flcs-server status` and `verify` say why.")

@@ -83,7 +83,7 @@ def _row(name: str, node: NodeStatus) -> tuple[str, ...]:
 
 
 def backup(out: OutFolderOption, data: DataOption = None) -> None:
-    """Copy the packets, models and logins. To restore, give the copy to --data."""
+    """Copy the packets, models and logins, and check the copy. To restore, give it to --data."""
     from flcs_server.admin.backup import back_up
 
     with open_store(data) as store:
@@ -94,16 +94,26 @@ def verify(
     data: DataOption = None,
     decode: Annotated[bool, typer.Option("--decode", help="Also unpack every frame. Slow.")] = False,
 ) -> None:
-    """Check that every stored packet and model is still what was received."""
-    from flcs_server.admin.backup import faults
+    """Check that every stored packet and model is still what was received, and that no frame is lost."""
+    from flcs_server.admin.backup import faults, losses
 
     count = 0
     with open_store(data) as store:
         for count, fault in enumerate(faults(store, decode=decode), 1):
             if count <= _LISTED_FAULTS:
                 say(fault)
+        lost = list(losses(store))
+    for loss in lost:
+        say(loss)
     if count:
-        raise FlcsError(f"The store has {count} faults. Keep it, and restore a backup to a new folder.")
+        raise FlcsError(
+            f"The store has {count} faults. If any is left once the nodes have next sent, keep the store and "
+            "restore a backup to a new folder."
+        )
+    if lost:
+        raise FlcsError(
+            "The store is undamaged, but not whole. Nodes send what they still keep when they next connect."
+        )
     print("The store is sound.")
 
 

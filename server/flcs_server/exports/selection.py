@@ -1,14 +1,67 @@
-"""The frames that an export takes."""
+"""The frames that an export takes, and those that it has to leave out."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 
 from flcs_server.crop import history, traits
 from flcs_server.reconstruct.images import Images
-from flcs_server.store import Store, StoredFrame
+from flcs_server.store import State, Store, StoredFrame, streams
 from flcs_server.times import ALWAYS, Span, iso
 from flcs_shared.errors import InputError
 from flcs_shared.images.resize import Rgb
+
+_REASONS = {
+    "missing": "missing from the store",
+    "undecodable": "could not be decoded",
+    "need_model": "waiting for a model",
+    "pending": "not reconstructed yet",
+    "nights": "dark or infrared",
+}
+
+
+@dataclass
+class LeftOut:
+    """How many of a node's frames an export lacks, for each reason. It is false if there are none."""
+
+    node: str
+    missing: int = 0
+    undecodable: int = 0
+    need_model: int = 0
+    pending: int = 0
+    nights: int = 0
+
+    @classmethod
+    def of_traits(cls, store: Store, node: str, span: Span) -> "LeftOut":
+        """Only a frame that has been reconstructed has traits."""
+        node_id = store.nodes.id(node)
+        states = store.frames.states(node_id, span)
+        undecodable, need_model = states.pop(State.UNDECODABLE, 0), states.pop(State.NEEDS_MODEL, 0)
+        pending = states.total() - states[State.RECONSTRUCTED] - states[State.NOT_A_FRAME]
+        return cls(node, streams.missing_within(store, node_id, span), undecodable, need_model, pending)
+
+    @classmethod
+    def of_pictures(cls, store: Store, node: str, span: Span, *, nights: bool = True) -> "LeftOut":
+        """As far as is known beforehand. Pending frames are reconstructed on demand."""
+        unlit = 0 if nights else history.count_nights(store, store.nodes.id(node), span)
+        return replace(cls.of_traits(store, node, span), pending=0, nights=unlit)
+
+    @property
+    def failed(self) -> int:
+        """The frames that are stored and were asked for, but that waiting will not bring."""
+        return self.undecodable + self.need_model
+
+    @property
+    def lacking(self) -> int:
+        """All but the nights, which are left out by choice."""
+        return self.missing + self.failed + self.pending
+
+    def __bool__(self) -> bool:
+        return bool(self.lacking or self.nights)
+
+    def __str__(self) -> str:
+        counts = [f"{count} {words}" for name, words in _REASONS.items() if (count := getattr(self, name))]
+        return f"Frames of {self.node} that are left out: {', '.join(counts) or 'none'}."
 
 
 class Selection:
@@ -16,8 +69,9 @@ class Selection:
 
     def __init__(self, store: Store, node: str, span: Span = ALWAYS, *, nights: bool = True) -> None:
         self._store, self._node, self._span, self._nights = store, node, span, nights
-        self.given = self.failed = 0
-        """So far: the frames given, and those that could not be decoded."""
+        self.given = 0
+        self.left_out = LeftOut(node, streams.missing_within(store, store.nodes.id(node), span))
+        """Like `given`, it is complete only once every frame has been read."""
         self._count = store.frames.count(node, span)
         if not self._count:
             raise InputError(_nothing(store, node))
@@ -38,12 +92,21 @@ class Selection:
             for frame in store.frames.between(self._node, since=self._span.since, until=self._span.until):
                 light = None if self._nights else history.light(store, node_id, frame)
                 if light is not None and not light.lit:
-                    continue
-                if (rgb := images.get(frame)) is None:
-                    self.failed += 1
+                    self.left_out.nights += 1
+                elif (rgb := images.get(frame)) is None:
+                    self.fail(frame)
                 elif self._nights or traits.light(rgb).lit:  # It may not be measured yet.
                     self.given += 1
                     yield frame, rgb
+                else:
+                    self.left_out.nights += 1
+
+    def fail(self, frame: StoredFrame) -> None:
+        """Count a frame that gave no image."""
+        if frame.state == State.NEEDS_MODEL:
+            self.left_out.need_model += 1
+        else:
+            self.left_out.undecodable += 1
 
 
 def check_range(store: Store, nodes: Sequence[str], span: Span) -> None:

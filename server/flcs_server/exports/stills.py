@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from flcs_server.crop import previews, sites, traits
 from flcs_server.exports import SOFTWARE
 from flcs_server.exports.output import Pipe
-from flcs_server.exports.selection import Selection
+from flcs_server.exports.selection import LeftOut, Selection
 from flcs_server.reconstruct.images import Images, image_name, kept_file
 from flcs_server.store import Store, StoredFrame
 from flcs_server.times import ALWAYS, Span, file_stamp
@@ -33,7 +33,7 @@ class Layout(StrEnum):
 
 
 class Stills:
-    """A node's frames as files. `frames` counts those given so far, and those that could not be decoded."""
+    """A node's frames as files. `frames` counts those given so far, and those that are left out."""
 
     def __init__(self, store: Store, node: str, span: Span, layout: Layout, nights: bool) -> None:
         self.frames = Selection(store, node, span, nights=nights)
@@ -54,7 +54,7 @@ class Stills:
             for frame in frames:
                 if not (data := kept_file(store, frame)):
                     if (rgb := images.get(frame)) is None:
-                        self.frames.failed += 1
+                        self.frames.fail(frame)
                         continue
                     data = to_png(rgb)
                 self.frames.given += 1
@@ -80,15 +80,15 @@ def export(
     span: Span = ALWAYS,
     layout: Layout = Layout.FRAMES,
     nights: bool = True,
-) -> tuple[int, int]:
-    """Write the files in a new or empty folder. Returns the numbers of frames written and not decoded."""
+) -> tuple[int, LeftOut]:
+    """Write the files in a new or empty folder. Returns how many there are, and what they leave out."""
     stills = Stills(store, node, span, layout, nights)
     with filling(out):
         for name, data in progress(stills, "Writing"):
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             with replacing(out / name) as partial:
                 partial.write_bytes(data)
-    return stills.frames.given, stills.frames.failed
+    return stills.frames.given, stills.frames.left_out
 
 
 def zipped(
@@ -103,12 +103,14 @@ def to_png(rgb: Rgb, exif: bytes = b"") -> bytes:
     return file.getvalue()
 
 
-def _zip(pictures: Iterable[File]) -> Generator[bytes, None, None]:
+def _zip(pictures: Stills) -> Generator[bytes, None, None]:
     pipe = Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
         for name, data in pictures:
             archive.writestr(name, data)
             yield pipe.take()
+        if (left_out := pictures.frames.left_out).lacking:
+            archive.writestr("LEFT-OUT.txt", f"{left_out}\n")
     yield pipe.take()
 
 

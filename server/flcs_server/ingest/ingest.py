@@ -8,15 +8,16 @@ from contextlib import suppress
 
 from flcs_server.access.roster import Access
 from flcs_server.ingest import offers
+from flcs_server.ingest.clocks import Clocks
 from flcs_server.ingest.one_way import Intake
 from flcs_server.store import Store, folder
-from flcs_server.store.streams import NodeStreams
+from flcs_server.store.streams import NodeStreams, latest
 from flcs_shared.errors import PacketError
 from flcs_shared.storage.sqlite import error_code, transaction
 from flcs_shared.wire import one_way, protocol
 from flcs_shared.wire.fragments import Reassembler, is_fragment
 from flcs_shared.wire.health import Health
-from flcs_shared.wire.packet import Kind, Packet, wire_time
+from flcs_shared.wire.packet import Kind, Packet, Uptime, wire_time
 from flcs_shared.wire.protocol import PING, Ask, Hello, Message, Offer, Pong, Reason, Refusal
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Ingest:
         self._reassemblers: dict[str, Reassembler] = {}
         self._reassembly_bytes = 0
         self._intake = Intake(store.db)
+        self._clocks = Clocks(store, time.time())
         self._trouble = Reason.NONE
         self._failed_at: float | None = None
         folder.write_trouble(store.data, "")
@@ -45,10 +47,14 @@ class Ingest:
         """Store a batch of messages by node in one transaction. Returns the replies that are now true."""
         self._watch_disk()
         answers: dict[str, list[Message]] = {}
-        if batch and not self._trouble:
+        if not self._trouble:
             try:
-                with transaction(self._db):
-                    answers = {node: self._isolated(node, messages) for node, messages in batch.items()}
+                if batch or self._clocks.due(time.time()):
+                    with transaction(self._db):
+                        answers = {node: self._isolated(node, messages) for node, messages in batch.items()}
+                        for node_id in (timed := self._clocks.due(time.time())):
+                            self._clocks.settle(node_id)
+                    self._clocks.forget(timed)
             except sqlite3.Error as error:
                 self._failed_at = time.monotonic()
                 full = error_code(error) == sqlite3.SQLITE_FULL
@@ -78,9 +84,9 @@ class Ingest:
     def _handle_node(self, node: str, messages: Sequence[bytes]) -> list[Message]:
         now = time.time()
         messages = self._one_way(node, messages, now)
-        answers: list[Message] = (
-            [Pong(wire_time(now), hardware=self._owner(node))] if PING in messages else []
-        )
+        answers: list[Message] = []
+        if PING in messages:
+            answers.append(Pong(wire_time(now), hardware=self._owner(node), latest=latest(self._store, node)))
         if not any(messages):
             return answers
         streams = NodeStreams(self._store, node, now)
@@ -93,16 +99,20 @@ class Ingest:
                     if isinstance(request := protocol.parse(message), Ask):
                         ask = request  # A node waits for each answer, so it has given up on any earlier one.
                     else:
-                        answers += self._control(streams, request)
+                        answers += self._control(streams, request, now)
                 elif data := self._reassemble(node, message):
                     packet = Packet.from_bytes(data)
                     if packet.kind is Kind.HEALTH:
                         self._health(streams, packet, data, now)
+                        uptime = Uptime.from_extensions(packet.extensions)
+                        self._clocks.read(streams.id, packet.time, uptime, now)
                     else:
                         streams.add(packet, data)
                         touched.add(packet.stream)
             except PacketError as error:
                 reject = error
+        if streams.untimed:
+            self._clocks.wait(streams.id, now)
         if reject:
             self._reject(node, reject)
         if ask:
@@ -123,9 +133,11 @@ class Ingest:
                     streams.add_one_way(packet, data)
             except PacketError as error:
                 self._reject(node, error)
+            if streams.untimed:  # A one-way message may have waited for days, so it measures no clock.
+                self._clocks.wait(streams.id, now)
         return [message for message in messages if not one_way.is_one_way(message)]
 
-    def _control(self, streams: NodeStreams, hello: Message) -> list[Message]:
+    def _control(self, streams: NodeStreams, hello: Message, now: float) -> list[Message]:
         node = streams.name
         if not isinstance(hello, Hello):
             raise PacketError("Only a server sends this message. Check what publishes on the node's topic.")
@@ -142,6 +154,8 @@ class Ingest:
             )
             return [Refusal(hello.nonce, Reason.OTHER_HARDWARE)]
         streams.hello(hello)
+        if hello.clock:
+            self._clocks.read(streams.id, *hello.clock, now)
         begun = self._reassemblers[node].progress() if node in self._reassemblers else None
         ack = streams.ack(hello.stream, bool(offers.standing(self._store, streams.id)), hello.nonce, begun)
         return [ack] if ack else []

@@ -1,7 +1,8 @@
 """The tables `frames`, `packets` and `scratch`, and the states through which a frame passes.
 
                      add ─────────────────► NOT_A_FRAME (an audit or a repeat, which stays so)
-                      │
+                      ├───► UNTIMED (its node's clock may have been wrong)
+                      ├─ mark_timed ─┘
                       ▼    mark_reconstructed
       ┌──────────► PENDING ───────────────► RECONSTRUCTED ◄─┐ mark_reconstructed,
       │             │   │                         └─────────┘ by the second pass or `reprocess`
@@ -18,6 +19,7 @@ from __future__ import annotations
 import json
 import math
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any
@@ -35,6 +37,7 @@ _TRIAL_BYTES = 1 << 20
 # Partial indexes need these as literals.
 _PENDING = f"state = {State.PENDING:d}"
 _UNDECODABLE = f"state = {State.UNDECODABLE:d}"
+_UNTIMED = f"state = {State.UNTIMED:d}"
 _IS_FRAME = f"state != {State.NOT_A_FRAME:d}"
 RECONSTRUCTED = f"state = {State.RECONSTRUCTED:d}"
 _WITHIN = "FROM frames WHERE node = ? AND time >= ? AND time < ?"
@@ -85,13 +88,15 @@ class Frames:
 
     def add(
         self, node_id: int, stream: int, packet: Packet, data: bytes, base: bytes, chain: bytes, now: float
-    ) -> None:
-        """The trigger `frame_added` counts a frame in `nodes`."""
+    ) -> State:
+        """Returns the state in which it starts. The trigger `frame_added` counts a frame in `nodes`."""
         flags = packet.flags | (Flag.DOUBTFUL_CLOCK if packet.time > now + _FUTURE_S else Flag.NONE)
         time = wire_time(now) if Flag.DOUBTFUL_CLOCK in flags else packet.time
         picture = packet.extensions.get(Extension.PICTURE)
         is_new = packet.is_frame and not (picture and self._has_picture(node_id, picture, packet))
         state = State.PENDING if is_new else State.NOT_A_FRAME
+        if is_new and (Flag.DOUBTFUL_CLOCK in flags or Extension.UPTIME in packet.extensions):
+            state = State.UNTIMED
         identity = node_id, stream, packet.sequence, base, chain
         frame = self._db.execute(
             "INSERT INTO frames (node, stream, sequence, base, chain, kind, flags, captured, received, time, "
@@ -99,6 +104,12 @@ class Frames:
             (*identity, packet.kind, flags.value, packet.time, now, time, len(data), state, picture),
         ).lastrowid
         self._db.execute("INSERT INTO packets VALUES (?, ?)", (frame, data))
+        return state
+
+    def mark_timed(self, frame: StoredFrame, time: int, *, doubtful: bool) -> None:
+        flags = frame.flags & ~Flag.DOUBTFUL_CLOCK.value | Flag.DOUBTFUL_CLOCK * doubtful
+        query = f"UPDATE frames SET {_PENDING}, time = ?, flags = ? WHERE id = ?"
+        self._db.execute(query, (time, flags, frame.id))
 
     def _has_picture(self, node_id: int, picture: bytes, packet: Packet) -> bool:
         """Whether a replay has sent it before. The repeat is kept only for the frames predicted from it.
@@ -162,6 +173,13 @@ class Frames:
         query = f"UPDATE frames SET {_PENDING} WHERE stream = ? AND sequence >= ? AND {_UNDECODABLE}"
         self._db.execute(query, (stream, end))
 
+    def mend(self, stream: int, sequence: int, chain: bytes, data: bytes) -> None:
+        """A stored frame's packet has come again. It replaces the stored one, if that is damaged."""
+        frame = self._first("f.stream = ? AND f.sequence = ? AND f.chain = ?", stream, sequence, chain)
+        if frame and self.packet_bytes(frame) != data:
+            self._db.execute("INSERT OR REPLACE INTO packets VALUES (?, ?)", (frame.id, data))
+            self.retry_after_gap(stream, sequence)
+
     def suspect(self, ids: list[int]) -> None:
         """Note the frames that `count_crash` is to blame."""
         self._db.execute("INSERT OR REPLACE INTO scratch VALUES ('batch', ?)", (json.dumps(ids),))
@@ -207,6 +225,30 @@ class Frames:
             *(node_id, json.dumps(skip), limit),
         )
 
+    def untimed_nodes(self) -> list[int]:
+        return [node for (node,) in self._db.execute(f"SELECT DISTINCT node FROM frames WHERE {_UNTIMED}")]
+
+    def any_untimed_in_doubt(self, node_id: int) -> bool:
+        return bool(self._first(f"f.node = ? AND {_UNTIMED} AND flags & ?", node_id, Flag.DOUBTFUL_CLOCK))
+
+    def untimed_runs(self, node_id: int) -> list[list[StoredFrame]]:
+        """The node's untimed frames, cut wherever a stream ends or has another frame between them."""
+        runs: list[list[StoredFrame]] = []
+        for frame in self._select(f"f.node = ? AND {_UNTIMED} ORDER BY f.stream, f.sequence", node_id):
+            following = self.around([runs[-1][-1]])[1] if runs else None
+            if not following or following.id != frame.id:
+                runs.append([])
+            runs[-1].append(frame)
+        return runs
+
+    def around(self, run: list[StoredFrame]) -> tuple[StoredFrame | None, StoredFrame | None]:
+        """The nearest stored frames of the stream before and after these."""
+        stream, first, last = run[0].stream, run[0].sequence, run[-1].sequence
+        return (
+            self._first("f.stream = ? AND f.sequence < ? ORDER BY f.sequence DESC", stream, first),
+            self._first("f.stream = ? AND f.sequence > ? ORDER BY f.sequence", stream, last),
+        )
+
     def oldest_with_images(self, limit: int) -> list[StoredFrame]:
         return self._select("f.image_bytes > 0 ORDER BY f.id LIMIT ?", limit)
 
@@ -230,6 +272,11 @@ class Frames:
         """How many frames the node has in `span`. It stops counting at `most`."""
         query = f"SELECT count(*) FROM (SELECT 1 {_WITHIN} AND {_IS_FRAME} LIMIT ?)"
         return int(self._db.execute(query, (self._nodes.id(node), *span, most)).fetchone()[0])
+
+    def states(self, node_id: int, span: Span) -> Counter[int]:
+        """How many of the node's frames in `span` are in each state."""
+        query = f"SELECT state, count(*) {_WITHIN} GROUP BY state"
+        return Counter(dict(self._db.execute(query, (node_id, *span))))
 
     def first_and_last(self, node: str) -> tuple[int, int] | None:
         """Their times."""

@@ -13,6 +13,7 @@ class State(IntEnum):
     NEEDS_MODEL = 2
     UNDECODABLE = 3
     NOT_A_FRAME = 4
+    UNTIMED = 5
 
 
 class Light(IntEnum):
@@ -207,6 +208,21 @@ _REPLAYS_2 = [
 ]
 
 
+_WANTS_2 = [
+    # Runs of packets that are missing or damaged, and that their node has yet to be asked for.
+    """CREATE TABLE wants (
+        node INTEGER NOT NULL, stream INTEGER NOT NULL, first INTEGER NOT NULL, end INTEGER NOT NULL,
+        PRIMARY KEY (node, stream, first)) WITHOUT ROWID""",
+]
+
+
+_CLOCKS_2 = [
+    # An untimed frame's `time` is provisional. ingest/clocks.py then corrects it, so it can differ from both
+    # `captured` and `received`. Of the doubtful clock's flag, `flags` keeps only what could not be resolved.
+    f"CREATE INDEX frames_untimed ON frames (node, stream, sequence) WHERE state = {State.UNTIMED:d}",
+]
+
+
 def _change(state: State) -> str:
     return f"(new.state = {state:d}) - (old.state = {state:d})"
 
@@ -282,5 +298,7 @@ MIGRATIONS = [
         *_LIGHT_2,
         *_PASSES_2,
         *_REPLAYS_2,
+        *_WANTS_2,
+        *_CLOCKS_2,
     ],
 ]

@@ -1,16 +1,18 @@
 """The server's half of the protocol: where each stream stands, and what is missing from it.
 
-It owns the tables `streams`, `gaps` and `one_way_nodes`.
+Acks ask for whatever is missing or damaged, until the node has sent it or no longer keeps it.
+This module owns the tables `streams`, `gaps`, `wants` and `one_way_nodes`.
 """
 
 from dataclasses import dataclass
 
 from flcs_server.store import State, Store, StoredFrame
+from flcs_server.times import Span
 from flcs_shared.wire.packet import Flag, Packet
-from flcs_shared.wire.protocol import CHAIN_START, Ack, Hello, extend_chain
+from flcs_shared.wire.protocol import CHAIN_START, NO_RUN, Ack, Hello, Run, extend_chain
 
 _NO_LONGER_HELD = (
-    "and the node no longer holds them. "
+    "and the node is asked for any that it still keeps. "
     "The cause is a full, damaged or replaced outbox, or a store restored from a backup."
 )
 _LOST_ON_THE_WAY = (
@@ -45,6 +47,8 @@ class NodeStreams:
         self._now = now
         self.name = node
         self.id = store.nodes.hear(node, now)
+        self.untimed = False
+        """A frame has been stored whose time is yet to be found."""
 
     def ack(
         self, label: int, news: bool, nonce: int = 0, partials: dict[int, int] | None = None
@@ -54,14 +58,18 @@ class NodeStreams:
         if stream is None:
             return None
         begun = [item for item in (partials or {}).items() if item[0] >> 12 == stream.next & 0xFFF]
-        return Ack(
-            nonce, label, stream.next, stream.chain, stream.wants_key, begun[-1] if begun else None, news
-        )
+        partial, wanted = begun[-1] if begun else None, _wanted(self._store, self.id)
+        return Ack(nonce, label, stream.next, stream.chain, stream.wants_key, partial, news, wanted)
 
     def hello(self, hello: Hello) -> None:
         """Move the stream to where the node can go on from, and record what it no longer holds."""
         self._db.execute("DELETE FROM one_way_nodes WHERE node = ?", (self.id,))
         stream = self._find(hello.stream) or self._inherit(hello) or self._start(hello.stream, hello.audits)
+        if hello.previous:
+            self._recall(hello.previous)
+        if hello.asked is not None:
+            self._resend(stream, hello, hello.asked)
+            return
         if not stream.audits:
             self._db.execute(
                 "UPDATE streams SET announced = max(announced, ?) WHERE id = ?", (hello.end, stream.id)
@@ -77,6 +85,34 @@ class NodeStreams:
         if hello.oldest and not self._store.frames.has(stream.id, hello.oldest - 1, hello.base):
             self._db.execute("UPDATE streams SET broken = ? WHERE id = ?", (hello.oldest - 1, stream.id))
 
+    def _recall(self, run: Run) -> None:
+        """Record what is missing of an earlier stream. A new row gets the lowest id, as ids go by age."""
+        self._db.execute(
+            "INSERT OR IGNORE INTO streams (id, node, label, chain) "
+            "VALUES ((SELECT min(min(id), 0) - 1 FROM streams), ?, ?, ?)",
+            (self.id, run.stream, CHAIN_START),
+        )
+        if (stream := self._find(run.stream)) and not stream.audits:
+            self._skip_to(stream.id, stream.extent, run.end)
+
+    def _resend(self, stream: _Stream, hello: Hello, asked: int) -> None:
+        """Give up what the node no longer keeps, and go back to where it can send from."""
+        self._stop_wanting(stream.id, asked, hello.oldest)
+        if hello.oldest < hello.end:
+            self._db.execute(
+                "UPDATE streams SET next = ?1, chain = ?2 WHERE id = ?3 "
+                "AND EXISTS (SELECT 1 FROM wants WHERE node = ?4 AND stream = ?3 AND first = ?1)",
+                (hello.oldest, hello.base, stream.id, self.id),
+            )
+
+    def _stop_wanting(self, stream: int, first: int, end: int) -> None:
+        among, values = (
+            "node = ?1 AND stream = ?2 AND first >= ?3 AND first < ?4",
+            (self.id, stream, first, end),
+        )
+        self._db.execute(f"DELETE FROM wants WHERE {among} AND end <= ?4", values)
+        self._db.execute(f"UPDATE OR REPLACE wants SET first = ?4 WHERE {among}", values)
+
     def add(self, packet: Packet, data: bytes) -> None:
         """Store the packet if it is the stream's next. Any other is a repeat, or will be sent again."""
         stream = self._find(packet.stream)
@@ -87,7 +123,7 @@ class NodeStreams:
         chain = extend_chain(stream.chain, data)
         self._db.execute(
             "UPDATE streams SET next = next + 1, chain = ?, extent = max(extent, next + 1), "
-            "last_key = CASE WHEN ? THEN next ELSE last_key END WHERE id = ?",
+            "last_key = CASE WHEN ? THEN max(last_key, next) ELSE last_key END WHERE id = ?",
             (chain, packet.key, stream.id),
         )
         self._keep(stream, packet, data, stream.chain, chain)
@@ -101,18 +137,14 @@ class NodeStreams:
             "UPDATE streams SET extent = max(extent, ?) WHERE id = ?", (packet.sequence + 1, stream.id)
         )
         self._keep(stream, packet, data, CHAIN_START, extend_chain(CHAIN_START, data))
-        if not self._db.execute("SELECT 1 FROM gaps WHERE node = ?", (self.id,)).fetchone():
-            self._store.nodes.resolve(self.id, "gap")
-            if not self._store.nodes[self.id].undecodable:
-                self._store.nodes.resolve(self.id, "undecodable")
 
     def _keep(self, stream: _Stream, packet: Packet, data: bytes, base: bytes, chain: bytes) -> None:
         if packet.sequence < stream.extent:
-            came_one_way = extend_chain(CHAIN_START, data)
-            if any(
-                self._store.frames.has(stream.id, packet.sequence, known) for known in (chain, came_one_way)
-            ):
-                return
+            self._stop_wanting(stream.id, packet.sequence, packet.sequence + 1)
+            for known in (chain, extend_chain(CHAIN_START, data)):  # The second is if it came one way.
+                if self._store.frames.has(stream.id, packet.sequence, known):
+                    self._store.frames.mend(stream.id, packet.sequence, known, data)
+                    return
             if not stream.audits and not self._fill(stream.id, packet.sequence):
                 self._store.nodes.report(
                     self.name,
@@ -120,7 +152,8 @@ class NodeStreams:
                     f"Two different frames came as number {packet.sequence} of one stream, as after a "
                     "restored or copied card. Both are kept.",
                 )
-        self._store.frames.add(self.id, stream.id, packet, data, base, chain, self._now)
+        state = self._store.frames.add(self.id, stream.id, packet, data, base, chain, self._now)
+        self.untimed |= state is State.UNTIMED
         if Flag.GAINS_CHANGED in packet.flags:
             text = f"The colour gains changed at frame {packet.sequence}, so greenness may step there."
             self._store.nodes.report(self.name, "gains", text)
@@ -147,7 +180,9 @@ class NodeStreams:
             "AND (n.enrolment IS NULL OR (SELECT enrolment FROM nodes WHERE id = ?) IS NOT NULL))",
             (self.id, hello.hardware, hello.stream, hello.oldest - 1, hello.base, self.id),
         )
-        return self._find(hello.stream)
+        if stream := self._find(hello.stream):
+            self._db.execute("UPDATE wants SET node = ? WHERE stream = ?", (self.id, stream.id))
+        return stream
 
     def _start(self, label: int, audits: bool = False) -> _Stream:
         """Streams of frames come oldest first, so what the node announced of earlier ones is not coming."""
@@ -169,6 +204,8 @@ class NodeStreams:
         )
         if not longer.rowcount:
             self._add_gap(stream, extent, end, self._now)
+        if cause is not _LOST_ON_THE_WAY:
+            _want(self._store, stream, extent, end)
         self._store.nodes.report(
             self.name, "gap", f"Frames {extent} to {end - 1} of a stream are missing, {cause}"
         )
@@ -192,6 +229,10 @@ class NodeStreams:
         self._add_gap(stream, sequence + 1, end, noticed)
         if sequence + 1 == end:
             self._store.frames.retry_after_gap(stream, end)
+        if not self._db.execute("SELECT 1 FROM gaps WHERE node = ?", (self.id,)).fetchone():
+            self._store.nodes.resolve(self.id, "gap")
+            if not self._store.nodes[self.id].undecodable:
+                self._store.nodes.resolve(self.id, "undecodable")
         return True
 
     def _add_gap(self, stream: int, first: int, end: int, noticed: float) -> None:
@@ -202,9 +243,54 @@ class NodeStreams:
 
 
 def ask_for_key(store: Store, broken: StoredFrame) -> None:
-    """Acks ask for a key frame until one comes after this frame."""
+    """Acks ask for a key frame until one comes after this frame, and for any damaged packet that it needs."""
     query = "UPDATE streams SET broken = max(broken, ?) WHERE id = ?"
     store.db.execute(query, (broken.sequence, broken.stream))
+    frame: StoredFrame | None = broken
+    while frame:
+        check_packet(store, frame)
+        frame = None if frame.key else store.frames.parent(frame)
+
+
+def check_packet(store: Store, frame: StoredFrame) -> bool:
+    """Whether the frame's packet is still the one that was acknowledged. If not, its node is asked for it."""
+    sound = extend_chain(frame.base, store.frames.packet_bytes(frame)) == frame.chain
+    if not sound:
+        _want(store, frame.stream, frame.sequence, frame.sequence + 1)
+    return sound
+
+
+def _want(store: Store, stream: int, first: int, end: int) -> None:
+    store.db.execute(
+        "INSERT INTO wants SELECT node, id, ?, ? FROM streams WHERE id = ? AND NOT audits "
+        "ON CONFLICT DO UPDATE SET end = max(end, excluded.end)",
+        (first, end, stream),
+    )
+
+
+def _wanted(store: Store, node_id: int) -> Run | None:
+    row = store.db.execute(
+        "SELECT label, first, end FROM wants w CROSS JOIN streams s ON s.id = w.stream WHERE w.node = ? "
+        "ORDER BY w.stream, first LIMIT 1",
+        (node_id,),
+    ).fetchone()
+    return Run(*row) if row else None
+
+
+def latest(store: Store, node: str) -> Run:
+    """For a Pong, by which a node that has no frame to send learns that the store has lost some."""
+    row = store.db.execute(
+        "SELECT node, label, extent FROM streams WHERE node = (SELECT id FROM nodes WHERE name = ?) "
+        "AND NOT audits ORDER BY id DESC LIMIT 1",
+        (node,),
+    ).fetchone()
+    return Run(row[1], 0, row[2]) if row and not _wanted(store, row[0]) else NO_RUN
+
+
+def expects_more(store: Store, node_id: int) -> bool:
+    """Whether the node has announced frames that have yet to come."""
+    query = "SELECT 1 FROM streams WHERE node = ? AND announced > extent"
+    return store.db.execute(query, (node_id,)).fetchone() is not None
 
 
 def is_one_way(store: Store, node_id: int) -> bool:
@@ -230,6 +316,17 @@ def numbered(store: Store, node_id: int, label: int, sequence: int) -> list[Stor
 def missing(store: Store) -> dict[int, int]:
     """How many frames lie in gaps, by the id of each node that has any."""
     return dict(store.db.execute("SELECT node, sum(end - first) FROM gaps GROUP BY node"))
+
+
+def missing_within(store: Store, node_id: int, span: Span) -> int:
+    """How many frames lie in gaps that may reach into `span`, to judge by the frames on either side."""
+    side = "(SELECT time FROM frames WHERE stream = g.stream AND sequence {} LIMIT 1)"
+    before, after = side.format("< g.first ORDER BY sequence DESC"), side.format(">= g.end ORDER BY sequence")
+    query = (
+        "SELECT total(end - first) FROM gaps g WHERE node = ? "
+        f"AND coalesce({after}, noticed) >= ? AND coalesce({before}, 0) < ?"
+    )
+    return int(store.db.execute(query, (node_id, *span)).fetchone()[0])
 
 
 def latest_gaps(store: Store, node_id: int, limit: int) -> list[Gap]:

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
+from typing import NamedTuple
 
 from flcs_shared.errors import PacketError
 from flcs_shared.wire.varint import ByteReader, pack_fields, varint
@@ -20,6 +21,10 @@ VERSION = 1
 MAX_PACKET_BYTES = 48 << 20
 MAX_SEQUENCE = (1 << 32) - 1
 MAX_TIME = (1 << 32) - 1
+CLOCK_ERROR_S = 60
+"""A time that is wrong by more is corrected. Less could be a slow link's delay."""
+CLOCK_DOUBT_S = 300
+"""A node flags a time that it finds to be wrong by more."""
 
 _HAS_EXTENSIONS = 0x80
 _MIN_BYTES = 15
@@ -44,6 +49,26 @@ class Extension(IntEnum):
     EXPOSURE = 1
     COLOUR_GAINS = 2
     PICTURE = 3
+    UPTIME = 4
+
+
+class Uptime(NamedTuple):
+    """A moment by a clock that never jumps. `boot` is 3 bytes that tell one boot from another."""
+
+    boot: bytes
+    seconds: int
+
+    def to_bytes(self) -> bytes:
+        return self.boot + varint(self.seconds)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Uptime":
+        reader = ByteReader(data)
+        return cls(reader.take(3), reader.varint())
+
+    @classmethod
+    def from_extensions(cls, extensions: Mapping[int, bytes]) -> "Uptime | None":
+        return cls.from_bytes(extensions[Extension.UPTIME]) if Extension.UPTIME in extensions else None
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,13 @@ def test_the_server_keeps_both_times_and_never_overwrites_by_time(world, depot):
         Packet(Kind.KEY, 1, n, wall, b"", flags).to_bytes() for n, (wall, flags) in enumerate(readings)
     ]
     depot.ingest.handle({"cam": packets})
+    world.now += 10
+    depot.ingest.handle({})
     frames = sorted(depot.store.frames.between("cam"), key=lambda frame: frame.sequence)
     assert [frame.captured for frame in frames] == [wall for wall, _ in readings]
-    assert [(frame.time, frame.flags) for frame in frames] == [(NOON, 1)] * 3 + [(NOON - 5, 0)]
+    assert [(frame.time, frame.flags) for frame in frames] == [
+        (NOON - 1806, 1),
+        (NOON - 1805, 1),
+        (NOON - 905, 1),
+        (NOON - 5, 0),
+    ]

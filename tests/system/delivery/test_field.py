@@ -200,7 +200,9 @@ def test_a_restored_card_fills_a_gap(tmp_path, depot):
     assert gaps(depot) == [(6, missing - 6)]
 
 
-def test_a_server_restored_from_a_backup_records_the_gap_and_gets_a_key_frame(tmp_path, card, depot):
+def test_a_restored_server_gets_one_gap_and_a_key_frame_from_a_node_that_keeps_nothing(tmp_path, card, depot):
+    confirm = card.outbox.confirm
+    card.outbox.confirm = lambda stream, upto, chain, keep: confirm(stream, upto, chain)
     card.take(3)
     card.deliver(depot)
     back_up(depot.store, tmp_path / "backup")
@@ -275,7 +277,8 @@ def test_another_device_cannot_take_over_a_stream(tmp_path, card, depot):
     clone.outbox.adopt()
     clone.deliver(depot)
     card.deliver(depot)
-    assert (depot.packets()[3:], gaps(depot), gaps(depot, "cam2")) == (own, [], [(0, 3)])
+    assert (depot.packets()[3:], gaps(depot), gaps(depot, "cam2")) == (own, [], [])
+    assert depot.packets("cam2") == own + depot.packets()[:3]
 
 
 def test_a_node_that_powers_off_before_a_frame_has_crossed_learns_to_cut_it(tmp_path, card, depot):

@@ -17,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 from flcs_server.children import python_command
 from flcs_server.crop import regions
 from flcs_server.exports import table
+from flcs_server.exports.selection import LeftOut
 from flcs_server.store import Store
 from flcs_server.times import Span
 from flcs_server.web import jobs
@@ -36,12 +37,16 @@ _CHUNK = 2**16
 
 
 class _Download(StreamingResponse):
-    """Lets go of the export however the download ends. One that fails is cut off, and never looks whole."""
+    """Lets go of the export however the download ends. One that fails is cut off, and never looks whole.
 
-    def __init__(self, chunks: AsyncGenerator[bytes, None], name: str, kind: str) -> None:
-        super().__init__(
-            chunks, media_type=kind, headers={"Content-Disposition": f'attachment; filename="{name}"'}
-        )
+    A header says which frames it leaves out, and so does the file's name, since a browser shows no header.
+    """
+
+    def __init__(self, chunks: AsyncGenerator[bytes, None], name: str, kind: str, left_out: LeftOut) -> None:
+        if left_out.lacking:
+            name = f"{Path(name).stem}-without-{left_out.lacking}-frames{Path(name).suffix}"
+        headers = {"Content-Disposition": f'attachment; filename="{name}"', "Flcs-Left-Out": str(left_out)}
+        super().__init__(chunks, media_type=kind, headers=headers)
         self._chunks = chunks
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -72,7 +77,9 @@ def traits(
 
     with store_with(data, node) as store:
         export(store).close()
-    return _Download(_in_thread(data, export, measuring), f"{node}-{'daily-' * daily}traits.csv", "text/csv")
+        left_out = LeftOut.of_traits(store, node, span)
+    name = f"{node}-{'daily-' * daily}traits.csv"
+    return _Download(_in_thread(data, export, measuring), name, "text/csv", left_out)
 
 
 @router.get("/frames.zip", summary="Frames as a ZIP", responses={200: {"content": {"application/zip": {}}}})
@@ -84,8 +91,8 @@ def frames(
     nights: Nights = True,
 ) -> Response:
     """Named for PhenoCam or PlantCV, with the capture time in EXIF."""
-    chunks = _job(data, node, "frames", span, layout=layout, nights=nights)
-    return _Download(chunks, f"{node}-{layout}.zip", "application/zip")
+    chunks, left_out = _job(data, node, "frames", span, layout=layout, nights=nights)
+    return _Download(chunks, f"{node}-{layout}.zip", "application/zip", left_out)
 
 
 @router.get("/timelapse.mp4", summary="A time-lapse", responses={200: {"content": {"video/mp4": {}}}})
@@ -93,8 +100,8 @@ def timelapse(
     data: Data, node: str, span: Range, fps: Annotated[int, Query(ge=1, le=60)] = 24, nights: Nights = False
 ) -> Response:
     """H.264 in MP4."""
-    chunks = _job(data, node, "timelapse", span, fps=fps, nights=nights)
-    return _Download(chunks, f"{node}.mp4", "video/mp4")
+    chunks, left_out = _job(data, node, "timelapse", span, fps=fps, nights=nights)
+    return _Download(chunks, f"{node}.mp4", "video/mp4", left_out)
 
 
 async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) -> AsyncGenerator[bytes, None]:
@@ -115,10 +122,13 @@ async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) ->
         thread.shutdown(wait=False)
 
 
-def _job(data: Path, node: str, job: str, span: Span, **options: object) -> AsyncGenerator[bytes, None]:
+def _job(
+    data: Path, node: str, job: str, span: Span, **options: object
+) -> tuple[AsyncGenerator[bytes, None], LeftOut]:
     with store_with(data, node) as store:
         jobs.JOBS[job](store, node, span, **options).close()
-    return _output(python_command(jobs.__name__, json.dumps([job, str(data), node, span, options])))
+        left_out = LeftOut.of_pictures(store, node, span, nights=bool(options["nights"]))
+    return _output(python_command(jobs.__name__, json.dumps([job, str(data), node, span, options]))), left_out
 
 
 async def _output(command: list[str]) -> AsyncGenerator[bytes, None]:
