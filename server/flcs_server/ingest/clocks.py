@@ -74,12 +74,12 @@ class Clocks:
     def settle(self, node_id: int) -> None:
         """Give the node's untimed frames their times, and so pass them on to reconstruction."""
         frames, reading = self._store.frames, self._readings.get(node_id)
-        interval = self._store.nodes[node_id].health.interval_s
         for run in frames.untimed_runs(node_id):
             stamps = [self._stamp(frame) for frame in run]
             before, after = (
                 near and replace(self._stamp(near), time=near.time) for near in frames.around(run)
             )
+            interval = self._store.nodes[node_id].health.interval_s
             arrival = max(frame.received for frame in run)
             _Timing(reading, self._is_fresh(node_id), arrival, interval).find([before, *stamps, after])
             for frame, stamp in zip(run, stamps, strict=True):
