@@ -77,7 +77,7 @@ class Clocks:
         for run in frames.untimed_runs(node_id):
             stamps = [self._stamp(frame) for frame in run]
             before, after = (
-                near and replace(self._stamp(near), time=near.time) for near in frames.around(run)
+                replace(self._stamp(near), time=near.time) if near else None for near in frames.around(run)
             )
             interval = self._store.nodes[node_id].health.interval_s
             arrival = max(frame.received for frame in run)
