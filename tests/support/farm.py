@@ -23,17 +23,18 @@ class Farm:
         self._ingest, self._sent = Ingest(self.store), Counter()
 
     def receive(self, time, node="cam", received=None):
-        """A frame that arrives when it is taken, unless told otherwise. Its node is on UTC."""
+        """A frame that arrives when it is taken, or now if that is past. Its node is on UTC."""
+        received = received or max(time, self.store.nodes.named(node).last_stored or 0)
         packet = Packet(frame_kind(True), 1, self._sent[node], time, b"")
-        with mock.patch("time.time", lambda: received or time):
+        with mock.patch("time.time", lambda: received):
             self._ingest.handle({node: [packet.to_bytes()]})
         if not self._sent[node]:
             sites.put(self.store, node, sites.Site(utc_offset=0))
         self._sent[node] += 1
         return self.store.frames[self.store.frames.ids()[-1]]
 
-    def add(self, rgb, time, node="cam", *, see=True):
-        frame = self.receive(time, node)
+    def add(self, rgb, time, node="cam", *, see=True, received=None):
+        frame = self.receive(time, node, received)
         (height, width, _), size = rgb.shape, ImageCache(self.store).save(frame, rgb)
         made = replace(frame, model="m1", width=width, height=height, image_bytes=size)
         self.store.frames.mark_reconstructed([made])

@@ -63,7 +63,7 @@ def capture(
     broker: Annotated[
         str | None, _text("URL", "mqtt://HOST:PORT. Default: the one joined, else this machine's.")
     ] = None,
-    node: Annotated[str | None, _text("ID", "Default: the name joined, else one from the hardware.")] = None,
+    node: Annotated[str | None, _text("ID", "Default: the name joined, else one for this camera.")] = None,
     state: StateOption = None,
     outbox_bytes: Annotated[
         str | None, _text("BYTES", "The most unsent data to hold. Default: 500MB.")

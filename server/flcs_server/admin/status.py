@@ -6,7 +6,10 @@ It reads counters, so its cost does not grow with the number of frames.
 import time
 from dataclasses import asdict, dataclass
 
-from flcs_server.alerts.record import Alert, open_by_node
+from flcs_server.access.roster import Access
+from flcs_server.alerts import record
+from flcs_server.alerts.record import Alert
+from flcs_server.alerts.verdict import Reason, Verdict, judge
 from flcs_server.audits import drift
 from flcs_server.ingest import offers
 from flcs_server.store import Store, streams
@@ -15,7 +18,6 @@ from flcs_server.store.nodes import Problem, StoredNode
 from flcs_server.store.streams import Gap
 
 LISTED_GAPS = 10
-_PROBLEM_LIFE_S = 7 * 86_400
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,15 @@ class ModelStatus:
 
 def model_statuses(store: Store) -> dict[str, ModelStatus]:
     """For each node that has been audited or is changing its sampler."""
-    verdicts = drift.verdicts(store)
-    rollouts = {name: _progress(offer) for name, offer in offers.under_way(store).items()}
-    statuses = {name: ModelStatus(None, None, False, text) for name, text in rollouts.items()}
-    return statuses | {name: ModelStatus(*verdict, rollouts.get(name)) for name, verdict in verdicts.items()}
+    return {node.name: status for node in store.nodes.all() if (status := _model_status(store, node.id))}
+
+
+def _model_status(store: Store, node_id: int) -> ModelStatus | None:
+    audited, offer = drift.verdict(store, node_id), offers.standing(store, node_id)
+    if not (audited or offer):
+        return None
+    psnr, when, behind = audited or (None, None, False)
+    return ModelStatus(psnr, when, behind, _progress(offer) if offer else None)
 
 
 def _progress(offer: offers.StoredOffer) -> str:
@@ -64,6 +71,13 @@ class NodeStatus:
     alerts: list[Alert]
     """Those that are open."""
     upkeep: ModelStatus | None
+    verdict: Verdict
+
+    @property
+    def unsaid(self) -> list[Reason]:
+        """The verdict's reasons that `alerts` and `problems` do not give."""
+        kinds, texts = {alert.kind for alert in self.alerts}, {problem.text for problem in self.problems}
+        return [why for why in self.verdict.reasons if why.alert not in kinds and why.text not in texts]
 
 
 @dataclass(frozen=True)
@@ -74,28 +88,37 @@ class FleetStatus:
 
 
 def fleet_status(store: Store) -> FleetStatus:
-    problems, missing = store.nodes.problems(time.time() - _PROBLEM_LIFE_S), streams.missing(store)
-    alerts, upkeep = open_by_node(store), model_statuses(store)
-    nodes = {
-        node.name: NodeStatus(
-            received=node.received,
-            reconstructed=node.reconstructed,
-            needs_model=node.needs_model,
-            undecodable=node.undecodable,
-            pending=node.pending,
-            missing=missing.get(node.id, 0),
-            bytes=node.bytes,
-            last_seen=node.last_seen,
-            last_stored=node.last_stored,
-            health=_health(node) if node.health_packet else None,
-            gaps=streams.latest_gaps(store, node.id, LISTED_GAPS) if node.id in missing else [],
-            problems=problems.get(node.id, []),
-            alerts=alerts.get(node.name, []),
-            upkeep=upkeep.get(node.name),
-        )
-        for node in store.nodes.all()
-    }
-    return FleetStatus(nodes, read_trouble(store.data))
+    """Of every node that has connected or is enrolled."""
+    trouble, nodes = read_trouble(store.data), store.nodes.all(Access(store.data).roster().nodes)
+    return FleetStatus({node.name: _status(store, node, trouble) for node in nodes}, trouble)
+
+
+def node_status(store: Store, name: str) -> NodeStatus | None:
+    """None if the node has not connected and is not enrolled. It reads nothing of the others."""
+    node = store.nodes.named(name)
+    known = node.id or name in Access(store.data).roster().nodes
+    return _status(store, node, read_trouble(store.data)) if known else None
+
+
+def _status(store: Store, node: StoredNode, trouble: str | None) -> NodeStatus:
+    now = time.time()
+    return NodeStatus(
+        received=node.received,
+        reconstructed=node.reconstructed,
+        needs_model=node.needs_model,
+        undecodable=node.undecodable,
+        pending=node.pending,
+        missing=streams.missing(store, node.id),
+        bytes=node.bytes,
+        last_seen=node.last_seen,
+        last_stored=node.last_stored,
+        health=_health(node) if node.health_packet else None,
+        gaps=streams.latest_gaps(store, node.id, LISTED_GAPS),
+        problems=store.nodes.problems(node.id, now),
+        alerts=[alert for alert in record.standing(store, node.id) if alert.ended is None],
+        upkeep=_model_status(store, node.id),
+        verdict=judge(store, node, now, trouble),
+    )
 
 
 def _health(node: StoredNode) -> dict[str, object]:

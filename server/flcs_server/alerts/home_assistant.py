@@ -1,4 +1,4 @@
-"""Each node as a Home Assistant device: its picture, traits, battery and alerts.
+"""Each node as a Home Assistant device: its picture, traits, battery, health and alerts.
 
 Nothing is retained, since neither of flcs's brokers keeps messages. All is told again when Home Assistant
 announces that it has started.
@@ -11,11 +11,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from flcs_server.access import topics
+from flcs_server.access.roster import Access
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
+from flcs_server.alerts.verdict import Level, Verdict, judge
 from flcs_server.crop import previews, regions, series, sites
 from flcs_server.exports import SOFTWARE
 from flcs_server.store import Store
+from flcs_server.store.folder import read_trouble
 from flcs_server.store.nodes import StoredNode
 from flcs_server.times import Span, iso
 from flcs_shared.terminal.text import DAY_S
@@ -35,12 +38,14 @@ _SENSORS: dict[str, dict[str, Any]] = {
     "growth_rate": {"name": "Growth in cover", **_COVER, "unit_of_measurement": "%/d"},
     "battery": {"name": "Battery", "device_class": "battery", "unit_of_measurement": "%", **_MEASURED},
     "last_frame": {"name": "Last frame", "device_class": "timestamp"},
+    "health": {"name": "Health", "icon": "mdi:heart-pulse"},
 }
+_PROBLEMS = {"unwell": "Needs attention"} | {kind.value: title for kind, title in record.TITLES.items()}
 
 
 class Discovery:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._access = store, Access(store.data)
         self._marks: dict[str, tuple[Any, ...]] = {}
         self._configs: dict[str, dict[str, int]] = {}
         self._shown: dict[str, int] = {}
@@ -56,15 +61,16 @@ class Discovery:
         if time.monotonic() < self._due:
             return
         self._due, online = time.monotonic() + _POLL_S, False
-        store, alerts = self._store, record.open_by_node(self._store)
-        for row in (row for row in store.nodes.all() if row.received):
+        store, trouble = self._store, read_trouble(self._store.data)
+        for row in store.nodes.all(self._access.roster().nodes):
             node, (picture, _) = row.name, previews.latest(store, row.id) or (0, 0)
             # The mark changes whenever anything that is told of the node may have.
-            setting = regions.revision(store, row.id), sites.get(store, node).width_cm
-            mark = row.health_packet, row.last_stored, picture, alerts.get(node), setting
+            setting = row.id and (regions.revision(store, row.id), sites.get(store, node).width_cm)
+            verdict = judge(store, row, time.time(), trouble)
+            mark = row.health_packet, row.last_stored, picture, verdict, setting
             if self._marks.get(node) == mark:
                 continue
-            state, named = self._state(row)
+            state, named = self._state(row, verdict)
             configs, told = dict(_configs(node, state, named)), self._configs.get(node, {})
             self._configs[node] = digests = {topic: hash(config) for topic, config in configs.items()}
             if digests != told:
@@ -80,9 +86,16 @@ class Discovery:
                 self._shown[node] = picture
                 yield topics.image(node), jpeg
 
-    def _state(self, row: StoredNode) -> tuple[dict[str, Any], dict[str, str]]:
+    def _state(self, row: StoredNode, verdict: Verdict) -> tuple[dict[str, Any], dict[str, str]]:
         """The values, and the names of the regions among them."""
-        store, node, state = self._store, row.name, dict[str, Any](last_frame=iso(row.last_stored or 0))
+        store, node, raised = self._store, row.name, {reason.alert for reason in verdict.reasons}
+        state: dict[str, Any] = {kind.value: "ON" if kind in raised else "OFF" for kind in Kind}
+        state |= {"health": verdict.title, "unwell": "OFF" if verdict.level is Level.OK else "ON"}
+        if (battery := row.health.battery_percent) is not None:
+            state["battery"] = battery
+        if row.last_stored is None:
+            return state, {}
+        state["last_frame"] = iso(row.last_stored)
         if point := series.latest(store, node):
             days = series.chart(store, node, "", Span(point.time - DAY_S, point.time + 1), 0).days
             rates = [day.growth_rate for day in days if day.growth_rate is not None]
@@ -90,10 +103,6 @@ class Discovery:
             state["growth_rate"] = _percent(rates[-1] if rates else None)
             if point.area_cm2 is not None:
                 state["area_cm2"] = point.area_cm2
-        if (battery := row.health.battery_percent) is not None:
-            state["battery"] = battery
-        raised = {alert.kind for alert in record.open_now(store, node)}
-        state |= {kind.value: "ON" if kind in raised else "OFF" for kind in Kind}
         named = {}
         for region in regions.of_node(store, node)[:MAX_REGIONS]:
             key = "region_" + hashlib.sha256(region.name.encode()).hexdigest()[:12]
@@ -107,10 +116,7 @@ def _configs(node: str, state: dict[str, Any], named: dict[str, str]) -> Iterato
     entities: list[tuple[str, str, dict[str, Any]]] = [
         *(("sensor", key, fields) for key, fields in _SENSORS.items() if key in state),
         *(("sensor", key, {"name": f"Cover of {name}", **_COVER}) for key, name in named.items()),
-        *(
-            ("binary_sensor", k.value, {"name": name, "device_class": "problem"})
-            for k, name in record.TITLES.items()
-        ),
+        *(("binary_sensor", k, {"name": name, "device_class": "problem"}) for k, name in _PROBLEMS.items()),
         (
             "image",
             "frame",

@@ -2,6 +2,9 @@
 
 An alert is raised once and ends once, and both leave a notice for every channel. A notice stays in the store
 until it is told, so a restart loses none.
+
+An alert stands while it is open and, once dismissed, for as long as its cause goes on. To dismiss a move or a
+fall is to accept the new view, so those stand no longer.
 """
 
 import json
@@ -10,7 +13,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from flcs_server.store import Store
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 CHANNELS = ("mqtt", "webhook")
 
 _LIFE_S = 3 * DAY_S
+_DISMISSED = "Dismissed."
 
 
 class Kind(StrEnum):
@@ -30,6 +33,9 @@ class Kind(StrEnum):
     MOVED = "moved"
     COVERED = "covered"
     FALL = "fall"
+    REFUSED = "refused"
+    UNDECODABLE = "undecodable"
+    BATTERY = "battery"
 
 
 TITLES = {
@@ -37,7 +43,12 @@ TITLES = {
     Kind.MOVED: "Camera moved",
     Kind.COVERED: "Camera covered",
     Kind.FALL: "Cover fell",
+    Kind.REFUSED: "Frames refused",
+    Kind.UNDECODABLE: "Frames undecodable",
+    Kind.BATTERY: "Battery low",
 }
+
+_LINGERS = f"ending = '{_DISMISSED}' AND kind NOT IN ('{Kind.MOVED}', '{Kind.FALL}')"
 
 
 @dataclass(frozen=True)
@@ -68,8 +79,8 @@ def open_now(store: Store, node: str | None = None) -> list[Alert]:
     return _select(store, "ended IS NULL AND a.node = ?", store.nodes.id(node))
 
 
-def open_by_node(store: Store) -> dict[str, list[Alert]]:
-    return {node: list(alerts) for node, alerts in groupby(open_now(store), lambda alert: alert.node)}
+def standing(store: Store, node_id: int) -> list[Alert]:
+    return _select(store, f"a.node = ? AND (ended IS NULL OR {_LINGERS}) ORDER BY kind", node_id)
 
 
 def recent(store: Store, node: str | None = None, limit: int = 100) -> list[Alert]:
@@ -86,11 +97,11 @@ def get(store: Store, alert: int) -> Alert | None:
 def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> None:
     """Does nothing if this very alert has been raised before, even if it was dismissed since.
 
-    An open one of the kind stands, except that a new fall takes the place of the last.
+    One of the kind that stands is left, except that a new fall takes the place of the last.
     """
     key = store.nodes.id(node), kind
     with transaction(store.db):
-        same = "SELECT 1 FROM alerts WHERE node = ? AND kind = ? AND started = ?"
+        same = f"SELECT 1 FROM alerts WHERE node = ? AND kind = ? AND (started = ? OR {_LINGERS})"
         if store.db.execute(same, (*key, started)).fetchone():
             return
         if kind is Kind.FALL:
@@ -108,12 +119,17 @@ def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> 
 
 
 def end(store: Store, node: str, kind: Kind, ended: float, ending: str, state: str = "recovered") -> None:
-    """Does nothing unless an alert of the kind is open."""
+    """Does nothing unless an alert of the kind stands. The end of a dismissed one is not told again."""
+    key = store.nodes.id(node), kind
     with transaction(store.db):
+        store.db.execute(
+            f"UPDATE alerts SET ending = ending || ' ' || ? WHERE node = ? AND kind = ? AND {_LINGERS}",
+            (ending, *key),
+        )
         for (alert,) in store.db.execute(
             "UPDATE alerts SET ended = ?, ending = ? "
             "WHERE node = ? AND kind = ? AND ended IS NULL RETURNING id",
-            (ended, ending, store.nodes.id(node), kind),
+            (ended, ending, *key),
         ).fetchall():
             log.info("Alert over for %s: %s", node, ending)
             _notify(store, alert, state)
@@ -121,7 +137,7 @@ def end(store: Store, node: str, kind: Kind, ended: float, ending: str, state: s
 
 def dismiss(store: Store, alert: Alert) -> None:
     if alert.ended is None:
-        end(store, alert.node, alert.kind, time.time(), "Dismissed.", "dismissed")
+        end(store, alert.node, alert.kind, time.time(), _DISMISSED, "dismissed")
 
 
 def _notify(store: Store, alert: int, state: str) -> None:

@@ -1,4 +1,4 @@
-"""The alerts that no frame announces: a node that is late, and one that skips its frames as dark by day.
+"""The alerts that no frame announces: a node that is late, has a fault, or skips its frames as dark by day.
 
 When a node is usually heard from, and when it usually has light, are learned from its own last days.
 """
@@ -14,16 +14,18 @@ from itertools import pairwise
 from statistics import median, median_low
 from typing import Self
 
-from flcs_server.alerts import record
-from flcs_server.alerts.record import Kind
+from flcs_server.access.roster import Access
+from flcs_server.alerts import record, verdict
+from flcs_server.alerts.record import Alert, Kind
+from flcs_server.alerts.verdict import FAULTS, MISSED, NEVER_CONNECTED
 from flcs_server.crop import sites
 from flcs_server.store import Store
+from flcs_server.store.nodes import StoredNode
 from flcs_shared.terminal.text import DAY_S, duration
 from flcs_shared.wire.health import Activity, Health
 
 HOUR_S = 3600
 GRACE_S = 120
-MISSED = 3
 
 _DAYS = 7
 _MOST_FRAMES = 20_000
@@ -35,9 +37,10 @@ DARK_BY_DAY = (
     "The picture is dark at a time when it is usually light. The lens may be covered, or a lamp out."
 )
 
-_FAULTS = {
-    Activity.CAMERA_FAILED: "Its camera fails",
-    Activity.CANNOT_STORE: "It cannot store its frames",
+_RECOVERIES = {
+    Kind.REFUSED: "Its frames are no longer refused.",
+    Kind.UNDECODABLE: "Its frames decode again.",
+    Kind.BATTERY: "The battery has charge again.",
 }
 
 
@@ -106,6 +109,8 @@ class Silence:
         self._store = store
         self._listening_since = listening_since
         self._rhythms: dict[int, tuple[float, Rhythm]] = {}
+        self._access = Access(store.data)
+        self._awaited: dict[str, float] = {}
 
     def step(self) -> None:
         if (since := self._listening_since()) is not None:
@@ -116,26 +121,45 @@ class Silence:
 
     def check(self, now: float, listening_since: float) -> None:
         """A node is not blamed for the time before `listening_since`, when the server could not hear it."""
-        late = {alert.node: alert for alert in record.open_now(self._store) if alert.kind is Kind.LATE}
-        for row in self._store.nodes.all():
-            node, name, stored, reported = row.id, row.name, row.last_stored, row.health_time or 0
-            if row.last_seen is None or (name not in late and stored and now - stored < GRACE_S):
-                continue
-            health = row.health
-            # Health is rationed on a thin link, so a frame can be newer than the last word on the camera.
-            activity = health.activity if reported >= (stored or 0) - GRACE_S else Activity.STORED
-            # A node whose camera has failed still talks, so it is judged by its frames.
-            heard = (stored or 0) if activity in _FAULTS else row.last_seen
-            if name in late:
-                if heard > late[name].started:
-                    record.end(self._store, name, Kind.LATE, heard, "The node is sending again.")
-            elif stored is not None and now - stored > MISSED * health.interval_s:
-                resting = activity not in (Activity.STORED, *_FAULTS)
-                rhythm, offset = self._rhythm(node, stored, health), sites.get(self._store, name).utc_offset
-                if rhythm.is_late(max(heard, listening_since), now, resting=resting, utc_offset=offset):
-                    record.begin(self._store, name, Kind.LATE, heard, _late(activity, now - heard))
-                elif activity is Activity.DARK and self._dark_by_day(node, stored, reported, health):
-                    record.begin(self._store, name, Kind.COVERED, stored, DARK_BY_DAY)
+        for node in self._store.nodes.all(self._access.roster().nodes):
+            standing = {alert.kind: alert for alert in record.standing(self._store, node.id)}
+            faults = {reason.alert: reason.text for reason in verdict.faults(self._store, node, now)}
+            for kind, recovery in _RECOVERIES.items():
+                if kind in faults and kind not in standing:
+                    record.begin(self._store, node.name, kind, now, faults[kind])
+                elif kind in standing and kind not in faults:
+                    record.end(self._store, node.name, kind, now, recovery)
+            if Kind.LATE in standing:
+                self._check_return(node, standing[Kind.LATE], now)
+            elif node.last_stored is None:
+                self._check_first_frame(node, now, listening_since)
+            elif abs(now - node.last_stored) > max(GRACE_S, MISSED * node.health.interval_s):
+                self._check_rhythm(node, node.last_stored, now, listening_since)
+
+    def _check_return(self, node: StoredNode, late: Alert, now: float) -> None:
+        """A time ahead of `now` was noted while the server's clock was ahead, and so lies in the past."""
+        heard = _heard(node)
+        if node.last_stored and heard <= now + GRACE_S and (heard > late.started or late.started > now):
+            record.end(self._store, node.name, Kind.LATE, heard, "The node is sending again.")
+
+    def _check_first_frame(self, node: StoredNode, now: float, listening_since: float) -> None:
+        """A new node has a day, and is then reported once."""
+        since = min(max(self._awaited.setdefault(node.name, now), listening_since), now)
+        if now - since > DAY_S:
+            text = _late(node, now - since) if node.last_seen else NEVER_CONNECTED
+            self._store.nodes.hear(node.name, None)
+            record.begin(self._store, node.name, Kind.LATE, since, text)
+
+    def _check_rhythm(self, node: StoredNode, stored: float, now: float, listening_since: float) -> None:
+        heard, health = _heard(node), node.health
+        # The server's clock has been set back since a time that lies ahead, and `listening_since` with it.
+        since = listening_since if heard > now else max(heard, listening_since)
+        rhythm, offset = self._rhythm(node.id, stored, health), sites.get(self._store, node.name).utc_offset
+        if rhythm.is_late(since, now, resting=_rests(node), utc_offset=offset):
+            started = since if heard > now else heard
+            record.begin(self._store, node.name, Kind.LATE, started, _late(node, now - started))
+        elif node.activity is Activity.DARK and self._dark_by_day(node.id, stored, heard, health):
+            record.begin(self._store, node.name, Kind.COVERED, stored, DARK_BY_DAY)
 
     def _rhythm(self, node: int, stored: float, health: Health) -> Rhythm:
         if node not in self._rhythms or self._rhythms[node][0] != stored:
@@ -148,7 +172,17 @@ class Silence:
         return reported - stored > DAY_S or usually_light(self._store, node, reported)
 
 
-def _late(activity: Activity, seconds: float) -> str:
-    if activity in _FAULTS:
-        return f"{_FAULTS[activity]}: no frame for {duration(seconds)}. Run `flcs-edge doctor` on it."
+def _rests(node: StoredNode) -> bool:
+    return node.activity not in (Activity.STORED, *FAULTS)
+
+
+def _heard(node: StoredNode) -> float:
+    """A node whose frames fail or are refused still talks, so reports count only while it rests."""
+    return max(node.last_stored or 0, (node.health_time or 0) * _rests(node))
+
+
+def _late(node: StoredNode, seconds: float) -> str:
+    if node.activity in FAULTS or (node.last_seen or 0) > _heard(node) + GRACE_S:
+        cause = FAULTS.get(node.activity, "It is heard")
+        return f"{cause}: no frame for {duration(seconds)}. Run `flcs-edge doctor` on it."
     return f"Nothing has come from the node for {duration(seconds)}. Check its power and its link."

@@ -73,7 +73,7 @@ class Watch:
     def see(
         self, rgb: Rgb, light: Light, time: float, regions: Sequence[Region], alerts: Collection[str]
     ) -> Iterator[Change]:
-        """Take in a frame that is not dark. `alerts` are the kinds that are open."""
+        """Take in a frame that is not dark. `alerts` are the kinds that stand."""
         self.home = self.home if Kind.MOVED in alerts else None
         self.lost = self.lost if Kind.FALL in alerts else None
         view = View.of(rgb)
@@ -108,6 +108,11 @@ class Watch:
         """Take in a frame that shows nothing and should."""
         if self._sure(Kind.COVERED, time):
             yield Change(Kind.COVERED, message, self.sign_since)
+
+    def set_back(self, time: float) -> None:
+        """The server's clock was ahead, so what is dated after `time` has in truth just happened."""
+        for name in ("learned_at", "sign_since", "moved_at", "fell_at"):
+            setattr(self, name, min(getattr(self, name), time))
 
     def _hazy(self, view: View, time: float) -> bool:
         """Haze dims the edges and leaves them in place. If it lasts a day, it is on the lens."""
@@ -220,10 +225,13 @@ def follow(store: Store, frame: StoredFrame, rgb: Rgb, light: Light, regions: Se
     """Show a measured frame to its node's Watch, and raise or end alerts as that says."""
     node = store.nodes.id(frame.node)
     row = store.db.execute("SELECT time, frame, state FROM views WHERE node = ?", (node,)).fetchone()
-    if row and row[:2] >= (frame.time, frame.id):
+    set_back = row and store.frames.is_ahead(row[1])
+    if store.frames.is_ahead(frame.id) or (row and row[:2] >= (frame.time, frame.id) and not set_back):
         return  # An old frame says nothing of the camera now.
     watch = Watch.from_bytes(row[2]) if row else Watch()
-    alerts = [alert.kind for alert in record.open_now(store, frame.node)]
+    if set_back:
+        watch.set_back(frame.time)
+    alerts = [alert.kind for alert in record.standing(store, node)]
     changes: Iterable[Change] = ()
     if light is not Light.DARK:
         changes = watch.see(rgb, light, frame.time, regions, alerts)

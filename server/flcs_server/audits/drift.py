@@ -41,10 +41,10 @@ def fall(values: Sequence[float], limit: float) -> Fall | None:
     return found
 
 
-def verdicts(store: Store) -> dict[str, tuple[float, int, bool]]:
-    """By node: the PSNR and time of its latest run of audits, and whether its model is behind."""
-    rows = store.db.execute("SELECT name, psnr, time, behind FROM verdicts CROSS JOIN nodes ON id = node")
-    return {name: (psnr, time, bool(behind)) for name, psnr, time, behind in rows}
+def verdict(store: Store, node_id: int) -> tuple[float, int, bool] | None:
+    """The PSNR and time of the node's latest run of audits, and whether its model is behind."""
+    row = store.db.execute("SELECT psnr, time, behind FROM verdicts WHERE node = ?", (node_id,)).fetchone()
+    return (row[0], row[1], bool(row[2])) if row else None
 
 
 def judge(store: Store, node: str, rows: Scores) -> None:

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from flcs_server.admin.status import NodeStatus
 
 
-_HEADINGS = ("NODE", "RECEIVED", "RECONSTRUCTED", "MISSING", "BYTES", "LAST FRAME", "LAST SEEN", "NOTES")
+_COUNTS = ("RECEIVED", "RECONSTRUCTED", "MISSING")
+_HEADINGS = ("NODE", *_COUNTS, "BYTES", "LAST FRAME", "LAST SEEN", "HEALTH", "NOTES")
 
 _LISTED_FAULTS = 100
 
@@ -57,6 +58,9 @@ def status(data: DataOption = None, as_json: JsonOption = False) -> None:
     for name, node in fleet.nodes.items():
         for alert in node.alerts:
             print(f"{name}, alert since {age(alert.started)}: {alert.message}")
+        for reason in node.unsaid:
+            if reason.text != fleet.trouble:
+                print(f"{name}: {reason.text}")
         for problem in node.problems:
             print(f"{name}, {age(problem.time)}: {problem.text}")
 
@@ -79,7 +83,8 @@ def _row(name: str, node: NodeStatus) -> tuple[str, ...]:
     ]
     counts = map(str, (node.received, node.reconstructed, node.missing))
     times = age(node.last_stored), age(node.last_seen)
-    return name, *counts, amount(node.bytes), *times, ", ".join(str(note) for note in notes if note)
+    noted = ", ".join(str(note) for note in notes if note)
+    return name, *counts, amount(node.bytes), *times, node.verdict.title, noted
 
 
 def backup(out: OutFolderOption, data: DataOption = None) -> None:

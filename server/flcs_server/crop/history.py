@@ -16,6 +16,7 @@ from flcs_server.crop.regions import Region
 from flcs_server.crop.sites import Site
 from flcs_server.crop.traits import Reading
 from flcs_server.store import Store, StoredFrame
+from flcs_server.store.frames import not_ahead
 from flcs_server.store.schema import LIT, Light
 from flcs_server.times import Span
 from flcs_shared.storage.sqlite import transaction
@@ -29,6 +30,7 @@ _FROM = f"FROM traits WHERE {_KEY}"
 _WITHIN = "time >= ?3 AND time < ?4"
 _DAY = f"light = {Light.DAY:d}"
 _READINGS = f"SELECT {_FIELDS} {_FROM} AND {_DAY}"
+_NEWEST = f"AND {not_ahead('frame')} ORDER BY time DESC, frame DESC LIMIT 1"
 
 # For the queries of other tables' owners.
 NIGHT = f"""EXISTS (
@@ -100,13 +102,13 @@ def count_nights(store: Store, node: int, span: Span) -> int:
 def dark_since(store: Store, node: int, after: float) -> int | None:
     """The time of the first frame after `after`, if that and all since are dark."""
     query = f"SELECT min(time), max(light != {Light.DARK:d}) {_FROM} AND time > ?3"
-    first, lit = store.db.execute(query, (node, 0, after)).fetchone()
+    first, lit = store.db.execute(f"{query} AND {not_ahead('frame')}", (node, 0, after)).fetchone()
     return None if lit else first
 
 
 def last_measured(store: Store, node: int) -> tuple[int, int] | None:
     """The frame's id and time."""
-    query = f"SELECT frame, time {_FROM} ORDER BY time DESC LIMIT 1"
+    query = f"SELECT frame, time {_FROM} {_NEWEST}"
     return store.db.execute(query, (node, 0)).fetchone() or None
 
 
@@ -129,7 +131,7 @@ def in_daylight_from(store: Store, key: Key, times: list[int]) -> Rows:
 
 
 def last_in_daylight(store: Store, key: Key) -> Rows:
-    return store.db.execute(f"{_READINGS} ORDER BY time DESC, frame DESC LIMIT 1", key).fetchall()
+    return store.db.execute(f"{_READINGS} {_NEWEST}", key).fetchall()
 
 
 def neighbours(store: Store, key: Key, time: int, frame: int, since: float, most: int) -> list[Rows]:
@@ -198,9 +200,9 @@ def advance(store: Store, node: int | None = None) -> bool:
 
 
 def _tally_page(store: Store, key: Key, site: Site) -> None:
-    (newest,) = store.db.execute(f"SELECT max(time) {_FROM}", key).fetchone()
+    (newest,) = store.db.execute(f"SELECT time {_FROM} {_NEWEST}", key).fetchone() or (0,)
     start = stop = _first_untallied(store, key, site)
-    end = int(three_days(site.day(newest or 0)))
+    end = int(three_days(site.day(newest)))
     if page := next(pages(store, key, site, start, end - 1), None):
         stop, traits = page
         store.db.execute(f"DELETE FROM tallies WHERE {_KEY} AND day >= ?3 AND day < ?4", (*key, start, stop))

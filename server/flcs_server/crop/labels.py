@@ -10,6 +10,7 @@ from typing import NamedTuple
 from flcs_server.crop import history, regions
 from flcs_server.crop.history import Key
 from flcs_server.store import Store, StoredFrame
+from flcs_server.store.frames import not_ahead
 from flcs_server.times import Span
 
 
@@ -49,7 +50,7 @@ _WITHIN = "FROM labels WHERE node = ? AND region = ? AND time >= ? AND time < ?"
 def latest(store: Store, node: str) -> list[Label]:
     """The newest label of each of the node's regions that has a classifier."""
     query = f"""{_OF_EACH_REGION} (SELECT time, frame FROM labels WHERE node = ?1 AND region = r.id
-        ORDER BY time DESC, frame DESC LIMIT 1)
+        AND {not_ahead("labels.frame")} ORDER BY time DESC, frame DESC LIMIT 1)
         WHERE r.id IN (SELECT region FROM attached WHERE node = ?1) ORDER BY r.id"""
     return [Label(*row) for row in store.db.execute(query, (store.nodes.id(node),))]
 

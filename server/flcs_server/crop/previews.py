@@ -14,7 +14,7 @@ from PIL import Image
 from flcs_server.crop import history
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
-from flcs_server.store.frames import RECONSTRUCTED
+from flcs_server.store.frames import RECONSTRUCTED, not_ahead
 from flcs_server.times import Span
 from flcs_shared.codec.body import Body
 from flcs_shared.errors import PacketError
@@ -78,9 +78,9 @@ def wanted(store: Store, node: int, site: Site, frame: int, time: int) -> list[i
     """The days whose preview this frame should be."""
     day = site.day(time)
     noon = site.midnight(day) + DAY_S / 2
-    query = "SELECT day, time, frame FROM previews WHERE node = ? AND day IN (?, ?)"
+    query = f"SELECT day, time, frame FROM previews WHERE node = ? AND day IN (?, ?) AND {not_ahead('frame')}"
     kept = {row[0]: row[1:] for row in store.db.execute(query, (node, day, LATEST))}
-    newest = LATEST not in kept or (time, frame) >= kept[LATEST]
+    newest = (time, frame) >= kept.get(LATEST, ()) and not store.frames.is_ahead(frame)
     nearest = day not in kept or abs(time - noon) <= abs(kept[day][0] - noon)
     return [LATEST] * newest + [day] * nearest
 

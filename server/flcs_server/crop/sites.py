@@ -68,7 +68,7 @@ def add_savings(store: Store, node_id: int, own_bytes: int, jpeg_bytes: int) -> 
     )
 
 
-def savings(store: Store) -> dict[str, tuple[int, int]]:
-    """For each node, the bytes of its measured frames, and an estimate of the same frames as JPEG."""
-    query = "SELECT name, own_bytes, jpeg_bytes FROM sites JOIN nodes ON id = node WHERE jpeg_bytes > 0"
-    return {name: (own, jpeg) for name, own, jpeg in store.db.execute(query)}
+def savings(store: Store, node_id: int) -> tuple[int, int]:
+    """The bytes of the node's measured frames, and an estimate of the same frames as JPEG."""
+    query = "SELECT own_bytes, jpeg_bytes FROM sites WHERE node = ?"
+    return store.db.execute(query, (node_id,)).fetchone() or (0, 0)

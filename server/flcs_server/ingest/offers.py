@@ -37,12 +37,6 @@ def standing(store: Store, node_id: int) -> StoredOffer | None:
     return StoredOffer(*row) if row else None
 
 
-def under_way(store: Store) -> dict[str, StoredOffer]:
-    """By the name of the node."""
-    rows = store.db.execute(f"SELECT name, {_FIELDS} FROM offers CROSS JOIN nodes ON id = node")
-    return {name: StoredOffer(*row) for name, *row in rows}
-
-
 def offer(store: Store, node: str, model: str) -> None:
     """Tell the node to use this model's sampler, in place of any earlier offer."""
     if not store.models.intact(model):

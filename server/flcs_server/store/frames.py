@@ -43,6 +43,18 @@ RECONSTRUCTED = f"state = {State.RECONSTRUCTED:d}"
 _WITHIN = "FROM frames WHERE node = ? AND time >= ? AND time < ?"
 
 
+def not_ahead(frame: str) -> str:
+    """SQL: the frame with this id was not filed while the server's clock was ahead.
+
+    Such a frame arrived minutes or more after the node's last one, by that clock. Whatever wants a node's
+    newest frame passes over it, or it would stay the newest until its time came.
+    """
+    return (
+        "NOT EXISTS (SELECT 1 FROM frames filed CROSS JOIN nodes sender ON sender.id = filed.node "
+        f"WHERE filed.id = {frame} AND filed.received > sender.last_stored + 300)"
+    )
+
+
 @dataclass(frozen=True)
 class StoredFrame:
     """A row of `frames`. The fields from `sampler` on are None until reconstruction has seen it."""
@@ -253,7 +265,16 @@ class Frames:
         return self._select("f.image_bytes > 0 ORDER BY f.id LIMIT ?", limit)
 
     def last_reconstructed(self, node: str) -> StoredFrame | None:
-        return self._first(f"f.node = ? AND {RECONSTRUCTED} ORDER BY f.time DESC", self._nodes.id(node))
+        clause = f"f.node = ? AND {RECONSTRUCTED} AND {not_ahead('f.id')} ORDER BY f.time DESC"
+        return self._first(clause, self._nodes.id(node))
+
+    def is_ahead(self, frame_id: int) -> bool:
+        return not self._db.execute(f"SELECT {not_ahead('?')}", (frame_id,)).fetchone()[0]
+
+    def last_outcomes(self, node_id: int, limit: int) -> list[int]:
+        """The states of the node's newest frames that reconstruction has reached."""
+        clause = f"f.node = ? AND {_IS_FRAME} AND NOT {_PENDING} AND {not_ahead('f.id')} ORDER BY f.time DESC"
+        return [frame.state for frame in self._select(f"{clause} LIMIT ?", node_id, limit)]
 
     def next_reconstructed(self, node_id: int, time: int, frame_id: int) -> StoredFrame | None:
         clause = f"f.node = ? AND (f.time, f.id) > (?, ?) AND {RECONSTRUCTED} ORDER BY f.time, f.id"
@@ -286,9 +307,10 @@ class Frames:
 
     def arrivals(self, node_id: int, seconds: float, limit: int) -> list[tuple[int, float]]:
         """When each frame of the node's last `seconds` of capture was taken and received, newest first."""
+        own = f"FROM frames f WHERE node = ?1 AND {_IS_FRAME} AND {not_ahead('f.id')}"
         return self._db.execute(
-            f"SELECT time, received FROM frames WHERE node = ?1 AND {_IS_FRAME} "
-            "AND time > (SELECT max(time) FROM frames WHERE node = ?1) - ?2 ORDER BY time DESC LIMIT ?3",
+            f"SELECT time, received {own} AND time > (SELECT time {own} ORDER BY time DESC LIMIT 1) - ?2 "
+            "ORDER BY time DESC LIMIT ?3",
             (node_id, seconds, limit),
         ).fetchall()
 

@@ -6,18 +6,22 @@ import builtins
 import logging
 import sqlite3
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from flcs_shared.errors import InputError
 from flcs_shared.storage.sqlite import transaction
-from flcs_shared.wire.health import Health
+from flcs_shared.terminal.text import DAY_S
+from flcs_shared.wire.health import Activity, Health
 from flcs_shared.wire.packet import Flag, Packet
 
 log = logging.getLogger(__name__)
 
 _LOG_AGAIN_S = 3600
+_PROBLEM_LIFE_S = 7 * DAY_S
+_WITH_FRAME_S = 120  # A report that is no older than this at a frame's arrival came with it.
 
 
 class StoredNode(NamedTuple):
@@ -47,6 +51,12 @@ class StoredNode(NamedTuple):
         )
 
     @property
+    def activity(self) -> Activity:
+        """Health is rationed on a thin link, so a frame can be newer than the last word on the camera."""
+        current = (self.health_time or 0) >= (self.last_stored or 0) - _WITH_FRAME_S
+        return self.health.activity if current else Activity.STORED
+
+    @property
     def doubtful_clock(self) -> bool:
         return bool(self.health_packet and Flag.DOUBTFUL_CLOCK in Packet.from_bytes(self.health_packet).flags)
 
@@ -69,8 +79,15 @@ class Nodes:
     def __getitem__(self, node_id: int) -> StoredNode:
         return StoredNode(*self._db.execute(f"{_NODES} WHERE id = ?", (node_id,)).fetchone())
 
-    def all(self) -> list[StoredNode]:
-        return [StoredNode(*row) for row in self._db.execute(f"{_NODES} ORDER BY name")]
+    def all(self, enrolled: Iterable[str] = ()) -> list[StoredNode]:
+        """In order of name, and after them the `enrolled` that have no row, each with the id 0."""
+        stored = {row[1]: StoredNode(*row) for row in self._db.execute(f"{_NODES} ORDER BY name")}
+        return [*stored.values(), *(self.named(name) for name in enrolled if name not in stored)]
+
+    def named(self, node: str) -> StoredNode:
+        """One that has no row has the id 0."""
+        row = self._db.execute(f"{_NODES} WHERE name = ?", (node,)).fetchone()
+        return StoredNode(*row) if row else StoredNode(0, node, 0, 0, 0, 0, 0, None, None, None, None)
 
     def id(self, node: str) -> int:
         row = self._db.execute("SELECT id FROM nodes WHERE name = ?", (node,)).fetchone()
@@ -89,12 +106,12 @@ class Nodes:
     def image_bytes(self) -> int:
         return int(self._db.execute("SELECT total(image_bytes) FROM nodes").fetchone()[0])
 
-    def hear(self, node: str, now: float) -> int:
-        """Note that a message has come from the node, which is added if it is new. Returns its id."""
+    def hear(self, node: str, now: float | None) -> int:
+        """Note when a message last came from the node, which is added if it is new. Returns its id."""
         return int(
             self._db.execute(
                 "INSERT INTO nodes (name, last_seen) VALUES (?, ?) "
-                "ON CONFLICT DO UPDATE SET last_seen = excluded.last_seen RETURNING id",
+                "ON CONFLICT DO UPDATE SET last_seen = coalesce(excluded.last_seen, last_seen) RETURNING id",
                 (node, now),
             ).fetchall()[0][0]
         )
@@ -110,6 +127,7 @@ class Nodes:
     def bind(self, node_id: int, hardware: bytes, enrolment: str | None) -> None:
         query = "UPDATE nodes SET hardware = ?, enrolment = ? WHERE id = ?"
         self._db.execute(query, (hardware, enrolment, node_id))
+        self.resolve(node_id, "hardware")
 
     def unbind(self, node: str) -> None:
         """Let the next device that uses this name have it."""
@@ -134,10 +152,8 @@ class Nodes:
         """Forget the node's problem of this kind."""
         self._db.execute("DELETE FROM problems WHERE node = ? AND kind = ?", (node_id, kind))
 
-    def problems(self, since: float) -> dict[int, list[Problem]]:
-        """By node id, oldest first."""
-        found: dict[int, list[Problem]] = {}
-        query = "SELECT node, kind, count, time, text FROM problems WHERE time > ? ORDER BY time"
-        for node, *problem in self._db.execute(query, (since,)):
-            found.setdefault(node, []).append(Problem(*problem))
-        return found
+    def problems(self, node_id: int, now: float) -> list[Problem]:
+        """Those of the last week, oldest first. One from a clock that was days ahead is left out."""
+        query = "SELECT kind, count, time, text FROM problems WHERE node = ? AND time BETWEEN ? AND ?"
+        rows = self._db.execute(f"{query} ORDER BY time", (node_id, now - _PROBLEM_LIFE_S, now + DAY_S))
+        return [Problem(*row) for row in rows]

@@ -313,9 +313,10 @@ def numbered(store: Store, node_id: int, label: int, sequence: int) -> list[Stor
     return [store.frames[row] for (row,) in store.db.execute(query, (node_id, label, sequence)).fetchall()]
 
 
-def missing(store: Store) -> dict[int, int]:
-    """How many frames lie in gaps, by the id of each node that has any."""
-    return dict(store.db.execute("SELECT node, sum(end - first) FROM gaps GROUP BY node"))
+def missing(store: Store, node_id: int) -> int:
+    """How many of the node's frames lie in gaps."""
+    query = "SELECT total(end - first) FROM gaps WHERE node = ?"
+    return int(store.db.execute(query, (node_id,)).fetchone()[0])
 
 
 def missing_within(store: Store, node_id: int, span: Span) -> int:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
+from fastapi import HTTPException
 from pydantic import PlainSerializer, create_model
 
-from flcs_server.admin.status import NodeStatus, fleet_status
+from flcs_server.admin.status import NodeStatus, fleet_status, node_status
 from flcs_server.crop import previews, series, sites
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
@@ -53,17 +54,25 @@ class Fleet:
     trouble: str | None
 
 
-def read_fleet(store: Store, only: str | None = None) -> Fleet:
-    status, savings, nodes = fleet_status(store), sites.savings(store), {}
-    for name in [only] if only else status.nodes:
-        latest, point = previews.latest(store, store.nodes.id(name)), series.latest(store, name)
-        own, as_jpeg = savings.get(name, (0, 0))
-        nodes[name] = Node(
-            **vars(status.nodes[name]),
-            name=name,
-            site=sites.get(store, name),
-            latest=Latest(*latest) if latest else None,
-            traits=point,
-            savings=Savings(own, as_jpeg) if own and as_jpeg else None,
-        )
-    return Fleet(nodes, status.trouble)
+def read_fleet(store: Store) -> Fleet:
+    fleet = fleet_status(store)
+    return Fleet({name: _node(store, name, status) for name, status in fleet.nodes.items()}, fleet.trouble)
+
+
+def read_node(store: Store, name: str) -> Node:
+    if not (status := node_status(store, name)):
+        raise HTTPException(404, f"There is no node {name[:80]!r}.")
+    return _node(store, name, status)
+
+
+def _node(store: Store, name: str, status: NodeStatus) -> Node:
+    node_id = store.nodes.named(name).id
+    latest, (own, as_jpeg) = previews.latest(store, node_id), sites.savings(store, node_id)
+    return Node(
+        **vars(status),
+        name=name,
+        site=sites.get(store, name) if node_id else Site(),
+        latest=Latest(*latest) if latest else None,
+        traits=series.latest(store, name) if node_id else None,
+        savings=Savings(own, as_jpeg) if own and as_jpeg else None,
+    )

@@ -10,11 +10,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from flcs_server.alerts.record import Kind
+from flcs_server.alerts.verdict import Level
 from flcs_server.store import Store
 from flcs_server.web.fleet import Fleet, Node, read_fleet
 from flcs_server.web.inputs import Data
 
 router = APIRouter()
+
+_LEVELS = list(Level)
 
 
 def _health(key: str, scale: float = 1) -> Callable[[Node], Any]:
@@ -27,6 +30,7 @@ def _health(key: str, scale: float = 1) -> Callable[[Node], Any]:
 
 # A node has no sample of what is None for it.
 _OF_A_NODE: list[tuple[str, str, Callable[[Node], Any]]] = [
+    ("health", "0 if well, 1 on a warning, 2 on a fault.", lambda node: _LEVELS.index(node.verdict.level)),
     ("frames_received_total", "Frames stored.", lambda node: node.received),
     ("received_bytes_total", "Bytes of the stored frames.", lambda node: node.bytes),
     ("frames_reconstructed", "Frames turned into images.", lambda node: node.reconstructed),

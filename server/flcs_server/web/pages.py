@@ -9,10 +9,9 @@ from fastapi.responses import RedirectResponse
 from flcs_server.alerts import record
 from flcs_server.crop import regions
 from flcs_server.store import Store
-from flcs_server.web import timeline
-from flcs_server.web.fleet import read_fleet
+from flcs_server.web.fleet import read_fleet, read_node
 from flcs_server.web.guard import SESSION_S, cookie_name
-from flcs_server.web.inputs import Data, store_with
+from flcs_server.web.inputs import Data
 from flcs_server.web.render import page
 from flcs_server.worker.observer import frames_behind
 
@@ -29,12 +28,16 @@ def fleet(request: Request, data: Data) -> Response:
 
 @router.get("/nodes/{node}")
 def node_page(request: Request, data: Data, node: str) -> Response:
-    with store_with(data, node) as store:
-        newest, (width, height) = timeline.newest(store, node), regions.frame_size(store, node) or (4, 3)
+    with Store(data) as store:
+        shown = read_node(store, node)
+        if shown.last_seen is None:
+            return page(request, "unseen", node=shown)
+        newest = store.frames.last_reconstructed(node)
+        width, height = regions.frame_size(store, node) or (4, 3)
         return page(
             request,
             "node",
-            node=read_fleet(store, node).nodes[node],
+            node=shown,
             newest=newest.time if newest else 0,
             aspect=width / height,
             behind=frames_behind(store, node),

@@ -111,6 +111,12 @@ def test_another_camera_gets_its_own_balance_and_its_lens_is_waited_for(cameras,
     assert "lens 2" in cameras.events()
 
 
+def test_a_stream_gives_a_key_frame_where_opencv_would_show_grey(cameras, tmp_path):
+    cameras.plug(stream=True)
+    frame = open_camera(load_config(camera="rtsp://127.0.0.1:1/main", state=tmp_path)).take()
+    assert frame.rgb[-1, -1].tolist() == GREEN_FIELD
+
+
 def test_gains_and_focus_can_be_given(cameras, take):
     cameras.plug(ribbon=["imx708"])
     assert take(white_balance=[1.2, 2.5], focus=3.5).exposure.blue_gain == 2.5

@@ -13,7 +13,7 @@ from flcs_server.crop import labels, series, sites
 from flcs_server.crop.days import Day
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
-from flcs_server.web.fleet import Fleet, Node, as_object, read_fleet
+from flcs_server.web.fleet import Fleet, Node, as_object, read_fleet, read_node
 from flcs_server.web.inputs import Data, Id, Range, store_with
 from flcs_shared.storage.sqlite import transaction
 
@@ -31,7 +31,7 @@ class SiteChange(BaseModel):
 
 @router.get("/nodes", summary="The fleet")
 def fleet(data: Data) -> Fleet:
-    """Each node's counts, health, open alerts and newest traits."""
+    """Each node's verdict, counts, health, open alerts and newest traits."""
     with Store(data) as store:
         return read_fleet(store)
 
@@ -39,8 +39,8 @@ def fleet(data: Data) -> Fleet:
 @router.get("/nodes/{node}", summary="One node")
 def one_node(data: Data, node: str) -> Node:
     """As in the fleet."""
-    with store_with(data, node) as store:
-        return read_fleet(store, node).nodes[node]
+    with Store(data) as store:
+        return read_node(store, node)
 
 
 @router.patch("/nodes/{node}/site", summary="Set a node's scale or time zone")
