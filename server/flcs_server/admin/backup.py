@@ -74,10 +74,9 @@ def faults(store: Store, *, decode: bool = False) -> Iterator[str]:
 
 def losses(store: Store) -> Iterator[str]:
     """In words, the frames of each node that the store lacks or cannot decode, though it may be undamaged."""
-    missing = streams.missing(store)
     for node in store.nodes.all():
-        if node.id in missing:
-            yield f"{node.name}: {missing[node.id]} frames are missing."
+        if missing := streams.missing(store, node.id):
+            yield f"{node.name}: {missing} frames are missing."
         if node.undecodable:
             yield f"{node.name}: {node.undecodable} frames cannot be decoded."
 
