@@ -47,6 +47,11 @@ def listen(
 ) -> None:
     """Serve until `stop` is set. A broker that is away is waited for."""
     stop = stop or threading.Event()
+    if outlets and outlets.home_assistant and not (outlets.broker or broker):
+        log.warning(
+            "Home Assistant needs MQTT 5, which the embedded broker does not speak. Name its own broker in a "
+            "file for --publish-to."
+        )
     with (
         sole_use(data, "flcs-server listen", "--data"),
         Store(data, create=True) as store,

@@ -31,7 +31,8 @@ def back_up(store: Store, out: Path) -> int:
     out.chmod(0o700)
     try:
         with replacing(out / FILE) as partial:
-            partial.unlink(missing_ok=True)
+            for left in out.glob(f".{FILE}.*"):  # by a backup that was killed
+                left.unlink()
             with closing(sqlite3.connect(partial)) as copy:
                 store.db.backup(copy)  # One step, so one snapshot. WAL lets ingest write meanwhile.
             with partial.open("rb") as file:

@@ -21,7 +21,7 @@ from flcs_server.alerts import record
 from flcs_server.alerts.silence import Silence
 from flcs_server.store import Store
 from flcs_shared.errors import FlcsError, InputError
-from flcs_shared.mqtt.broker import Broker, BrokerError, UnreachableError, connect, new_client
+from flcs_shared.mqtt.broker import Broker, BrokerError, UnreachableError, UntrustedError, connect, new_client
 from flcs_shared.settings import read_broker
 from flcs_shared.terminal.console import LogOnce
 
@@ -211,6 +211,8 @@ class Publisher:
                 connect(client, self._broker)
             except UnreachableError as error:
                 raise BrokerError(error.cause) from None
+            except UntrustedError as error:
+                raise BrokerError(f"{error.cause} Check the broker's address and ca_file.") from None
             self._client = client
             self._wait(client, client.is_connected)
             if self._discovery:

@@ -113,7 +113,7 @@ class Router(Broker):
     def _barred(self, session: Session, topic: str, *, reading: bool) -> bool:
         """Whether this is a guest on an enrolled node's topic. It may read alerts, which hold no frame."""
         node = topics.subject(topic) if str(session.client_id).startswith(_GUEST) else None
-        if node is None or node == SERVER_LOGIN or (reading and topic == topics.alert(node)):
+        if node is None or (reading and topic in (topics.alert(node), topics.SERVER_STATUS)):
             return False
         try:
             if node not in self._access.roster().logins:

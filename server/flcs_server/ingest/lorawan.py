@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flcs_server.access.roster import Access
 from flcs_shared.errors import FlcsError, InputError
-from flcs_shared.mqtt.broker import Broker, LoginError
+from flcs_shared.mqtt.broker import Broker, LoginError, UntrustedError
 from flcs_shared.mqtt.client import Link
 from flcs_shared.mqtt.topics import CHIRPSTACK_UP, THINGS_STACK_UP, check_node_name
 from flcs_shared.settings import read_broker
@@ -87,9 +87,12 @@ def subscribed(network: Network, uplinks: Uplinks) -> Iterator[None]:
                         pass
             except FlcsError as error:
                 cause = "refused the login" if isinstance(error, LoginError) else "cannot be reached"
+                remedy = "Check the --lorawan file."
+                if isinstance(error, UntrustedError):
+                    cause, remedy = "cannot be used", f"{error.cause} Check ca_file in the --lorawan file."
                 complain(
                     f"The LoRaWAN network server at {network.broker} {cause}, and uplinks are lost "
-                    "meanwhile. Check the --lorawan file. Trying again."
+                    f"meanwhile. {remedy} Trying again."
                 )
             stop.wait(_RETRY_S)
 

@@ -38,6 +38,14 @@ class UnreachableError(BrokerError):
         self.cause = cause
 
 
+class UntrustedError(BrokerError):
+    """A broker whose certificate does not check out. `cause` says so without the remedy."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause = cause
+
+
 class LoginError(BrokerError):
     """A broker that answered and refused the login."""
 
@@ -153,8 +161,8 @@ def connect(client: Client, broker: Broker, *, keepalive: int = 60, timeout: flo
             remedy = "Set this machine's clock, or renew the broker's certificate."
         else:
             remedy = "Check the address, or enrol with this server and run `flcs-edge join` again."
-        raise BrokerError(
-            f"The certificate of {broker} is not trusted ({error.verify_message.rstrip('.')}). {remedy}"
+        raise UntrustedError(
+            f"The certificate of {broker} is not trusted ({error.verify_message.rstrip('.')}).", remedy
         ) from None
     except (ssl.SSLError, ConnectionResetError) as error:
         raise BrokerError(

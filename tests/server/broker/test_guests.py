@@ -61,7 +61,7 @@ def test_a_guest_reads_only_the_alerts_of_an_enrolled_node(site):
         assert [guest.next()[0] for _ in range(2)] == [told.alert(NODE), topics.down("free")]
 
 
-@pytest.mark.parametrize("topic", [*PRIVATE, told.alert(NODE)])
+@pytest.mark.parametrize("topic", [*PRIVATE, told.alert(NODE), told.SERVER_STATUS])
 @pytest.mark.parametrize("qos", [0, 2])
 def test_a_guest_cannot_write_for_an_enrolled_node(site, topic, qos):
     with Client(site.server).subscribe("#") as server, Client(site.guest) as guest:

@@ -5,20 +5,22 @@ import json
 import random
 import shlex
 import sys
+from dataclasses import replace
 
 import pytest
 
 from flcs_edge.config import load_config
 from flcs_model.load import load_model
+from flcs_server.access.roster import Access
 from flcs_server.demo.tray import write_frames
-from flcs_server.ingest.lorawan import read_network
+from flcs_server.ingest.lorawan import UPLINK_TOPICS, Network, Uplinks, read_network, subscribed
 from flcs_server.store import State
 from flcs_server.worker.loop import Worker
 from flcs_shared.errors import InputError
 from flcs_shared.mqtt.broker import Broker
 from flcs_shared.wire.airtime import airtime
 from flcs_shared.wire.one_way import Mark, Message
-from support.brokers import Mosquitto, wait_until
+from support.brokers import Mosquitto, free_port, wait_until
 from support.clients import Client
 from support.services import Server, Service, run, run_json
 from support.wire import Depot
@@ -105,6 +107,15 @@ def test_a_network_server_on_a_broker_of_its_own(sent, tmp_path):
                 for message in sent:
                     network.publish(*chirpstack(message))
                 assert ours.wait_until_settled(DEV_EUI, FRAMES).reconstructed == FRAMES
+
+
+def test_a_network_server_with_an_unknown_ca_is_not_called_unreachable(tmp_path, caplog):
+    access = Access(tmp_path)
+    theirs = access.enroll("a", tmp_path / "a", b"", host="127.0.0.1", port=free_port())
+    network = Network(replace(theirs, ca=None), UPLINK_TOPICS[0])
+    with Mosquitto(tmp_path), subscribed(network, Uplinks(access, print)):
+        wait_until(lambda: "uplinks are lost" in caplog.text)
+    assert "is not trusted" in caplog.text and "ca_file" in caplog.text
 
 
 def test_a_restart_of_the_server_loses_no_half_received_frame(sent, tmp_path):
