@@ -18,14 +18,7 @@ from flcs_shared.mqtt.broker import Broker
 from flcs_shared.mqtt.topics import check_node_name
 from flcs_shared.settings import LOGIN_KEYS, beside, read_settings, with_login
 from flcs_shared.storage.files import check_private
-from flcs_shared.wire.airtime import (
-    DEFAULT_REGION,
-    FAIR_USE_S,
-    SPREADING_FACTORS,
-    airtime,
-    max_payload,
-    read_region,
-)
+from flcs_shared.wire import airtime
 from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
 from flcs_shared.wire.one_way import KEY_INTERVAL, MAX_PARITY, Cut
 
@@ -98,11 +91,9 @@ class Config:
     parity: Annotated[int | None, settings.whole(0, MAX_PARITY)] = None
     modem_command: Annotated[tuple[str, ...] | None, settings.command] = field(default=None, repr=False)
     spool: Annotated[Path | None, _path] = None
-    spreading_factor: Annotated[
-        int | None, settings.whole(min(SPREADING_FACTORS), max(SPREADING_FACTORS))
-    ] = None
-    region: Annotated[str, read_region] = DEFAULT_REGION
-    daily_airtime: Annotated[float, settings.number(1, 86_400, "seconds")] = FAIR_USE_S
+    spreading_factor: Annotated[int | None, settings.whole(*airtime.SPREADING_FACTORS)] = None
+    region: Annotated[str, airtime.read_region] = airtime.DEFAULT_REGION
+    daily_airtime: Annotated[float, settings.number(1, 86_400, "seconds")] = airtime.FAIR_USE_S
 
     @property
     def encoder_options(self) -> dict[str, Any]:
@@ -217,7 +208,7 @@ def make_config(**options: Any) -> Config:
     if config.modem_command:
         config = replace(config, deadline=settings.get("deadline", _MODEM_DEADLINE_S))
     if factor := config.spreading_factor:
-        most = max_payload(config.region, factor)
+        most = airtime.max_payload(config.region, factor)
         size = Cut.of(config.max_packet or most, None).max_packet
         if size > most and "region" in settings:
             raise InputError(
@@ -225,7 +216,7 @@ def make_config(**options: Any) -> Config:
                 "leave it out.",
                 "max_packet",
             )
-        budget = int(config.daily_airtime / airtime(size, factor) * size)
+        budget = int(config.daily_airtime / airtime.airtime(size, factor) * size)
         config = replace(config, max_packet=size, daily_budget=min(budget, config.daily_budget or budget))
     return config
 

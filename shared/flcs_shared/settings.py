@@ -71,12 +71,11 @@ def _address(settings: Mapping[str, Any], path: Path) -> Broker:
     if not isinstance(settings.get("broker"), str):
         raise InputError(f'{path} needs an address, as in broker = "mqtts://HOST:8883".')
     try:
-        broker = replace(
-            Broker.parse(settings["broker"]), unencrypted_password=flag(settings.get(_OPT_IN, False))
-        )
+        agreed = flag(settings.get(_OPT_IN, False))
     except ValueError as expected:
         raise InputError(f"{_OPT_IN} in {path} must be {expected}.") from None
-    if "password" in settings and not (broker.private or broker.unencrypted_password):
+    broker = replace(Broker.parse(settings["broker"]), unencrypted_password=agreed)
+    if "password" in settings and not (broker.private or agreed):
         raise InputError(
             f"The password would cross the network to {broker} unencrypted. Use an mqtts:// address or, if "
             f"you trust everyone on that network, add `{_OPT_IN} = true` to {path}."

@@ -8,14 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from flcs_shared.codec.body import MAX_SIDE, MIN_SIDE
 from flcs_shared.errors import InputError
 from flcs_shared.settings import byte_count, number, read_settings, whole
-from flcs_shared.wire.airtime import (
-    DEFAULT_REGION,
-    FAIR_USE_S,
-    SPREADING_FACTORS,
-    WITHOUT_DUTY_CYCLE,
-    max_payload,
-    read_region,
-)
+from flcs_shared.wire import airtime
 from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
 from flcs_shared.wire.one_way import DEFAULT_PARITY, MAX_MESSAGE_BYTES, MAX_PARITY
 
@@ -90,19 +83,17 @@ GROUPS: Mapping[str, Mapping[str, Constant]] = {
     },
     "LoRaWAN, one way": {
         **_wish("lorawan", 4, 320),
-        "lorawan_region": Constant(DEFAULT_REGION, read_region, "Or US915, AU915 or AS923."),
+        "lorawan_region": Constant(airtime.DEFAULT_REGION, airtime.read_region, "Or US915, AU915 or AS923."),
         "lorawan_spreading_factor": Constant(
-            7, whole(SPREADING_FACTORS[0], SPREADING_FACTORS[-1]), "It sets a packet's size and airtime."
+            7, whole(*airtime.SPREADING_FACTORS), "It sets a packet's size and airtime."
         ),
         "lorawan_daily_airtime": Constant(
-            FAIR_USE_S, number(1, 86_400, "seconds"), "Seconds. The Things Network's fair use."
+            airtime.FAIR_USE_S, number(1, 86_400, "seconds"), "Seconds. The Things Network's fair use."
         ),
         "lorawan_parity": Constant(DEFAULT_PARITY, _PARITY, "Percent of packets, as in --parity."),
         "lorawan_watts": Constant(0.15, _ANY, "An SX1262 at +14 dBm, 45 mA (RF Essentials), at 3.3 V."),
         "lorawan_duty_cycle": Constant(
-            0.01,
-            number(0.0001, 1),
-            "The node stays on through the waits. 1 if the modem queues packets, and in US915 and AU915.",
+            0.01, number(0.0001, 1), "The node stays on to wait. 1 if the modem queues, or in US915 or AU915."
         ),
         "lorawan_message_seconds": Constant(3, _ANY, "The least that the node stays on a packet. Assumed."),
         "lorawan_monthly_fee": Constant(0, _ANY, "A community network."),
@@ -134,8 +125,11 @@ def load_constants(path: Path | None = None, **changes: float | str | None) -> C
                 constants[name] = _ALL[name].read(value)
             except ValueError as expected:
                 raise InputError(f"{name}{source} must be {expected}, not {str(value)[:40]!r}.") from None
-    max_payload(constants["lorawan_region"], constants["lorawan_spreading_factor"])  # before the measuring
-    if constants["lorawan_region"] in WITHOUT_DUTY_CYCLE and "lorawan_duty_cycle" not in given | changes:
+    airtime.max_payload(constants["lorawan_region"], constants["lorawan_spreading_factor"])
+    if (
+        constants["lorawan_region"] in airtime.WITHOUT_DUTY_CYCLE
+        and "lorawan_duty_cycle" not in given | changes
+    ):
         constants["lorawan_duty_cycle"] = 1
     return constants
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from flcs_shared.errors import InputError
 
-SPREADING_FACTORS = range(7, 13)
+SPREADING_FACTORS = (7, 12)  # the least and the greatest
 DEFAULT_REGION = "EU868"
 WITHOUT_DUTY_CYCLE = ("US915", "AU915")
 FAIR_USE_S = 30
