@@ -1,4 +1,4 @@
-"""The running server: ingest here, and the broker, reconstruction and dashboard each in its own process."""
+"""The running server: ingest here, and the broker, reconstruction, alerts and dashboard in children."""
 
 import logging
 import threading
@@ -15,7 +15,7 @@ from flcs_server.ingest.lorawan import UPLINK_TOPICS, Network, Uplinks, subscrib
 from flcs_server.store import Store
 from flcs_server.store.folder import IMAGE_CAP
 from flcs_server.web.process import Dashboard, Web
-from flcs_server.worker.process import WorkerProcess
+from flcs_server.worker.process import FollowerProcess, WorkerProcess
 from flcs_shared.errors import FlcsError
 from flcs_shared.mqtt import topics
 from flcs_shared.mqtt.broker import PLAIN_PORT, Broker, BrokerError, LoginError, UnreachableError
@@ -39,6 +39,8 @@ def listen(
     model: Path | None = None,
     refine: int | None = None,
     image_cap: int = IMAGE_CAP,
+    quick: bool = False,
+    workers: int | None = None,
     ray: str | None = None,
     lorawan: Network | None = None,
     outlets: Outlets | None = None,
@@ -57,7 +59,10 @@ def listen(
         Store(data, create=True) as store,
         open_broker(data, broker, port=port, bind=bind) as running,
         Dashboard(data, web) if web else nullcontext() as dashboard,
-        WorkerProcess(data, model=model, refine=refine, image_cap=image_cap, ray=ray) as worker,
+        WorkerProcess(
+            data, model, refine=refine, image_cap=image_cap, second_pass=not quick, workers=workers, ray=ray
+        ) as worker,
+        FollowerProcess(data) as followers,
         closing(_Connection(running.login, data)) as connection,
         Notifier(data, running.login, outlets or Outlets()) as notifier,
         subscribed(lorawan, connection.uplinks) if lorawan else nullcontext(),
@@ -66,6 +71,7 @@ def listen(
         while not stop.is_set():
             running.check()
             worker.check()
+            followers.check()
             if dashboard:
                 dashboard.check()
             connection.check()

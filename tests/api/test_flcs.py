@@ -88,7 +88,7 @@ def test_packets_are_those_of_the_commands(tmp_path, monkeypatch):
         packets.append(encoder.encode(rgb, time=datetime(2027, 5, 1, hour, tzinfo=UTC)))
     encode_folder(tmp_path / "in", tmp_path / "packets", Encoder(load_sampler()))
     assert packets == [path.read_bytes() for path in sorted((tmp_path / "packets").iterdir())]
-    decode_folder(tmp_path / "packets", tmp_path / "out", decoder.model._inner)
+    decode_folder(tmp_path / "packets", tmp_path / "out", decoder.model._inner, quick=True)
     for packet, rgb, path in zip(packets, FRAMES, sorted((tmp_path / "out").iterdir()), strict=True):
         decoded = decoder.decode(packet).astype(int)
         assert np.abs(decoded - read_image(path)).max() <= 1

@@ -28,7 +28,7 @@ def encode(*args):
 
 
 def decode(packets, out):
-    arguments = ["decode", str(packets), "--out", str(out)]
+    arguments = ["decode", str(packets), "--out", str(out), "--quick"]
     return CliRunner().invoke(flcs_server.cli.app, arguments, catch_exceptions=False)
 
 

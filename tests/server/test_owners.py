@@ -19,6 +19,7 @@ OWNERS = {
     "crop/history.py": "traits unmeasured tallies tallied",
     "crop/previews.py": "previews",
     "crop/labels.py": "labels unlabelled attached",
+    "worker/sights.py": "unwatched",
     "alerts/record.py": "alerts notices",
     "alerts/watch.py": "views",
     "audits/record.py": "audits",
@@ -27,7 +28,7 @@ OWNERS = {
 }
 UNUSED = {"rejects"}
 ANY_OWNER_READS = {"frames", "nodes"}
-OWN_DATABASE = {"reconstruct/chains.py", "offline/spool.py"}
+OWN_DATABASE = {"offline/spool.py"}
 SCHEMA = "store/schema.py"
 
 ROOT = Path(flcs_server.__file__).parent

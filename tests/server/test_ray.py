@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from flcs_server.admin.backup import back_up
-from flcs_server.reconstruct.engine import ClusterError, RayAddress
+from flcs_server.reconstruct.pool import PoolError, RayAddress
 from flcs_server.store import State, Store
 from flcs_server.worker.loop import Worker
 from flcs_server.worker.reprocess import Totals, reprocess
@@ -27,7 +27,6 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cluster's p
 
 _FAULTS = """
 import sys
-from dataclasses import replace
 from pathlib import Path
 from flcs_server.reconstruct import ray
 from flcs_server.store import State, Store
@@ -35,19 +34,20 @@ from flcs_server.worker import loop
 
 loop._REJOIN_S = 0
 with Store(Path(sys.argv[1])) as store:
-    work = loop.Worker(store, ray=sys.argv[2])
+    work = loop.Worker(store, workers=None, ray=sys.argv[2])
     release, ray.RELEASE = ray.RELEASE, "0.0.1"
     while work.step():
         pass
     frames = [frame for node in store.nodes.names() for frame in store.frames.between(node)]
     assert [(frame.state, frame.crashes) for frame in frames] == [(State.PENDING, 0)] * 6
 
-    def unpack(frame, sound=work.chains.unpack):
-        found = sound(frame)
-        bad = replace(found, measurements=replace(found.measurements, slices=[]))
-        return bad if (frame.node, frame.sequence) == ("a", 2) else found
+    def order(first, recipe, *rest, sound=work._order):
+        found = sound(first, recipe, *rest)
+        if any((frame.node, frame.sequence) == ("a", 2) for frame in found.frames):
+            found.finish = int  # It cannot take a frame.
+        return found
 
-    ray.RELEASE, work.chains.unpack = release, unpack
+    ray.RELEASE, work._order = release, order
     while work.step():
         pass
 """
@@ -74,14 +74,14 @@ def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, c
     store = stocked(tmp_path / "data", ["a", "b"], 20, (320, 240)).store
     back_up(store, tmp_path / "local")
     with Server(store.data, "--ray", cluster.address) as server:
-        server.wait_for("Reconstructing on 2 CPUs")
-        busy = wait_until(lambda: len(found := cluster.busy_workers()) == 2 and found, 120)
+        server.wait_for("with up to 2 workers of the Ray cluster")
+        busy = wait_until(lambda: store.nodes.totals()[1] and cluster.busy_workers(), 120)
         os.kill(busy[0], signal.SIGKILL)
         assert store.frames.next_pending_node(0)
         for node in "ab":
             assert server.wait_until_settled(node, 20).reconstructed == 20
-        assert "died" not in server.output
-    assert all(frame.image_bytes and not frame.crashes for frame in store.frames.rows(store.frames.ids()))
+        assert "Starting it again" not in server.output
+    assert all(frame.image_bytes for frame in store.frames.rows(store.frames.ids()))
     with Store(tmp_path / "local") as local:
         work_off(local)
         assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1
@@ -94,13 +94,14 @@ def test_two_workers_match_local_reconstruction_though_one_is_killed(tmp_path, c
             store.data,
             "--ray",
             cluster.address,
+            "--quick",
             "--refine",
             2,
             "--until",
             datetime.fromtimestamp(until, UTC).isoformat(),
         )
         assert result.stdout == "Rebuilt 2 frames.\n", result.stderr
-        assert reprocess(local, until=until, refine=2) == Totals(rebuilt=2)
+        assert reprocess(local, until=until, refine=2, quick=True) == Totals(rebuilt=2)
         assert np.abs(pictures(store, "a", "b") - pictures(local, "a", "b")).max() <= 1
         assert (pictures(store, "a")[0] != before[0]).any()
 
@@ -142,11 +143,11 @@ def test_a_local_cluster_names_no_address_but_loopback(tmp_path):
 
 def test_frames_wait_while_the_cluster_is_away(tmp_path, nowhere, caplog):
     store = stocked(tmp_path / "data", ["a"], 2).store
-    assert Worker(store, ray=nowhere).step() == 0
+    assert Worker(store, workers=None, ray=nowhere).step() == 0
     assert "Cannot join the Ray cluster" in caplog.text
     assert [(frame.state, frame.crashes) for frame in store.frames.between("a")] == [(State.PENDING, 0)] * 2
     work_off(store)
-    with pytest.raises(ClusterError, match="leave --ray out"):
+    with pytest.raises(PoolError, match="leave --ray out"):
         reprocess(store, refine=1, ray=nowhere)
 
 

@@ -1,5 +1,4 @@
 import shutil
-import sqlite3
 from contextlib import closing
 
 import numpy as np
@@ -11,8 +10,9 @@ from flcs_server.admin.backup import faults
 from flcs_server.demo import tray
 from flcs_server.exports.stills import export
 from flcs_server.reconstruct import images
-from flcs_server.reconstruct.chains import Chains, StateCache
+from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.images import image_path
+from flcs_server.reconstruct.runner import Runner
 from flcs_server.store import State, folder
 from flcs_server.worker.loop import Worker
 from flcs_shared.codec.encoder import Encoder
@@ -46,10 +46,21 @@ def packets(model, count=10, key_interval=5):
 
 
 def finish(depot, **options):
-    worker = Worker(depot.store, **options)
-    while worker.step():
-        pass
-    return worker
+    work_off(depot.store, **options)
+
+
+@pytest.fixture
+def unpacked(monkeypatch):
+    """Grows by one with each packet that is unpacked."""
+    bodies, unpack = [], Unpacker.unpack
+
+    def counted(self, body, *, key):
+        measurements = unpack(self, body, key=key)
+        bodies.append(body)
+        return measurements
+
+    monkeypatch.setattr(Unpacker, "unpack", counted)
+    return bodies
 
 
 def states(depot, node="cam"):
@@ -69,7 +80,8 @@ def wants_key(depot):
 
 def test_frames_wait_for_their_model_and_are_taken_up_when_it_comes(depot):
     depot.ingest.handle({"cam": packets(other_model(), 3)})
-    worker = finish(depot)
+    worker = Worker(depot.store)
+    assert worker.step() == 3
     assert states(depot) == [State.NEEDS_MODEL] * 3
     assert "add-model" in depot.status().problems[0].text
     assert not wants_key(depot)
@@ -110,13 +122,15 @@ def test_a_long_backlog_does_not_hold_up_another_node(depot, starter):
     body = Packet.from_bytes(packets(starter, 1)[0]).body
     flood = [Packet(frame_kind(True), 1, n, NOON, body).to_bytes() for n in range(200)]
     depot.ingest.handle({"flood": flood, "cam": packets(starter, 2)})
-    Worker(depot.store).step()
+    worker = Worker(depot.store)
+    worker.step(), worker.step()
     assert depot.status().reconstructed == 2
     assert depot.status("flood").reconstructed < 20
 
 
 def test_nodes_share_the_worker_by_pixels(depot, starter, monkeypatch):
-    monkeypatch.setattr("flcs_server.worker.loop.BATCH_PIXELS", 64 * 64)
+    for module in "worker.loop", "reconstruct.runner":
+        monkeypatch.setattr(f"flcs_server.{module}.RUN_PIXELS", 64 * 64)
     for node, side in ("huge", 128), ("cam", 64):
         body = Encoder(starter.sampler).encode(next(tray.frames(1, (side, side)))).body
         depot.ingest.handle({node: [Packet(frame_kind(True), 1, n, NOON, body).to_bytes() for n in range(9)]})
@@ -126,52 +140,73 @@ def test_nodes_share_the_worker_by_pixels(depot, starter, monkeypatch):
     assert (depot.status("huge").reconstructed, depot.status().reconstructed) == (2, 8)
 
 
-def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, starter):
+def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, starter, unpacked, monkeypatch):
+    monkeypatch.setattr("flcs_server.reconstruct.states._WARM_PIXELS", 2 * 64 * 64)
     depot.ingest.handle({f"cam{number}": packets(starter, 4) for number in range(5)})
     frames = sorted(depot.store.frames.rows(depot.store.frames.ids()), key=lambda f: (f.sequence, f.stream))
-    with closing(Chains(depot.store, warm_pixels=2 * 64 * 64)) as chains:
+    with closing(Chains(depot.store, "test")) as chains:
         checksums = {(frame.sequence, chains.unpack(frame).measurements.checksum) for frame in frames}
-        assert (chains.unpacked, len(chains._warm), len(checksums)) == (20, 2, 4)
+    assert (len(unpacked), len(checksums)) == (20, 4)
 
 
-def after_a_restart(depot, sent):
-    """The packets that a new worker unpacks for one more frame."""
+def after_a_restart(depot, sent, unpacked=None):
+    """How many packets a new worker unpacks for these."""
+    unpacked = [] if unpacked is None else unpacked
     depot.ingest.handle({"cam": sent})
-    unpacked = finish(depot).chains.unpacked
+    unpacked.clear()
+    finish(depot)
+    count = len(unpacked)
     assert set(states(depot)) == {State.RECONSTRUCTED}
     assert list(faults(depot.store, decode=True)) == []
-    return unpacked
+    return count
 
 
 @pytest.mark.slow
-def test_a_restart_replays_only_the_frames_since_the_state_was_saved(depot, starter):
+def test_a_restart_replays_nothing(depot, starter, unpacked):
     sent = packets(starter, key_interval=256)
-    assert after_a_restart(depot, sent[:9]) == 9
-    assert after_a_restart(depot, sent[9:]) == 2
+    assert after_a_restart(depot, sent[:9], unpacked) == 9
+    assert after_a_restart(depot, sent[9:], unpacked) == 1
     with closing(Chains(depot.store)) as chains:
         replayed = chains.unpack(list(depot.store.frames.between("cam"))[-1]).measurements
     assert np.abs(pictures(depot)[-1] - starter.reconstruct([replayed])[0]).max() <= 1
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["file", "snapshot", "chain", "wrong state", "no folder"])
-def test_a_saved_state_that_cannot_be_trusted_costs_only_a_replay(depot, starter, fault):
-    sent, file = packets(starter, key_interval=256), depot.store.data / "states" / "frames.sqlite"
-    after_a_restart(depot, sent[:9])
-    if fault == "file":
-        file.write_bytes(b"power cut" * 999)
+@pytest.mark.parametrize("fault", ["parts", "name", "cut short", "wrong state", "no folder"])
+def test_a_saved_state_that_cannot_be_trusted_costs_only_a_replay(depot, starter, unpacked, fault):
+    sent, cache = packets(starter, key_interval=256), depot.store.data / "states"
+    after_a_restart(depot, sent[:8])
+    (name,) = cache.rglob("after")
+    parts = list(name.parent.glob("*.part"))
+    if fault == "parts":
+        for part in parts:
+            part.write_bytes(b"power cut" * 999)
+    elif fault == "name":
+        name.write_bytes(b"\xff")
+    elif fault == "cut short":
+        name.unlink()
     elif fault == "no folder":
-        shutil.rmtree(file.parent)
-        file.parent.touch()
+        shutil.rmtree(cache)
+        cache.touch()
     else:
-        other = Encoder(starter.sampler)
-        other.encode(IMAGES[0])
-        column, value = ("snapshot", other.state()) if fault == "wrong state" else (fault, b"junk")
-        with closing(sqlite3.connect(file)) as db, db:
-            db.execute(f"UPDATE states_1 SET {column} = ?", (value,))
-    assert after_a_restart(depot, sent[9:]) == 10
-    if fault != "no folder":
-        assert StateCache(file).get("cam").frame == depot.store.frames.ids()[-1]
+        other, saved = Unpacker(starter.sampler), {}
+        other.unpack(Packet.from_bytes(sent[0]).body, key=True)
+        other.state.save(saved)
+        for part, data in saved.items():
+            name.with_name(f"{part}.part").write_bytes(data)
+    assert after_a_restart(depot, sent[8:9], unpacked) == 9
+    assert after_a_restart(depot, sent[9:], unpacked) == (10 if fault == "no folder" else 1)
+
+
+def test_a_long_replay_goes_in_pieces_and_unpacks_each_packet_once(depot, starter, unpacked, monkeypatch):
+    sent = packets(starter, key_interval=256)
+    after_a_restart(depot, sent[:9])
+    shutil.rmtree(depot.store.data / "states")
+    runs, run = [], Runner.run
+    monkeypatch.setattr("flcs_server.reconstruct.runner.RUN_PIXELS", 64 * 64)
+    monkeypatch.setattr(Runner, "run", lambda self, task: runs.append(len(task.links)) or run(self, task))
+    assert after_a_restart(depot, sent[9:], unpacked) == 10
+    assert max(runs) == 4
 
 
 def test_a_frame_of_several_slices_goes_on_after_a_restart(depot, starter):
@@ -196,10 +231,6 @@ def test_a_frame_that_keeps_killing_the_worker_is_left_out(depot, starter, monke
         return reconstruct(self, frames, refine)
 
     monkeypatch.setattr(Model, "reconstruct", fragile)
-    for _ in range(3):
-        with pytest.raises(MemoryError):
-            finish(depot)
-        Worker(depot.store).count_crash()
     finish(depot)
     assert (states(depot, "bad"), states(depot)) == ([State.UNDECODABLE], [State.RECONSTRUCTED] * 3)
 

@@ -9,6 +9,7 @@ from flcs_server.admin.backup import faults
 from flcs_server.reconstruct.images import image_path
 from flcs_server.worker import reprocess as job
 from flcs_server.worker.reprocess import Totals, reprocess
+from flcs_server.worker.sights import commit
 from flcs_shared.errors import InputError
 from support.archives import HOUR, pictures, stocked, work_off
 from support.other_model import other_model
@@ -57,25 +58,25 @@ def test_the_command_rebuilds_a_span_and_leaves_new_frames_their_model(store, br
 
 def test_it_takes_up_an_added_model_and_can_go_back(store, brighter):
     before = pictures(store, "a", "b")
-    assert reprocess(store) == Totals(current=12)
+    assert reprocess(store, quick=True) == Totals(current=12)
     store.models.add(load_model(brighter))
-    assert reprocess(store) == Totals(rebuilt=12)
+    assert reprocess(store, quick=True) == Totals(rebuilt=12)
     assert all(changed(before, pictures(store, "a", "b")))
-    assert reprocess(store, model=load_model(None)) == Totals(rebuilt=12)
+    assert reprocess(store, model=load_model(None), quick=True) == Totals(rebuilt=12)
     assert np.abs(pictures(store, "a", "b") - before).max() <= 1
 
 
 def test_a_stopped_run_goes_on_where_it_was(store, monkeypatch):
-    def stopped(rows, _label):
-        yield from list(rows)[:5]
-        raise KeyboardInterrupt
+    def stopped(store, images, order):
+        if order.frames[0].sequence:
+            raise KeyboardInterrupt
+        return commit(store, images, order)
 
     before = pictures(store, "a", "b")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(job, "BATCH_FRAMES", 2)
-        patch.setattr(job, "progress", stopped)
-        reprocess(store, refine=3)
-    assert reprocess(store, refine=3) == Totals(rebuilt=8, current=4)
+        patch.setattr(job, "commit", stopped)
+        reprocess(store, refine=3, quick=True)
+    assert reprocess(store, refine=3, quick=True) == Totals(rebuilt=7, current=5)
     assert {frame.refine for frame in store.frames.rows(store.frames.ids())} == {3}
     assert (pictures(store, "a", "b") != before).any()
 
@@ -84,14 +85,14 @@ def test_images_that_were_dropped_do_not_come_back(store):
     frames = list(store.frames.between("a"))
     store.db.execute("UPDATE frames SET image_bytes = 0 WHERE id = ?", (frames[0].id,))
     image_path(store.data, frames[0]).unlink()
-    assert reprocess(store, ["a"], refine=1).rebuilt == 6
+    assert reprocess(store, ["a"], refine=1, quick=True).rebuilt == 6
     assert [image_path(store.data, frame).exists() for frame in frames] == [False] + [True] * 5
 
 
 def test_a_damaged_packet_keeps_its_image_and_stops_nothing(store):
     frames, before = list(store.frames.between("a")), pictures(store, "a")
     store.db.execute("UPDATE packets SET data = x'00' WHERE frame = ?", (frames[3].id,))
-    assert reprocess(store, refine=1) == Totals(rebuilt=10, failed=2)
+    assert reprocess(store) == Totals(rebuilt=10, failed=2)
     assert (pictures(store, "a")[3:5] == before[3:5]).all()
 
 
@@ -102,5 +103,5 @@ def test_wrong_choices_get_a_remedy_and_change_nothing(store):
         reprocess(store, until=NOON)
     with pytest.raises(InputError, match="no node 'c'"):
         reprocess(store, ["a", "c"], refine=1)
-    assert reprocess(store) == Totals(current=12)
+    assert reprocess(store, quick=True) == Totals(current=12)
     assert store.db.execute("SELECT count(*) FROM models").fetchone() == (1,)

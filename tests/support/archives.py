@@ -1,5 +1,7 @@
 """Stores that hold real packets, and the images that were made of them."""
 
+from contextlib import closing
+
 import numpy as np
 
 from flcs_model.load import load_model
@@ -28,9 +30,9 @@ def stocked(data, nodes, count, size=(64, 64), start=NOON):
 
 
 def work_off(store, **options):
-    worker = Worker(store, **options)
-    while worker.step():
-        pass
+    with closing(Worker(store, **options)) as worker:
+        while worker.step():
+            pass
 
 
 def pictures(store, *nodes):

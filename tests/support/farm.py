@@ -6,7 +6,7 @@ from unittest import mock
 
 from flcs_server.crop import sites
 from flcs_server.ingest.ingest import Ingest
-from flcs_server.reconstruct.images import ImageCache
+from flcs_server.reconstruct.images import ImageCache, encode_png
 from flcs_server.store import Store
 from flcs_server.worker.observer import Observer
 from flcs_shared.wire.packet import Packet, frame_kind
@@ -35,7 +35,7 @@ class Farm:
 
     def add(self, rgb, time, node="cam", *, see=True, received=None):
         frame = self.receive(time, node, received)
-        (height, width, _), size = rgb.shape, ImageCache(self.store).save(frame, rgb)
+        (height, width, _), size = rgb.shape, ImageCache(self.store).save(frame, encode_png(rgb))
         made = replace(frame, model="m1", width=width, height=height, image_bytes=size)
         self.store.frames.mark_reconstructed([made])
         frame = self.store.frames[frame.id]

@@ -61,6 +61,6 @@ class Cluster:
         busy = []
         for pid in self.processes():
             with suppress(OSError):
-                if Path(f"/proc/{pid}/cmdline").read_text().startswith("ray::reconstruct"):
+                if Path(f"/proc/{pid}/cmdline").read_text().startswith("ray::Worker.call"):
                     busy.append(pid)
         return busy

@@ -78,11 +78,12 @@ class Service:
 class Server(Service):
     """With no `--broker` among the arguments, it runs the embedded broker on a free port.
 
-    It serves the dashboard only if given a `--web-port`.
+    It serves the dashboard only if given a `--web-port`. It makes second passes only if not `quick`.
     """
 
-    def __init__(self, data, *arguments):
+    def __init__(self, data, *arguments, quick=True):
         self.data = data
+        arguments += ("--quick",) * quick
         data.parent.mkdir(parents=True, exist_ok=True)
         port = () if "--broker" in arguments else ("--port", 0)
         web = () if "--web-port" in arguments else ("--no-web",)

@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 from flcs_server.access.roster import Access
-from flcs_server.store import FILE, State, Store, StoredFrame, streams
-from flcs_shared.errors import InputError, ModelError, PacketError
+from flcs_server.store import FILE, Store, StoredFrame, streams
+from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.storage.files import claim_folder, replacing
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.terminal.console import progress
@@ -92,16 +92,14 @@ def _accounting_faults(store: Store) -> Iterator[str]:
 
 
 def _decoding_faults(store: Store) -> Iterator[str]:
-    from flcs_server.reconstruct.chains import Chains
+    from flcs_server.reconstruct.chains import checksums
 
-    with closing(Chains(store)) as chains:
-        for frame in _all_frames(store, "Decoding"):
-            if frame.state == State.RECONSTRUCTED:
-                try:
-                    if chains.unpack(frame).measurements.checksum != frame.checksum:
-                        yield f"{_name(frame)} no longer decodes as it did."
-                except (PacketError, ModelError) as error:
-                    yield f"{_name(frame)} no longer decodes. {error}"
+    decoded = checksums(store, store.frames.by_stream())
+    for (frame, checksum), _ in zip(decoded, progress(store.frames.ids(), "Decoding"), strict=False):
+        if isinstance(checksum, FlcsError):
+            yield f"{_name(frame)} no longer decodes. {checksum}"
+        elif checksum != frame.checksum:
+            yield f"{_name(frame)} no longer decodes as it did."
 
 
 def _all_frames(store: Store, label: str) -> Iterator[StoredFrame]:

@@ -4,7 +4,7 @@ import logging
 
 from flcs_server.audits import drift, record
 from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.images import kept
+from flcs_server.reconstruct.images import Images
 from flcs_server.reconstruct.models import ModelCache
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.errors import ModelError, PacketError
@@ -13,17 +13,18 @@ from flcs_shared.storage.sqlite import transaction
 log = logging.getLogger(__name__)
 
 _BATCH = 8
-_WARM_PIXELS = 4 * 640 * 480
 
 
 class Auditor:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._models = ModelCache(store)
-        self._chains = Chains(store, "audits", warm_pixels=_WARM_PIXELS)
+        self._chains = Chains(store, "audits")
+        self._images = Images(store)
 
     def close(self) -> None:
         self._chains.close()
+        self._images.close()
 
     def step(self) -> int:
         """Do a bounded piece of work. Returns 0 when there is none."""
@@ -50,7 +51,7 @@ class Auditor:
         except (PacketError, ModelError) as error:
             log.warning("%s: the audit of frame %d cannot be measured. %s", frame.node, frame.sequence, error)
             return None, None
-        if (rebuilt := kept(self._store, frame)) is None:
-            (rebuilt,) = model.reconstruct([measurements], frame.refine)
+        if (rebuilt := self._images.get(frame)) is None:
+            return None, None
         psnr, plain = audit.psnr(rebuilt), model.linear_image(measurements)
         return psnr, None if plain is None else psnr - audit.psnr(plain)

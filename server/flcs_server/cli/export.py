@@ -11,9 +11,11 @@ from flcs_server.cli.options import (
     DataOption,
     NodeArgument,
     OutFolderOption,
+    QuickOption,
     RefineOption,
     SinceOption,
     UntilOption,
+    WorkersOption,
     open_model,
     open_store,
 )
@@ -128,6 +130,8 @@ def decode(
         typer.Option(metavar="FILE", help="The model of the node's sampler. Default: the starter."),
     ] = None,
     refine: RefineOption = None,
+    quick: QuickOption = False,
+    workers: WorkersOption = None,
 ) -> None:
     """Turn packets into PNG frames, named in capture order.
 
@@ -136,7 +140,8 @@ def decode(
     require("server", "torch")
     from flcs_server.offline.decode import decode_folder
 
-    totals = decode_folder(packets, out, open_model(model), refine=refine)
+    chosen = open_model(model) if model else None
+    totals = decode_folder(packets, out, chosen, refine=refine, quick=quick, workers=workers)
     lost = f" {totals.undecodable} more could not be decoded." if totals.undecodable else ""
     if totals.concealed:
         lost += f" {totals.concealed} of those written were lost on the link, and repeat the picture before."

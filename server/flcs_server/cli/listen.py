@@ -7,7 +7,14 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption, RayOption, RefineOption, WebPortOption
+from flcs_server.cli.options import (
+    DataOption,
+    QuickOption,
+    RayOption,
+    RefineOption,
+    WebPortOption,
+    WorkersOption,
+)
 from flcs_server.store.folder import data_folder
 from flcs_shared.errors import InputError
 
@@ -53,6 +60,8 @@ def listen(
     keep_images: Annotated[
         str, typer.Option(metavar="BYTES", help="Delete the oldest images past this. They can be made again.")
     ] = "10GB",
+    quick: QuickOption = False,
+    workers: WorkersOption = None,
     ray: RayOption = None,
     lorawan: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also take uplinks from this LoRaWAN network server.")
@@ -85,6 +94,8 @@ def listen(
         model=model,
         refine=refine,
         image_cap=image_cap,
+        quick=quick,
+        workers=workers,
         ray=ray,
         lorawan=read_network(lorawan) if lorawan else None,
         outlets=Outlets.read(webhook, home_assistant, publish_to),

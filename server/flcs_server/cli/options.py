@@ -25,6 +25,10 @@ ModelOption = Annotated[Path | None, Option(metavar="FILE", help="Default: the s
 RefineOption = Annotated[
     int | None, Option(min=0, max=10_000, metavar="N", help="Refinement steps. Default: the model's.")
 ]
+QuickOption = Annotated[bool, Option("--quick", help="Give frames only the first, small network.")]
+WorkersOption = Annotated[
+    int | None, Option(min=1, max=1024, metavar="N", help="Processes that reconstruct. Default: one a core.")
+]
 RayOption = Annotated[
     str | None, Option(metavar="ADDRESS", help="Reconstruct on Ray: local, auto or HOST:PORT.")
 ]

@@ -13,10 +13,12 @@ from flcs_server.cli.options import (
     JsonOption,
     NodeArgument,
     OutFolderOption,
+    QuickOption,
     RayOption,
     RefineOption,
     SinceOption,
     UntilOption,
+    WorkersOption,
     open_model,
     open_store,
 )
@@ -148,10 +150,12 @@ def reprocess(
         Path | None, typer.Option(metavar="FILE", help="Default: the model that new frames would get.")
     ] = None,
     refine: RefineOption = None,
+    quick: QuickOption = False,
+    workers: WorkersOption = None,
     ray: RayOption = None,
     data: DataOption = None,
 ) -> None:
-    """Rebuild stored frames with a better decoder or more refinement.
+    """Rebuild stored frames with a better decoder, the second pass or more refinement.
 
     It works while `listen` runs. If it is stopped, the same command goes on where it was.
     """
@@ -161,7 +165,15 @@ def reprocess(
 
         decoder = open_model(model) if model else None
         totals = job.reprocess(
-            store, node or (), since=start, until=end, model=decoder, refine=refine, ray=ray
+            store,
+            node or (),
+            since=start,
+            until=end,
+            model=decoder,
+            refine=refine,
+            quick=quick,
+            workers=workers,
+            ray=ray,
         )
     print(f"Rebuilt {totals.rebuilt} frames.")
     for count, why in (

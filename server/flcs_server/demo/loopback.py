@@ -116,7 +116,9 @@ def loopback(model: Path | None) -> Iterator[Loopback]:
             ThreadPoolExecutor(1) as pool,
         ):
             try:
-                server = pool.submit(listen, data, broker=str(broker.address), model=model, stop=stop)
+                server = pool.submit(
+                    listen, data, broker=str(broker.address), model=model, quick=True, stop=stop
+                )
                 yield Loopback(work, store, broker, server, sampler)
             finally:
                 stop.set()

@@ -1,11 +1,10 @@
 """The frames that an export takes, and those that it has to leave out."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 from flcs_server.crop import history, traits
-from flcs_server.reconstruct.images import Images
+from flcs_server.reconstruct.images import frame_images
 from flcs_server.store import State, Store, StoredFrame, streams
 from flcs_server.times import ALWAYS, Span, iso
 from flcs_shared.errors import InputError
@@ -87,19 +86,23 @@ class Selection:
         return self._count
 
     def __iter__(self) -> Iterator[tuple[StoredFrame, Rgb]]:
+        for frame, rgb in frame_images(self._store, self._candidates()):
+            if rgb is None:
+                self.fail(frame)
+            elif self._nights or traits.light(rgb).lit:  # It may not be measured yet.
+                self.given += 1
+                yield frame, rgb
+            else:
+                self.left_out.nights += 1
+
+    def _candidates(self) -> Iterator[StoredFrame]:
         store, node_id = self._store, self._store.nodes.id(self._node)
-        with closing(Images(store)) as images:
-            for frame in store.frames.between(self._node, since=self._span.since, until=self._span.until):
-                light = None if self._nights else history.light(store, node_id, frame)
-                if light is not None and not light.lit:
-                    self.left_out.nights += 1
-                elif (rgb := images.get(frame)) is None:
-                    self.fail(frame)
-                elif self._nights or traits.light(rgb).lit:  # It may not be measured yet.
-                    self.given += 1
-                    yield frame, rgb
-                else:
-                    self.left_out.nights += 1
+        for frame in store.frames.between(self._node, since=self._span.since, until=self._span.until):
+            light = None if self._nights else history.light(store, node_id, frame)
+            if light is None or light.lit:
+                yield frame
+            else:
+                self.left_out.nights += 1
 
     def fail(self, frame: StoredFrame) -> None:
         """Count a frame that gave no image."""

@@ -3,7 +3,6 @@
 import io
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
 from datetime import datetime, timezone
 from enum import StrEnum
 from pathlib import Path
@@ -14,7 +13,7 @@ from flcs_server.crop import previews, sites, traits
 from flcs_server.exports import SOFTWARE
 from flcs_server.exports.output import Pipe
 from flcs_server.exports.selection import LeftOut, Selection
-from flcs_server.reconstruct.images import Images, image_name, kept_file
+from flcs_server.reconstruct.images import frame_files, image_name
 from flcs_server.store import Store, StoredFrame
 from flcs_server.times import ALWAYS, Span, file_stamp
 from flcs_shared.images.resize import Rgb
@@ -49,16 +48,12 @@ class Stills:
         return self._files
 
     def _as_kept(self, store: Store, frames: Iterable[StoredFrame]) -> Iterator[File]:
-        """A sound file is copied, which is much quicker than decoding it."""
-        with closing(Images(store)) as images:
-            for frame in frames:
-                if not (data := kept_file(store, frame)):
-                    if (rgb := images.get(frame)) is None:
-                        self.frames.fail(frame)
-                        continue
-                    data = to_png(rgb)
+        for frame, data in frame_files(store, frames):
+            if data:
                 self.frames.given += 1
                 yield image_name(frame), data
+            else:
+                self.frames.fail(frame)
 
     def _for_tools(self, zone: timezone, layout: Layout) -> Iterator[File]:
         """Neither naming has room for a counter, so a frame whose second is taken is named for the next."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flcs_server.crop import labels, regions, series, sites
+from flcs_server.crop import history, labels, regions, series, sites
 from flcs_server.crop.days import FRAME_COLUMNS, Day, frame_rows
 from flcs_server.crop.regions import WHOLE, Region
 from flcs_server.exports import SOFTWARE
@@ -20,10 +20,10 @@ from flcs_shared.wire.packet import Flag
 
 Row = tuple[Any, ...]
 
-_DAY_COLUMNS = ("node", "region", *Day._fields, "label", "software", "models")
+_DAY_COLUMNS = ("node", "region", *Day._fields, "label", "software", "models", "counted")
 _FRAME_COLUMNS = (
     *("node", "region", "time", *FRAME_COLUMNS, "label", "label_confidence"),
-    *("remarks", "frame", "software", "model", "refine"),
+    *("remarks", "frame", "software", "model", "refine", "counted_by"),
 )
 _USERS_TEXT = ("file", "region", "label")
 _PIECE_ROWS = 1000
@@ -96,9 +96,9 @@ def _frame_rows(store: Store, node: str, region: Region, span: Span) -> Iterator
         for time, frame, row in zip(
             times, traits.frame.tolist(), frame_rows(traits, days, site), strict=True
         ):
-            flags, model, refine = made[frame]
+            flags, *making = made[frame]
             label = named.get(frame, (None, None))
-            yield node, region.name, time, *row, *label, _REMARKS[flags & 3], frame, SOFTWARE, model, refine
+            yield node, region.name, time, *row, *label, _REMARKS[flags & 3], frame, SOFTWARE, *making
 
 
 def _day_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[Row]:
@@ -109,4 +109,7 @@ def _day_rows(store: Store, node: str, region: Region, span: Span) -> Iterator[R
             within = Span(site.midnight(number), site.midnight(number + 1))
             models = " ".join(store.frames.models_used(node_id, within))
             label = labels.commonest(store, (node_id, region.id), within)
-            yield node, region.name, *day, label, SOFTWARE, models
+            made = store.frames.provenance(node_id, within)
+            readings = history.in_daylight(store, (node_id, region.id), within)
+            counted = sum(made[frame][-1] is not None for _, frame, *_ in readings)
+            yield node, region.name, *day, label, SOFTWARE, models, counted

@@ -1,21 +1,30 @@
 """Decodes a folder of packets in capture order, and stands in for frames that a one-way link lost."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import tee
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
+from flcs_model.load import load_model, starter_for
 from flcs_model.model import Model
 from flcs_server.offline.spool import Spool, Spooled
-from flcs_server.reconstruct.engine import BATCH_PIXELS
+from flcs_server.reconstruct.images import png_of
+from flcs_server.reconstruct.pipeline import HERE, Pipeline, Wanted, open_pool
+from flcs_server.reconstruct.pool import Pool
+from flcs_server.reconstruct.runner import AFTER_FAILURE, Finish, Link, Neighbours, Recipe
 from flcs_server.times import file_stamp
+from flcs_shared.codec.body import FrameFormat, read_format
 from flcs_shared.codec.sampler import Sampler
-from flcs_shared.codec.unpack import Measurements, Unpacker
-from flcs_shared.errors import InputError, ModelError, PacketError
-from flcs_shared.images.batches import batches
-from flcs_shared.images.files import list_files, write_png
-from flcs_shared.storage.files import UNFINISHED, filling
+from flcs_shared.codec.unpack import Measurements
+from flcs_shared.errors import ChainError, FlcsError, InputError, ModelError, PacketError
+from flcs_shared.images.files import list_files
+from flcs_shared.storage.files import UNFINISHED, filling, replacing
 from flcs_shared.terminal.console import for_terminal, progress, say
+from flcs_shared.wire.packet import Packet
 
 _MOST_CONCEALED = 32  # lost in a row; a longer outage is left as a gap
 
@@ -32,18 +41,85 @@ class Totals:
         say(f"Skipped: {message}")
 
 
+class _Packets:
+    """A spool as a `pipeline.Source`. `files` are its models or its sampler, by id."""
+
+    def __init__(self, spool: Spool, files: dict[str, Model | Sampler]) -> None:
+        self._spool, self._files = spool, files
+
+    def link(self, packet: Packet) -> Link:
+        return Link(f"{packet.stream}-{packet.sequence}", packet.key, packet.to_bytes())
+
+    def parent(self, packet: Packet) -> Packet:
+        if (parent := self._spool.packet(packet.stream, packet.sequence - 1)) is None:
+            raise ChainError(AFTER_FAILURE)
+        return parent
+
+    def child(self, packet: Packet) -> Packet | None:
+        return self._spool.packet(packet.stream, packet.sequence + 1)
+
+    def file(self, recipe: Recipe) -> bytes:
+        return self._files[recipe.model or recipe.sampler].to_bytes()
+
+
+def decode_folder(
+    source: Path,
+    out: Path,
+    model: Model | None = None,
+    *,
+    refine: int | None = None,
+    quick: bool = False,
+    workers: int | None = None,
+) -> Totals:
+    """With no `model`, the starter, for its own sampler or an earlier one. `quick` is the first pass."""
+    totals, paths = Totals(), _paths(source)
+    files: dict[str, Model | Sampler] = {}
+    model_for = lru_cache(16)(lambda sampler: model or starter_for(sampler) or load_model(None))
+
+    def recipe(form: FrameFormat) -> Recipe:
+        chosen = model_for(form.sampler_id)
+        files[chosen.id] = chosen
+        if pool.here:
+            pool.here.runner.lend(chosen)
+        neighbours = Neighbours() if chosen.has_second_pass and not quick else None
+        return Recipe(chosen.sampler.id, form.width * form.height, chosen.id, refine, neighbours)
+
+    with filling(out), closing(open_pool(workers)) as pool:
+        for name, png in _read(paths, pool, files, recipe, png_of, totals):
+            with replacing(out / name) as partial:
+                partial.write_bytes(png)
+            totals.written += 1
+    return totals
+
+
 def read_measurements(source: Path, sampler: Sampler, totals: Totals) -> Iterator[tuple[str, Measurements]]:
-    """Each frame that decodes, as `NUMBER_TIME.png`. The others are reported.
+    """Each frame that decodes, named as `decode_folder` names its image."""
+
+    def recipe(form: FrameFormat) -> Recipe:
+        return Recipe(sampler.id, form.width * form.height)
+
+    finish = attrgetter("measurements")
+    return _read(_paths(source), open_pool(HERE), {sampler.id: sampler}, recipe, finish, totals)
+
+
+def _paths(source: Path) -> list[Path]:
+    if not (paths := [source] if source.is_file() else list_files(source)):
+        raise InputError(f"There are no packets in {source}. Give a folder that flcs-edge encode wrote.")
+    return paths
+
+
+def _read(
+    paths: list[Path],
+    pool: Pool,
+    files: dict[str, Model | Sampler],
+    recipe: Callable[[FrameFormat], Recipe],
+    finish: Finish,
+    totals: Totals,
+) -> Iterator[tuple[str, Any]]:
+    """What `finish` gives for each frame that decodes, as `NUMBER_TIME.png`. The others are reported.
 
     A frame that a one-way link lost for good repeats the last one, as `NUMBER_concealed.png`.
     """
-    paths = [source] if source.is_file() else list_files(source)
-    if not paths:
-        raise InputError(f"There are no packets in {source}. Give a folder that flcs-edge encode wrote.")
-    return _read(paths, sampler, totals)
-
-
-def _read(paths: list[Path], sampler: Sampler, totals: Totals) -> Iterator[tuple[str, Measurements]]:
     with closing(Spool(totals.report)) as spool:
         for path in progress(paths, "Reading"):
             if path.name == UNFINISHED:
@@ -51,20 +127,39 @@ def _read(paths: list[Path], sampler: Sampler, totals: Totals) -> Iterator[tuple
             else:
                 spool.add(path)
         spool.finish()
-        yield from _frames(progress(spool, "Decoding"), sampler, totals)
+        pipeline, (ahead, behind) = Pipeline(_Packets(spool, files), pool), tee(progress(spool, "Decoding"))
+        results = pipeline.results(pipeline.orders(_wanted(ahead, recipe), lambda _: finish))
+        pairs = ((frame, result) for (_, result), frame in zip(results, behind, strict=True))
+        yield from _named(_reported(pairs, totals), totals)
 
 
-def _frames(spool: Iterable[Spooled], sampler: Sampler, totals: Totals) -> Iterator[tuple[str, Measurements]]:
-    last: Measurements | None = None
-    for frame, measurements in _unpack(spool, sampler, totals):
+def _wanted(frames: Iterable[Spooled], recipe: Callable[[FrameFormat], Recipe]) -> Iterator[Wanted]:
+    stretch, expected = 0, None
+    how: Recipe | FlcsError = ChainError(AFTER_FAILURE)
+    for frame in frames:
+        packet = frame.packet
+        if packet.key:
+            try:
+                stretch, how = frame.number, recipe(read_format(packet.body))
+            except PacketError as error:
+                how = error
+        elif expected != (packet.stream, packet.sequence):
+            how = ChainError(AFTER_FAILURE)
+        expected = packet.stream, packet.sequence + 1
+        yield Wanted(packet, stretch, how)
+
+
+def _named(results: Iterable[tuple[Spooled, Any]], totals: Totals) -> Iterator[tuple[str, Any]]:
+    last = None
+    for frame, result in results:
         lost: list[int] = []
         if frame.lost_after > _MOST_CONCEALED:
             totals.report(f"{frame.lost_after:,} frames after {frame.file} are missing.")
         else:
             lost += range(frame.number + 1, frame.number + 1 + frame.lost_after)
-        if measurements:
-            last = measurements
-            yield f"{frame.number:06d}_{file_stamp(frame.packet.time)}.png", measurements
+        if result:
+            last = result
+            yield f"{frame.number:06d}_{file_stamp(frame.packet.time)}.png", result
         elif last and frame.one_way:
             lost.insert(0, frame.number)
         else:
@@ -74,16 +169,13 @@ def _frames(spool: Iterable[Spooled], sampler: Sampler, totals: Totals) -> Itera
             yield from ((f"{number:06d}_concealed.png", last) for number in lost)
 
 
-def _unpack(
-    frames: Iterable[Spooled], sampler: Sampler, totals: Totals
-) -> Iterator[tuple[Spooled, Measurements | None]]:
-    """Each cause is reported once, and not again for the frames that depend on the one that failed."""
-    unpacker = Unpacker(sampler)
+def _reported(results: Iterable[tuple[Spooled, Any]], totals: Totals) -> Iterator[tuple[Spooled, Any]]:
+    """With None for each error. A cause is reported once, and not for the frames that depend on it."""
     expected: tuple[int, int] | None = None  # the (stream, sequence) that continues the chain
     broken: int | None = None  # the stream that waits for a key frame
     wrong_models: set[str] = set()
-    for frame in frames:
-        file, packet, measurements = frame.file, frame.packet, None
+    for frame, result in results:
+        file, packet = frame.file, frame.packet
         if not packet.key and broken == packet.stream:
             yield frame, None
             continue
@@ -92,31 +184,20 @@ def _unpack(
         broken, expected = packet.stream, None
         if packet.key and after_gap and not frame.one_way:
             totals.report(f"The frame before {file} is missing. Copy its packet again.")
-        try:
-            if follows or packet.key:
-                measurements = unpacker.unpack(packet.body, key=packet.key)
-                broken, expected = None, (packet.stream, packet.sequence + 1)
-            elif not (after_gap and frame.one_way):
+        if not (follows or packet.key):
+            if not (after_gap and frame.one_way):
                 totals.report(
                     f"{file} and the frames after it, up to the next key frame, are predicted from frame "
                     f"{frame.number - 1}, which is missing. Copy that packet again."
                 )
-        except ModelError as error:
-            if str(error) not in wrong_models:
-                wrong_models.add(str(error))
-                totals.report(f"{file} and all frames of its sampler: {for_terminal(error)}")
-        except PacketError as error:
-            totals.report(f"{file} and the frames after it, up to the next key frame: {for_terminal(error)}")
-        yield frame, measurements
-
-
-def decode_folder(source: Path, out: Path, model: Model, *, refine: int | None = None) -> Totals:
-    totals = Totals()
-    frames = read_measurements(source, model.sampler, totals)
-    with filling(out):
-        for batch in batches(frames, lambda named: named[1].width * named[1].height, BATCH_PIXELS):
-            names, measurements = zip(*batch, strict=True)
-            for name, rgb in zip(names, model.reconstruct(measurements, refine), strict=True):
-                write_png(out / name, rgb)
-                totals.written += 1
-    return totals
+        elif isinstance(result, ModelError):
+            if str(result) not in wrong_models:
+                wrong_models.add(str(result))
+                totals.report(f"{file} and all frames of its sampler: {for_terminal(result)}")
+        elif isinstance(result, PacketError):
+            totals.report(f"{file} and the frames after it, up to the next key frame: {for_terminal(result)}")
+        elif isinstance(result, FlcsError):
+            raise result
+        else:
+            broken, expected = None, (packet.stream, packet.sequence + 1)
+        yield frame, None if isinstance(result, FlcsError) else result

@@ -90,6 +90,11 @@ class Spool:
                 yield Spooled(start + sequence, self._files[file], Packet.from_bytes(data), one_way, lost)
             start += end
 
+    def packet(self, stream: int, sequence: int) -> Packet | None:
+        query = "SELECT data FROM frames WHERE stream = ? AND sequence = ?"
+        row = self._db.execute(query, (stream, sequence)).fetchone()
+        return Packet.from_bytes(row[0]) if row else None
+
     def _mend(self, tag: int) -> None:
         fec, latest, path = FecDecoder(), None, Path()
         rows = "SELECT file, data FROM messages WHERE tag = ? ORDER BY position, parity"

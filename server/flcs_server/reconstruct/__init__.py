@@ -1,1 +1,1 @@
-"""From stored packets to images: `chains` unpacks, an `engine` reconstructs, and `images` caches."""
+"""From packets to images: a `pipeline` hands runs of frames to the `runner`s of a `pool`."""

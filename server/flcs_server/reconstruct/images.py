@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import io
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
-from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.models import ModelCache
+from flcs_server.reconstruct.chains import Chains, Packets
+from flcs_server.reconstruct.pipeline import Pipeline, open_pool
+from flcs_server.reconstruct.runner import Finish, Made
 from flcs_server.store import State, Store, StoredFrame, folder
 from flcs_server.times import file_stamp
-from flcs_shared.errors import ModelError, PacketError
+from flcs_shared.errors import FlcsError, ModelError, PacketError
 from flcs_shared.extras import require
-from flcs_shared.images.files import write_png
 from flcs_shared.images.resize import Rgb
+from flcs_shared.storage.files import replacing
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 def image_name(frame: StoredFrame) -> str:
@@ -37,23 +43,37 @@ def image_path(data: Path, frame: StoredFrame) -> Path:
     return data / "frames" / frame.node / day / image_name(frame)
 
 
+def encode_png(rgb: Rgb) -> bytes:
+    """OpenCV tries only one of PNG's filters, so it takes 0.6 of Pillow's time, for 4% more bytes."""
+    import cv2
+
+    return cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def png_of(made: Made) -> bytes:
+    """A `runner.Finish`."""
+    assert made.rgb is not None
+    return encode_png(made.rgb)
+
+
 class ImageCache:
     def __init__(self, store: Store, cap: int = folder.IMAGE_CAP) -> None:
         self._store = store
-        self._cap = cap
+        self.cap = cap
         self._warn = LogOnce(log, most=1)
 
-    def save(self, frame: StoredFrame, rgb: Rgb) -> int:
+    def save(self, frame: StoredFrame, png: bytes) -> int:
         """Write the image if there is room. Returns its size, or 0."""
-        if not self._cap:
+        if not self.cap:
             return 0
         path, cause = image_path(self._store.data, frame), "the disk is nearly full"
         try:
-            if self.trim(needed=rgb.nbytes):
+            if folder.room_for_images(self._store.data) >= len(png) or self.trim(needed=len(png)):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                write_png(path, rgb)
+                with replacing(path) as partial:
+                    partial.write_bytes(png)
                 self._warn.reset()
-                return path.stat().st_size
+                return len(png)
         except OSError as error:
             cause = error.strerror or str(error)
         self._warn(f"New images are not kept ({cause}). `flcs-server frames` makes them on demand.")
@@ -61,7 +81,7 @@ class ImageCache:
 
     def trim(self, needed: int = 0) -> bool:
         """Delete the oldest images past the cap or the disk's room. Returns whether `needed` bytes fit."""
-        over_cap = self._store.nodes.image_bytes() - self._cap
+        over_cap = self._store.nodes.image_bytes() - self.cap
         excess = max(over_cap, needed - folder.room_for_images(self._store.data))
         while excess > 0 and (oldest := self._store.frames.oldest_with_images(256)):
             with transaction(self._store.db):
@@ -80,14 +100,13 @@ class ImageCache:
 
 
 class Images:
-    """An image that is no longer kept is made again with the model and refinement that first made it.
+    """One image at a time. One that is no longer kept is made again in the way that it was last made.
 
     That is cheap for frames asked for in order, and otherwise unpacks everything since the last key frame.
     """
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._models = ModelCache(store)
         self._chains = Chains(store)
 
     def close(self) -> None:
@@ -99,19 +118,40 @@ class Images:
         if rgb is None and frame.state != State.UNDECODABLE:
             require("server", "torch")
             with suppress(PacketError, ModelError):
-                unpacked = self._chains.unpack(frame)
-                model = self._models.get(
-                    frame.model or self._store.models.for_sampler(unpacked.sampler, frame.node)
-                )
-                (rgb,) = model.reconstruct([unpacked.measurements], frame.refine)
+                rgb = self._chains.make(frame, self._chains.packets.as_made(frame), attrgetter("rgb"))
         return rgb
 
 
 def frame_images(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, Rgb | None]]:
-    """Each frame with its image, or with None if it cannot be decoded."""
-    with closing(Images(store)) as source:
-        for frame in frames:
-            yield frame, source.get(frame)
+    """Each frame with its image, or with None if it cannot be decoded. Many deleted ones use every core."""
+    return _kept_or_made(store, frames, kept, attrgetter("rgb"))
+
+
+def frame_files(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, bytes | None]]:
+    """The same as PNG files. A sound one is copied, which is much quicker than decoding it."""
+    return _kept_or_made(store, frames, kept_file, png_of)
+
+
+def _kept_or_made(
+    store: Store,
+    frames: Iterable[StoredFrame],
+    read: Callable[[Store, StoredFrame], T | None],
+    finish: Finish,
+) -> Iterator[tuple[StoredFrame, T | None]]:
+    packets, pipeline = Packets(store), None
+    found = ((frame, read(store, frame)) for frame in frames)
+    with ExitStack() as stack:
+        for gone, group in groupby(
+            found, lambda pair: pair[1] is None and pair[0].state != State.UNDECODABLE
+        ):
+            if not gone:
+                yield from group
+                continue
+            require("server", "torch")
+            pipeline = pipeline or stack.enter_context(closing(Pipeline(packets, open_pool())))
+            wanted = packets.wanted((frame for frame, _ in group), packets.as_made)
+            for frame, result in pipeline.results(pipeline.orders(wanted, lambda _: finish)):
+                yield frame, None if isinstance(result, FlcsError) else result
 
 
 def kept_file(store: Store, frame: StoredFrame) -> bytes | None:

@@ -1,34 +1,31 @@
-"""Reconstruction as Ray tasks, on a cluster that is kept from contacting any machine outside it.
+"""Workers as Ray actors, on a cluster that is kept from contacting any machine outside it.
 
-Tasks keep only a cache of models, so Ray may run one again anywhere. Turning Ray's usage reports and
-dashboard off does not stop all its outside contacts, and docs/scaling.md lists the others.
+Turning Ray's usage reports and dashboard off does not stop all its outside contacts, and docs/scaling.md
+lists the others.
 """
 
 from __future__ import annotations
 
 import logging
+import math
 import os
 import secrets
 import site
 import socket
-import time
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import ray
+from platformdirs import user_cache_path
 from ray._private import ray_constants
-from ray.exceptions import NodeDiedError, OutOfMemoryError, RayError, WorkerCrashedError
+from ray.exceptions import GetTimeoutError, NodeDiedError, OutOfMemoryError, RayActorError, RayError
 
-from flcs_model.load import model_from_bytes
-from flcs_model.model import Model
-from flcs_server.reconstruct.engine import BATCH_PIXELS, Capacity, ClusterError, RayAddress, Task, TaskError
-from flcs_server.reconstruct.models import ModelCache
-from flcs_shared.codec.unpack import Measurements
-from flcs_shared.images.resize import Rgb
+from flcs_server.reconstruct.pool import Hello, Pool, PoolError, RayAddress, TaskError, attempt
+from flcs_server.reconstruct.runner import Runner
 
 _CONNECT_S = 5
 _QUIET = {
@@ -42,18 +39,12 @@ _QUIET = {
 log = logging.getLogger(__name__)
 
 RELEASE = version("flcs")
-_CPU_TASK_PIXELS = 640 * 480
-_MOST_PIXELS = 256 * 640 * 480  # in flight, at about 12 bytes each in Ray's object store
-_RETRIES = 3
-_RECOUNT_S = 10
-_PATIENCE_S = 60  # for an autoscaler to bring a first machine
-_CACHED_MODELS = 16
-
-_cache: OrderedDict[str, Model] = OrderedDict()
+_WORKERS_A_GPU = 16
+_PATIENCE_S = 120  # for a free CPU, which an autoscaler may have to bring
 
 
 def connect(address: RayAddress, home: Path) -> None:
-    """`home` is a folder for a local cluster's settings. Raises ClusterError."""
+    """`home` is a folder for a local cluster's settings. Raises PoolError."""
     try:
         if address.name == "local":
             start_local(home)
@@ -65,7 +56,7 @@ def connect(address: RayAddress, home: Path) -> None:
     except (OSError, RuntimeError, ValueError, RayError) as error:
         ray.shutdown()
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ClusterError(
+        raise PoolError(
             f"Cannot join the Ray cluster at {address.name} ({cause}). "
             "Check that this machine is one of its nodes and has its token, or leave --ray out."
         ) from error
@@ -108,106 +99,85 @@ def _variables(changes: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _model(model_id: str, file: Any) -> Model:
-    if model_id not in _cache:
-        _cache[model_id] = model_from_bytes(ray.get(file))
-    _cache.move_to_end(model_id)
-    if len(_cache) > _CACHED_MODELS:
-        _cache.popitem(last=False)
-    return _cache[model_id]
+class Worker:
+    """Runs on the cluster. Away from the server's machine, it saves states in its user's cache folder."""
+
+    def open(self, release: str, states: Path | None) -> Hello | PoolError:
+        if release != RELEASE:
+            return _cannot(f"a worker has flcs {RELEASE}, and this server has {release}")
+        if states and not os.access(states.parent, os.W_OK):
+            states = user_cache_path("flcs") / "states"
+        self._runner = Runner(states)
+        return self._runner.hello()._replace(most=None)  # Ray shows a worker only its own GPU.
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return attempt(self._runner, function, *arguments)
 
 
-def reconstruct(
-    release: str, model_id: str, file: list[Any], frames: Sequence[Measurements], refine: int | None
-) -> list[Rgb]:
-    """Runs on a worker. The model's file is in a list, so that Ray fetches it only when it is not cached."""
-    if release != RELEASE:
-        raise RuntimeError(f"a worker has flcs {RELEASE}, and this server has {release}")
-    model = _model(model_id, file[0])
-    try:
-        return model.reconstruct(frames, refine)
-    except Exception as error:
-        raise TaskError(repr(error)) from error
+class _Actor:
+    """A `pool.Channel`."""
 
+    def __init__(self, states: Path | None, gpu_share: float, number: int) -> None:
+        self._states, self._gpu_share, self._needed = states, gpu_share, number == 0
+        self._actor: Any = None
 
-class RayEngine:
-    """Uses the cluster's GPUs if it has any, and else its CPUs, a task to each."""
+    def open(self) -> Hello:
+        """All but the first wait as long as others use the cluster's CPUs."""
+        self.close()
+        with self._explained():
+            self._actor = ray.remote(num_cpus=1, num_gpus=self._gpu_share)(Worker).remote()
+            opened = self._actor.open.remote(RELEASE, self._states)
+            hello: Hello | PoolError = ray.get(opened, timeout=_PATIENCE_S if self._needed else None)
+        if isinstance(hello, PoolError):
+            raise hello
+        return hello
 
-    def __init__(self, models: ModelCache, address: RayAddress, home: Path) -> None:
-        self._models = models
-        self._address = address
-        self._home = home
-        self._files: dict[str, Any] = {}
-        self._workers: int | None = None
-        self._kind = "CPU"
-        self._counted = 0.0
-        self._task: Any = None
+    def alive(self) -> bool:
+        return self._actor is not None
 
-    def capacity(self) -> Capacity:
-        if self._workers is None or time.monotonic() - self._counted > _RECOUNT_S:
-            self._count()
-        pixels = BATCH_PIXELS if self._kind == "GPU" else _CPU_TASK_PIXELS
-        return Capacity(min(2 * (self._workers or 1), _MOST_PIXELS // pixels), pixels)
-
-    def start(self, model: str, frames: Sequence[Measurements], refine: int | None) -> Task:
-        with _explained():
-            if model not in self._files:
-                self._files[model] = ray.put(self._models.file(model))
-            result = self._task.remote(RELEASE, model, [self._files[model]], frames, refine)
-        return _RayTask(result, self._kind)
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self._explained():
+            return ray.get(self._actor.call.remote(function, *arguments))
 
     def close(self) -> None:
-        self._files.clear()
-        self._workers = None
+        actor, self._actor = self._actor, None
+        if actor and ray.is_initialized():
+            with suppress(RayError):
+                ray.kill(actor)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except GetTimeoutError as error:
+            raise PoolError("The Ray cluster has no free CPUs to work on. Add a machine to it.") from error
+        except RayError as error:
+            log.debug("Raised here:", exc_info=True)
+            self._actor = None
+            cause = str(getattr(error, "cause", None) or error).strip().rpartition("\n")[2]
+            if isinstance(error, RayActorError | OutOfMemoryError | NodeDiedError):
+                raise TaskError(f"A worker failed on the Ray cluster: {cause}") from error
+            raise _cannot(cause) from error
+
+
+class RayPool(Pool):
+    """A worker for each of the cluster's CPUs, or `workers` of them. If it has GPUs, they share those."""
+
+    def __init__(self, address: RayAddress, home: Path, states: Path | None, workers: int | None) -> None:
+        connect(address, home)
+        cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
+        most = max(min(cpus, gpus * _WORKERS_A_GPU or cpus), 1)
+        size = min(workers or most, most)
+        share = 1 / math.ceil(most / gpus) if gpus else 0
+        super().__init__(partial(_Actor, states and states.resolve(), share), size, spare=size < most)
+
+    def close(self) -> None:
+        super().close()
         ray.shutdown()
 
-    def _count(self) -> None:
-        if not ray.is_initialized():
-            connect(self._address, self._home)
-        kind = "GPU" if _have("GPU") else "CPU"
-        workers, self._counted = _have(kind), time.monotonic()
-        if (workers, kind) != (self._workers, self._kind):
-            self._workers, self._kind = workers, kind
-            log.info("Reconstructing on %d %ss of the Ray cluster.", workers, kind)
-            # By default Ray ends a worker after each GPU task, and the model would be loaded every time.
-            options = ray.remote(num_cpus=1, num_gpus=int(kind == "GPU"), max_calls=0, max_retries=_RETRIES)
-            self._task = options(reconstruct)
 
-
-def _have(kind: str) -> int:
-    with _explained():
-        return int(ray.cluster_resources().get(kind, 0))
-
-
-class _RayTask:
-    def __init__(self, result: Any, kind: str) -> None:
-        self._result = result
-        self._kind = kind
-
-    def done(self) -> bool:
-        with _explained():
-            return bool(ray.wait([self._result], timeout=0)[0])
-
-    def images(self) -> list[Rgb]:
-        with _explained():
-            while not ray.wait([self._result], timeout=_PATIENCE_S)[0]:
-                if not _have(self._kind):
-                    raise ClusterError(
-                        f"The Ray cluster has no {self._kind}s to work on. Add a machine to it."
-                    )
-            return [rgb.copy() for rgb in ray.get(self._result)]  # Ray's arrays are read-only.
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except RayError as error:
-        log.debug("Raised here:", exc_info=True)
-        cause = str(getattr(error, "cause", error)).strip().rpartition("\n")[2]
-        if isinstance(error, TaskError | WorkerCrashedError | OutOfMemoryError | NodeDiedError):
-            raise TaskError(f"A task failed on the Ray cluster: {cause}") from error
-        raise ClusterError(
-            f"The Ray cluster cannot reconstruct ({cause}). "
-            "Check that it is up, and that each of its machines has this release of flcs."
-        ) from error
+def _cannot(cause: str) -> PoolError:
+    return PoolError(
+        f"The Ray cluster cannot reconstruct ({cause}). "
+        "Check that it is up, and that each of its machines has this release of flcs."
+    )

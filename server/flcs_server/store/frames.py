@@ -31,6 +31,7 @@ from flcs_shared.wire.packet import MAX_TIME, Extension, Flag, Kind, Packet, wir
 from flcs_shared.wire.protocol import CHAIN_START
 
 _PAGE_ROWS = 1000
+_QUEUE_ROWS = 4096  # how far into a queue to look for a stretch that no worker is on
 _FUTURE_S = 86_400
 _TRIAL_BYTES = 1 << 20
 
@@ -40,6 +41,7 @@ _UNDECODABLE = f"state = {State.UNDECODABLE:d}"
 _UNTIMED = f"state = {State.UNTIMED:d}"
 _IS_FRAME = f"state != {State.NOT_A_FRAME:d}"
 RECONSTRUCTED = f"state = {State.RECONSTRUCTED:d}"
+_NOT_SKIPPED = "id NOT IN (SELECT value FROM json_each(?1))"
 _WITHIN = "FROM frames WHERE node = ? AND time >= ? AND time < ?"
 
 
@@ -89,6 +91,11 @@ class StoredFrame:
     @property
     def key(self) -> bool:
         return self.kind == Kind.KEY
+
+    @property
+    def making(self) -> tuple[str | int | None, ...]:
+        """It changes whenever the image does."""
+        return self.model, self.refine, self.earlier, self.later
 
 
 _COLUMNS = ", ".join("n.name" if f.name == "node" else f"f.{f.name}" for f in fields(StoredFrame))
@@ -192,15 +199,9 @@ class Frames:
             self._db.execute("INSERT OR REPLACE INTO packets VALUES (?, ?)", (frame.id, data))
             self.retry_after_gap(stream, sequence)
 
-    def suspect(self, ids: list[int]) -> None:
-        """Note the frames that `count_crash` is to blame."""
-        self._db.execute("INSERT OR REPLACE INTO scratch VALUES ('batch', ?)", (json.dumps(ids),))
-
-    def count_crash(self) -> None:
-        self._db.execute(
-            f"UPDATE frames SET crashes = crashes + 1 WHERE {_PENDING} AND id IN "
-            "(SELECT j.value FROM scratch s, json_each(s.value) j WHERE s.name = 'batch')"
-        )
+    def count_crash(self, frames: Iterable[StoredFrame]) -> None:
+        """A worker died while it had these."""
+        self._db.executemany("UPDATE frames SET crashes = crashes + 1 WHERE id = :id", map(vars, frames))
 
     def forget_image(self, frame: StoredFrame) -> None:
         self._db.execute("UPDATE frames SET image_bytes = 0 WHERE id = ?", (frame.id,))
@@ -223,19 +224,43 @@ class Frames:
     def rows(self, ids: range) -> list[StoredFrame]:
         return self._select("f.id >= ? AND f.id < ? ORDER BY f.id", ids.start, ids.stop)
 
+    def by_stream(self) -> Iterator[StoredFrame]:
+        """Every reconstructed frame, in the order that unpacks each packet once, in flat memory."""
+        after, order = (0, 0, b""), "f.stream, f.sequence, f.chain"
+        while page := self._select(
+            f"({order}) > (?, ?, ?) AND {RECONSTRUCTED} ORDER BY {order} LIMIT ?", *after, _PAGE_ROWS
+        ):
+            yield from page
+            after = page[-1].stream, page[-1].sequence, page[-1].chain
+
     def next_pending_node(self, after: int) -> int | None:
         """The next node with pending frames, in order of id and round again."""
         first = f"(SELECT min(node) FROM frames INDEXED BY frames_pending WHERE {_PENDING} AND node > ?)"
         node: int | None = self._db.execute(f"SELECT coalesce({first}, {first})", (after, 0)).fetchone()[0]
         return node
 
-    def pending(self, node_id: int, skip: list[int], limit: int) -> list[StoredFrame]:
-        """In the order of their arrival."""
-        return self._select(
-            f"f.id IN (SELECT id FROM frames INDEXED BY frames_pending WHERE {_PENDING} AND node = ? "
-            "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?) ORDER BY f.id",
-            *(node_id, json.dumps(skip), limit),
+    def any_pending(self, skip: list[int]) -> bool:
+        query = f"SELECT 1 FROM frames INDEXED BY frames_pending WHERE {_PENDING} AND {_NOT_SKIPPED} LIMIT 1"
+        return self._db.execute(query, (json.dumps(skip),)).fetchone() is not None
+
+    def next_pending(self, node_id: int, skip: list[int], *, leading: bool) -> StoredFrame | None:
+        """In order of arrival. One that is `leading` is not predicted from another that is pending."""
+        return self._next("frames_pending", f"{_PENDING} AND node = ?2", "id", skip, node_id, leading)
+
+    def next_due(self, skip: list[int], now: float, *, leading: bool = True) -> StoredFrame | None:
+        """For its second pass. One that is `leading` is not predicted from another that is due."""
+        return self._next("frames_due", "due <= ?2", "due, id", skip, now, leading)
+
+    def _next(
+        self, index: str, waits: str, order: str, skip: list[int], value: float, leading: bool
+    ) -> StoredFrame | None:
+        queue = (
+            f"SELECT id, stream, sequence, kind FROM frames INDEXED BY {index} "
+            f"WHERE {waits} AND {_NOT_SKIPPED} ORDER BY {order} LIMIT {_QUEUE_ROWS}"
         )
+        follows = f"SELECT 1 FROM frames WHERE stream = q.stream AND sequence = q.sequence - 1 AND +{waits}"
+        found = f"SELECT id FROM ({queue}) q WHERE NOT ?3 OR kind = ?4 OR NOT EXISTS ({follows}) LIMIT 1"
+        return self._first(f"f.id = ({found})", json.dumps(skip), value, leading, Kind.KEY)
 
     def untimed_nodes(self) -> list[int]:
         return [node for (node,) in self._db.execute(f"SELECT DISTINCT node FROM frames WHERE {_UNTIMED}")]
@@ -314,9 +339,9 @@ class Frames:
             (node_id, seconds, limit),
         ).fetchall()
 
-    def provenance(self, node_id: int, span: Span) -> dict[int, tuple[int, str, int | None]]:
-        """The flags, model and refinement of each frame, by its id."""
-        query = f"SELECT id, flags, model, refine {_WITHIN}"
+    def provenance(self, node_id: int, span: Span) -> dict[int, tuple[int, str, int | None, str | None]]:
+        """The flags, model, refinement and rule for counting of each frame, by its id."""
+        query = f"SELECT id, flags, model, refine, counted_by {_WITHIN}"
         return {row[0]: row[1:] for row in self._db.execute(query, (node_id, *span))}
 
     def models_used(self, node_id: int, span: Span) -> list[str]:

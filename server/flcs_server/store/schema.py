@@ -199,6 +199,9 @@ _PASSES_2 = [
     "CREATE INDEX frames_due ON frames (due) WHERE due NOT NULL",
     # The rule by which the node counted plant pixels, if it did.
     "ALTER TABLE frames ADD COLUMN counted_by TEXT",
+    # Measured frames that alerts have yet to see, each with the few pixels that they need.
+    """CREATE TABLE unwatched (
+        frame INTEGER PRIMARY KEY, node INTEGER NOT NULL, light INTEGER NOT NULL, thumbnail BLOB NOT NULL)""",
 ]
 
 _REPLAYS_2 = [

@@ -2,20 +2,19 @@
 
 import io
 import logging
-import multiprocessing
-import os
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from flcs_server.crop import previews
-from flcs_server.exports.stills import to_png
 from flcs_server.reconstruct import images
+from flcs_server.reconstruct.chains import Packets
+from flcs_server.reconstruct.pipeline import Pipeline, open_pool
+from flcs_server.reconstruct.pool import Pool
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.errors import FlcsError
 
@@ -74,42 +73,24 @@ class Pictures:
             return max(self._asked, key=self._asked.__getitem__, default=None)
 
     def _work(self) -> None:
-        """The process that holds the model is started when needed, and ended when idle or failing."""
-        context = multiprocessing.get_context("spawn")
+        """The worker is started when it is needed, and ended when it is idle or failing."""
         while frame := self._next(None):
-            with ProcessPoolExecutor(1, context, _end_with_parent) as pool:
+            with closing(open_pool(1)) as pool:
                 while frame and self._make(pool, frame):
                     frame = self._next(IDLE_S)
 
-    def _make(self, pool: ProcessPoolExecutor, frame: StoredFrame) -> bool:
+    def _make(self, pool: Pool, frame: StoredFrame) -> bool:
         try:
-            png = pool.submit(_rebuild, self._data, frame).result()
-        except Exception as error:  # This thread must go on, whatever became of the process.
+            with Store(self._data) as store:
+                packets = Packets(store)
+                pipeline, wanted = Pipeline(packets, pool), packets.wanted([frame], packets.as_made)
+                ((_, png),) = pipeline.results(pipeline.orders(wanted, lambda _: images.png_of))
+            if isinstance(png, FlcsError):
+                raise png
+        except Exception as error:  # This thread must go on, whatever became of the worker.
             log.error("Frame %d could not be rebuilt. %s", frame.id, error)
             png = b""
         with self._changed:
             self._asked.pop(frame, None)
             self._made = dict([*self._made.items(), (frame, png)][-_REMEMBERED:])
         return bool(png)
-
-
-def _end_with_parent() -> None:
-    """A pool's process would otherwise wait for ever after its parent is killed."""
-
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(0)
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
-@cache
-def _images(data: Path) -> images.Images:
-    return images.Images(Store(data))
-
-
-def _rebuild(data: Path, frame: StoredFrame) -> bytes:
-    """Runs in the pool. Gives a PNG, or nothing if the frame cannot be decoded."""
-    rgb = _images(data).get(frame)
-    return b"" if rgb is None else to_png(rgb)

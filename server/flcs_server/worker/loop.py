@@ -1,191 +1,270 @@
-"""Reconstructs pending frames from the store, a batch at a time, giving each node its turn."""
+"""Hands runs of the store's frames to a pool, giving each node its turn, and commits what comes back."""
 
 from __future__ import annotations
 
 import logging
-import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from flcs_server.reconstruct.chains import Chains, NoModelError
-from flcs_server.reconstruct.engine import (
-    BATCH_PIXELS,
-    ClusterError,
-    Engine,
-    LocalEngine,
-    RayAddress,
-)
+from flcs_model import AFTER
+from flcs_server.crop import regions
+from flcs_server.reconstruct.chains import NoModelError, Packets
 from flcs_server.reconstruct.images import ImageCache
-from flcs_server.reconstruct.models import ModelCache
-from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline
+from flcs_server.reconstruct.models import stock
+from flcs_server.reconstruct.pipeline import HERE, Order, Pipeline, open_pool
+from flcs_server.reconstruct.pool import PoolError, TaskError
+from flcs_server.reconstruct.runner import AFTER_FAILURE, RUN_PIXELS, Neighbours, Recipe
+from flcs_server.reconstruct.states import Lane
 from flcs_server.store import State, Store, StoredFrame, streams
 from flcs_server.store.folder import IMAGE_CAP
 from flcs_server.worker.followers import Followers
-from flcs_shared.errors import PacketError
+from flcs_server.worker.sights import Look, Result, commit
+from flcs_shared.errors import FlcsError, ModelError, PacketError
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
 
-_TURN = 8
 _MAX_CRASHES = 3
-_FOLLOW_EVERY_S = 10  # under a backlog
+_MARKS = 32  # frames that cannot be handed out, marked in one step
 _REJOIN_S = 10
+_QUIET_S, _QUIET_GAPS = (20, 7200), 3  # A stream is quiet after three of its usual gaps, within these limits.
 
 
 class Worker:
+    """First pictures come first. With `second_pass`, workers that have nothing else to do replace them.
+
+    `listen` gives it a pool, and runs the followers in another process. Otherwise it does all of that here.
+    """
+
     def __init__(
-        self, store: Store, *, refine: int | None = None, image_cap: int = IMAGE_CAP, ray: str | None = None
+        self,
+        store: Store,
+        *,
+        refine: int | None = None,
+        image_cap: int = IMAGE_CAP,
+        second_pass: bool = False,
+        workers: int | None = HERE,
+        ray: str | None = None,
     ) -> None:
-        self._store = store
-        self._db = store.db
-        self._models = ModelCache(store)
-        self._engine = open_engine(self._models, ray, store.data)
-        self._followers = Followers(store)
-        self._followed = time.monotonic()
+        self._store, self._refine, self._second_pass = store, refine, second_pass
+        self._workers, self._ray = workers, ray
+        self._packets = Packets(store)
+        self._pipeline: Pipeline[StoredFrame] | None = None
+        self._followers = Followers(store) if workers == HERE else None
+        self._complain, self._announce = LogOnce(log, level=logging.ERROR), LogOnce(log, level=logging.INFO)
         self._rejoin_at = 0.0
-        self._complain = LogOnce(log, level=logging.ERROR)
-        self._suspects: list[int] | None = None
-        self._last_node = 0
-        self._owed: Counter[str] = Counter()
+        self._last_node = self._marked = 0
+        self._owed: Counter[int] = Counter()
         self._known_models: int | None = None
-        self.chains = Chains(store, "frames")
+        self._bundled: set[str] = set()
         self.image_cache = ImageCache(store, image_cap)
-        self._pipeline = Pipeline(store, self._engine, refine, self.image_cache.save, self._followers.see)
 
-    def retry_undecodable(self) -> None:
-        """Give them another try, since this may be a newer release than the one that gave up."""
-        self._store.frames.retry_undecodable()
+    def close(self) -> None:
+        """Let go of the pool. The frames that it has stay as they were, and the next step opens another."""
+        if self._pipeline:
+            self._pipeline.close()
+        self._pipeline = None
 
-    def count_crash(self) -> None:
-        """The last worker died. Its frames now go alone, and one that keeps killing is left out."""
-        self._store.frames.count_crash()
+    def stock(self, model: Path | None = None, sampler: str | None = None) -> None:
+        """Copy in the starter and `model`. A local worker does it, to keep PyTorch out of this process."""
+        arguments = self._store.data, model, sampler
+        self._bundled = stock(None, *arguments) if self._ray else self._open().pool.call(stock, *arguments)
 
     def step(self) -> int:
-        """Do a batch of frames or, with none pending, of what follows them. Returns 0 when all is done."""
+        """Hand out runs, wait a moment, and commit. Returns 0 when there is nothing to do or wait for."""
         done = 0
         try:
             if time.monotonic() >= self._rejoin_at:
-                done = self._advance()
-        except ClusterError as error:
+                done = self._advance(self._open())
+        except PoolError as error:
             self._complain(f"Reconstruction waits. {error}")
             self._rejoin_at = time.monotonic() + _REJOIN_S
-            self._suspect([])
-            self._pipeline.clear()
-            self._engine.close()
-        if not done or time.monotonic() - self._followed > _FOLLOW_EVERY_S:
-            done += self._followers.step(busy=bool(done))
-            self._followed = time.monotonic()
-        return done
+            self.close()
+        return done or (self._followers.step() if self._followers else 0)
 
-    def _advance(self) -> int:
-        self._suspect([])
-        self._engine.capacity()  # Joins the cluster while no frame can be blamed for it.
+    def _open(self) -> Pipeline[StoredFrame]:
+        if not self._pipeline:
+            pool = open_pool(self._workers, self._ray, self._store.data, serving=True)
+            self._pipeline = Pipeline(self._packets, pool, tries=1)
+        return self._pipeline
+
+    def _advance(self, pipeline: Pipeline[StoredFrame]) -> int:
+        self._marked, pool = 0, pipeline.pool
         self._wake_frames_with_new_models()
-        jobs: list[Job] = []
-        taken = finished = 0
-        for frame in self._pending():
-            if frame.crashes and jobs:
-                break
-            self._suspect([frame, *(job.frame for job in jobs)])
-            taken += 1
-            if job := self._unpack(frame):
-                jobs.append(job)
-                self._owed[frame.node] += job.pixels
-            if frame.crashes or taken == BATCH_FRAMES or sum(j.pixels for j in jobs) >= BATCH_PIXELS:
-                break
-        self._pipeline.add(jobs)
-        self._suspect([])
-        while batch := self._pipeline.finish(wait=not (taken or finished), arrived=self._suspect):
-            if batch.error:
-                log.warning("%s", batch.error)
-                self._suspect(batch.frames)
-                self.count_crash()
-            else:
-                self.image_cache.trim()
-                self._complain.reset()
-            self._suspect([])
-            finished += len(batch.frames)
-        return taken or finished
+        waiting = self._hand_out(pipeline)
+        if pool.device:
+            where = " of the Ray cluster" if self._ray else ""
+            self._announce(f"Reconstructing on {pool.device}, with up to {pool.size} workers{where}.")
+        finished = pipeline.finished()
+        for order in finished:
+            self._commit(order)
+        if finished:
+            self.image_cache.trim()
+        return self._marked + sum(len(order.frames) for order in finished) or len(pipeline.running) or waiting
 
-    def _suspect(self, frames: Iterable[StoredFrame]) -> None:
-        """Note the frames that are to blame if this process dies now."""
-        if (ids := [frame.id for frame in frames]) != self._suspects:
-            self._store.frames.suspect(ids)
-            self._suspects = ids
+    def _hand_out(self, pipeline: Pipeline[StoredFrame]) -> bool:
+        """Returns whether work is left waiting.
+
+        Second passes start only while no first picture waits, and leave one worker free for the next.
+        """
+        pool, frames = pipeline.pool, self._store.frames
+        while True:
+            running, ready = pipeline.running, len(pool.slots())
+            busy = [frame.id for order in running for frame in order.frames]
+            first = [order for order in running if order.frames[0].state == State.PENDING]
+            if frames.any_pending(busy):
+                # A replay is done in pieces, so it leaves room on its worker for another node's run.
+                working = [order for order in running if not order.replaying]
+                free = min(ready - len(working), pool.size - len(set(first).intersection(working)))
+                room = free > 0 and len(running) < 2 * ready
+                share = len(running) < min(ready, pool.size)
+                order = self._first_pass(busy, share=share) if room else None
+                spare = len(first) < len(running)
+            elif self._second_pass and (frame := frames.next_due(busy, time.time(), leading=False)):
+                room = len(running) < (1 if pool.here else min(ready - 1, pool.size))
+                order = self._second(frames.next_due(busy, time.time()) or frame, busy) if room else None
+                spare = True
+            else:
+                pool.adjust(waiting=False)
+                return False
+            if not order:
+                pool.adjust(waiting=True, spare=spare)
+                return True
+            order.save = all(other.lane != order.lane for other in running)
+            pipeline.start(order)
 
     def _wake_frames_with_new_models(self) -> None:
         store = self._store
         if (models := store.models.revision()) != self._known_models:
-            with transaction(self._db):
+            with transaction(store.db):
                 store.frames.retry_with_samplers(set(store.models.samplers().values()))
                 for node in store.nodes.all():
                     if not node.needs_model:
                         store.nodes.resolve(node.id, "model")
             self._known_models = models
 
-    def _pending(self) -> Iterator[StoredFrame]:
-        """The oldest few frames of each node, once round the fleet, from after the node that was served last.
-
-        A turn is worth a batch of pixels. A node that took more, with a huge frame, sits out as many turns.
-        """
-        served: set[int] = set()
-        started = self._pipeline.frames
-        while (node := self._store.frames.next_pending_node(self._last_node)) and node not in served:
-            frames = self._store.frames.pending(node, started, _TURN)
-            self._last_node = node
-            owed = self._owed.pop(frames[0].node, 0) - BATCH_PIXELS if frames else 0
-            if owed > 0:
-                self._owed[frames[0].node] = owed
+    def _first_pass(self, busy: list[int], *, share: bool) -> Order[StoredFrame] | None:
+        """A run of a stretch that no worker is on or, failing that and if it may `share`, of one that is."""
+        while self._marked < _MARKS and (
+            frame := self._next_turn(busy, leading=True) or (share and self._next_turn(busy, leading=False))
+        ):
+            parent = self._store.frames.parent(frame)
+            try:
+                recipe = self._recipe(frame, parent)
+            except (PacketError, ModelError) as error:
+                self._refuse(frame, parent, error)
+                self._marked += 1
             else:
-                served.add(node)
-                yield from frames
-
-    def _unpack(self, frame: StoredFrame) -> Job | None:
-        parent = self._store.frames.parent(frame)
-        after_failure = parent is not None and parent.state == State.UNDECODABLE
-        try:
-            if frame.crashes >= _MAX_CRASHES:
-                raise PacketError("Reconstruction died on it three times. Check the server's free memory.")
-            if not frame.key and parent and parent.state == State.NEEDS_MODEL and parent.sampler:
-                raise NoModelError(parent.sampler)
-            if not frame.key and after_failure:
-                with transaction(self._db):
-                    if self._store.frames.parent(frame) == parent:
-                        problem = "It is predicted from a frame that cannot be decoded."
-                        self._store.frames.mark_undecodable(frame, problem)
-                return None
-            unpacked = self.chains.unpack(frame)
-            model = self._store.models.for_sampler(unpacked.sampler, frame.node)
-            self._models.get(model)
-        except NoModelError as error:
-            with transaction(self._db):
-                self._store.frames.mark_needs_model(frame, str(error), error.sampler)
-                self._store.nodes.report(frame.node, "model", str(error))
-        except (sqlite3.Error, MemoryError):
-            raise
-        except Exception as error:  # Whatever one node's bytes set off must not stop the others' frames.
-            log.debug("Raised here:", exc_info=True)
-            with transaction(self._db):
-                if self._store.frames.parent(frame) != parent:  # On a one-way link, it may just have arrived.
-                    return None
-                self._store.frames.mark_undecodable(frame, str(error))
-                self._store.nodes.report(
-                    frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}"
-                )
-                if not after_failure:  # If one key frame did not help, more would only cost the node bytes.
-                    streams.ask_for_key(self._store, frame)
-        else:
-            return Job(frame, unpacked, str(model))
+                order = self._order(frame, recipe, busy, lambda other: other.state == State.PENDING)
+                self._owed[self._last_node] += recipe.pixels * len(order.frames)
+                return order
         return None
 
+    def _next_turn(self, busy: list[int], *, leading: bool) -> StoredFrame | None:
+        """The oldest frame of the next node that has one, from after the node that was served last.
 
-def open_engine(models: ModelCache, ray: str | None, data: Path) -> Engine:
-    if ray is None:
-        return LocalEngine(models)
-    address = RayAddress.parse(ray)
-    from flcs_server.reconstruct.ray import RayEngine
+        A turn is worth a run's pixels. A node that took more, with a huge frame, sits out as many turns.
+        """
+        asked: set[int] = set()
+        while (node := self._store.frames.next_pending_node(self._last_node)) and node not in asked:
+            self._last_node = node
+            if (owed := self._owed.pop(node, 0) - RUN_PIXELS) > 0:
+                self._owed[node] = owed
+            elif frame := self._store.frames.next_pending(node, busy, leading=leading):
+                return frame
+            else:
+                asked.add(node)
+        return None
 
-    return RayEngine(models, address, data / "ray")
+    def _recipe(self, frame: StoredFrame, parent: StoredFrame | None) -> Recipe:
+        if frame.crashes >= _MAX_CRASHES:
+            raise PacketError("Reconstruction died on it three times. Check the server's free memory.")
+        if not frame.key and parent and parent.state == State.NEEDS_MODEL and parent.sampler:
+            raise NoModelError(parent.sampler)
+        if not frame.key and parent and parent.state == State.UNDECODABLE:
+            raise PacketError(AFTER_FAILURE)
+        try:
+            return replace(self._packets.as_made(frame), refine=self._refine)
+        except NoModelError as error:
+            if error.sampler not in self._bundled:
+                raise
+            self.stock(sampler=error.sampler)
+            return self._recipe(frame, parent)
+
+    def _second(self, frame: StoredFrame, busy: list[int]) -> Order[StoredFrame]:
+        recipe, now = replace(self._packets.as_made(frame), neighbours=Neighbours()), time.time()
+
+        def alike(other: StoredFrame) -> bool:
+            made_so = (other.model, other.refine) == (frame.model, frame.refine)
+            return made_so and other.due is not None and other.due <= now
+
+        return self._order(frame, recipe, busy, alike)
+
+    def _order(
+        self, first: StoredFrame, recipe: Recipe, busy: list[int], belongs: Callable[[StoredFrame], bool]
+    ) -> Order[StoredFrame]:
+        """A frame on which a worker has died goes alone."""
+        run = [first]
+        while len(run) < recipe.run_length and not first.crashes and (frame := self._packets.child(run[-1])):
+            if frame.key or frame.crashes or frame.id in busy or not belongs(frame):
+                break
+            run.append(frame)
+        lane = Lane(
+            self._packets.stretch(first), f"{'second' if recipe.neighbours else 'first'}/{first.node}"
+        )
+        look = Look(regions.of_node(self._store, first.node), keep_image=self.image_cache.cap > 0)
+        return Order(run, lane, recipe, look)
+
+    def _commit(self, order: Order[StoredFrame]) -> None:
+        with transaction(self._store.db):
+            rows = commit(self._store, self.image_cache, order)
+            if rows and self._second_pass and order.results[0].improvable:
+                self._store.frames.queue_second_pass(rows[0], rows[-1], AFTER, self._quiet_at(rows[-1]))
+            failed = [pair for pair in zip(order.frames, order.results, strict=True) if _failed(pair[1])]
+            if failed:
+                self._fail([frame for frame, _ in failed], failed[0][1])
+            else:
+                self._complain.reset()
+
+    def _quiet_at(self, frame: StoredFrame) -> float:
+        """When to give up waiting for the frames after this one."""
+        gap = frame.received - (self._store.frames.parent(frame) or frame).received
+        return time.time() + min(max(_QUIET_GAPS * gap, _QUIET_S[0]), _QUIET_S[1])
+
+    def _fail(self, frames: list[StoredFrame], error: FlcsError) -> None:
+        """The frames after one that cannot be decoded are refused in their turn."""
+        first = frames[0]
+        if isinstance(error, TaskError):
+            log.warning("%s", error)
+            self._store.frames.count_crash(frames)
+        if first.state != State.PENDING:
+            if not isinstance(error, TaskError) or first.crashes + 1 >= _MAX_CRASHES:
+                log.warning("Frame %d of %s keeps its first picture. %s", first.sequence, first.node, error)
+                self._store.frames.drop_second_pass(first)
+        elif not isinstance(error, TaskError):
+            self._refuse(first, self._store.frames.parent(first), error)
+
+    def _refuse(self, frame: StoredFrame, parent: StoredFrame | None, error: FlcsError) -> None:
+        store = self._store
+        with transaction(store.db):
+            if store.frames.parent(frame) != parent:
+                return  # On a one-way link, it may just have arrived.
+            if isinstance(error, NoModelError):
+                store.frames.mark_needs_model(frame, str(error), error.sampler)
+                store.nodes.report(frame.node, "model", str(error))
+                return
+            store.frames.mark_undecodable(frame, str(error))
+            if str(error) != AFTER_FAILURE:
+                store.nodes.report(frame.node, "undecodable", f"Frame {frame.sequence} is kept. {error}")
+                # If one key frame did not help, more would only cost the node bytes.
+                if not (parent and parent.state == State.UNDECODABLE):
+                    streams.ask_for_key(store, frame)
+
+
+def _failed(result: Any) -> bool:
+    return not isinstance(result, Result)

@@ -1,20 +1,18 @@
-"""Looks at each reconstructed frame once: its traits, its previews, and whether the view has changed."""
+"""Shows frames to alerts, and measures again those that need it: for a new region, or after a fault."""
 
 import time
 from contextlib import closing
 
-from flcs_server.alerts import watch
-from flcs_server.crop import history, previews, regions, sites, traits
-from flcs_server.crop.regions import WHOLE
+from flcs_server.crop import history, regions, traits
 from flcs_server.reconstruct.images import Images
 from flcs_server.store import Store, StoredFrame
-from flcs_server.store.schema import Light
 from flcs_server.times import Span
+from flcs_server.worker import sights
 from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.console import progress
 
-_STEP_S = 0.25
+_STEP_S = 0.1
 
 
 class Observer:
@@ -29,27 +27,20 @@ class Observer:
 
     def see(self, frame: StoredFrame, rgb: Rgb) -> None:
         """Take in a frame whose row already says that it is reconstructed."""
-        store, node = self._store, self._store.nodes.id(frame.node)
-        named = regions.of_node(store, frame.node)
-        whole, *parts = traits.measure(rgb, [region.shape for region in (WHOLE, *named)])
-        assert whole is not None
-        light, site = Light(whole.light), sites.get(store, frame.node)
-        days = previews.wanted(store, node, site, frame.id, frame.time) if light.lit else []
-        preview = previews.to_jpeg(rgb, 80, width=previews.PREVIEW_WIDTH) if days else b""
-        as_jpeg = previews.jpeg_bytes(rgb, store.frames.packet(frame).body)
-        with transaction(self._store.db):
-            if history.light(store, node, frame) is None:
-                sites.add_savings(store, node, frame.bytes, as_jpeg)
-            history.add(store, node, frame, (WHOLE, *named), (whole, *parts))
-            previews.keep(store, node, days, frame.id, frame.time, preview)
-            watch.follow(store, frame, rgb, light, named)
-            history.mark_measured(store, frame)
+        store = self._store
+        sight = sights.Sight.of(rgb, store.frames.packet(frame).body, regions.of_node(store, frame.node))
+        with transaction(store.db):
+            if store.frames[frame.id].making == frame.making:  # or else a newer image has its traits
+                sights.record(store, frame, sight)
+        sights.watch_next(store, store.nodes.id(frame.node))
 
     def step(self) -> int:
         """Measure for a moment what is behind. Returns how much was done, which is 0 when nothing is."""
         done, end = 0, time.monotonic() + _STEP_S
         while time.monotonic() < end:
-            if node := history.node_unmeasured(self._store) or regions.node_behind(self._store):
+            if sights.watch_next(self._store):
+                done += 1
+            elif node := history.node_unmeasured(self._store) or regions.node_behind(self._store):
                 done += self.advance(node)
             elif history.advance(self._store):
                 done += 1
@@ -99,5 +90,5 @@ def catch_up(store: Store, node: str, *, show_progress: bool = True) -> None:
             for _ in progress(range(behind), "Measuring") if show_progress else range(behind):
                 if not observer.advance(node_id):
                     break
-    while history.advance(store, node_id):
+    while sights.watch_next(store, node_id) or history.advance(store, node_id):
         pass

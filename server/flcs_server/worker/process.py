@@ -1,4 +1,4 @@
-"""The worker in a process of its own, so that it can lag, or die, while ingest goes on."""
+"""The worker and its followers, each in its own process, which can lag or die while ingest goes on."""
 
 import logging
 import os
@@ -6,15 +6,17 @@ import signal
 import sqlite3
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from flcs_server.children import Child, run_child
-from flcs_server.reconstruct.engine import RayAddress
+from flcs_server.reconstruct.pool import PoolError, RayAddress, TaskError
 from flcs_server.store import Store
-from flcs_shared.errors import FlcsError, ModelError
+from flcs_shared.errors import InputError, ModelError
 from flcs_shared.extras import require
+from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.terminal.console import LogOnce, for_terminal
 
 log = logging.getLogger("flcs_server.reconstruct")
@@ -22,27 +24,39 @@ log = logging.getLogger("flcs_server.reconstruct")
 _CANNOT_START = 78
 _RETRY_S = 2
 _IDLE_S = 0.1
+_YIELD_S = 0.01
 _TRIM_EVERY_S = 5
 
 
-class WorkerProcess(Child):
-    """Copies the starter and `model` into the store, then reconstructs."""
+class FollowerProcess(Child):
+    """Raises alerts, and measures audits, labels and the history of new regions."""
 
-    DIED = "Reconstruction died"
+    DIED = "The process for alerts, audits and labels died"
     RESTART_S = 2
     ENV: ClassVar = {"OMP_WAIT_POLICY": "PASSIVE"}  # Spinning threads suffer on shared cores.
 
-    def __init__(
-        self, data: Path, *, model: Path | None, refine: int | None, image_cap: int, ray: str | None = None
-    ) -> None:
+    def __init__(self, data: Path) -> None:
+        self._data = data
+
+    def start(self) -> None:
+        self._spawn(__name__, None, job="follow", data=self._data)
+
+
+class WorkerProcess(Child):
+    """Copies the starter and `model` into the store, then hands out frames. `options` are the Worker's."""
+
+    DIED = "Reconstruction died"
+    RESTART_S = 2
+
+    def __init__(self, data: Path, model: Path | None, **options: Any) -> None:
         require("server", "torch")
-        if ray is not None:
-            RayAddress.parse(ray)
-        self._settings = {"data": data, "model": model, "refine": refine, "cap": image_cap, "ray": ray}
+        if options["ray"] is not None:
+            RayAddress.parse(options["ray"])
+        self._settings = {"data": data, "model": model, **options}
         self._crashed = False
 
     def start(self) -> None:
-        self._spawn(__name__, None, **self._settings, crashed=self._crashed)
+        self._spawn(__name__, None, job="work", **self._settings, crashed=self._crashed)
         self._crashed = True  # Nothing else leads to a second start.
 
     def stop(self) -> None:
@@ -58,43 +72,70 @@ class WorkerProcess(Child):
         super().check()
 
 
-def _work(data: str, model: str | None, refine: int | None, cap: int, ray: str | None, crashed: bool) -> None:
-    from flcs_model.load import load_model
+def _work(store: Store, model: str | None, crashed: bool, **options: Any) -> None:
     from flcs_server.worker.loop import Worker
 
-    try:
-        starter = load_model(None)
-        # After a crash the file may have gone, and the store has its copy.
-        chosen = load_model(Path(model)) if model and (not crashed or Path(model).exists()) else None
-    except FlcsError as error:
-        print(for_terminal(error), flush=True)
-        sys.exit(_CANNOT_START)
+    worker = Worker(store, **options)
+    # After a crash the file may have gone, and the store has its copy.
+    chosen = Path(model) if model and (not crashed or Path(model).exists()) else None
+    ready, trimmed = False, 0.0
+
+    def step() -> int:
+        nonlocal ready, trimmed
+        if not ready:
+            try:
+                worker.stock(chosen)
+            except (InputError, ModelError) as error:
+                print(for_terminal(error), flush=True)
+                sys.exit(_CANNOT_START)
+            for saved in store.data.glob("states/*.sqlite*"):  # Version 0.1.0 kept its states in these.
+                saved.unlink()
+            if not crashed:  # This may be a newer release than the one that gave up on them.
+                store.frames.retry_undecodable()
+            ready = True
+        if time.monotonic() - trimmed > _TRIM_EVERY_S:
+            trimmed = time.monotonic()
+            worker.image_cache.trim()
+        return worker.step()
+
+    _repeat(store, step, worker.close)
+
+
+def _follow(store: Store) -> None:
+    from flcs_server.worker.followers import Followers
+
+    followers = Followers(store)
+
+    def step() -> int:
+        time.sleep(_YIELD_S)  # SQLite has no queue for writers, so others get in only through a gap.
+        return followers.step()
+
+    _repeat(store, step)
+
+
+def _repeat(store: Store, step: Callable[[], int], reset: Callable[[], None] = lambda: None) -> NoReturn:
+    complain = LogOnce(log, level=logging.ERROR)
+    while True:
+        try:
+            if not step():
+                time.sleep(_IDLE_S)
+            complain.reset()
+        except (sqlite3.Error, StorageError, PoolError, TaskError) as error:
+            cause = store.explain(error) if isinstance(error, sqlite3.Error) else error
+            complain(f"Reconstruction waits. {cause}")
+            if isinstance(error, PoolError):
+                reset()
+            time.sleep(_RETRY_S)
+
+
+def _main(job: str, data: str, **settings: Any) -> None:
     with Store(Path(data)) as store:
         store.sync_lazily()
-        worker = Worker(store, refine=refine, image_cap=cap, ray=ray)
-        complain = LogOnce(log, level=logging.ERROR)
-        ready, trimmed = False, 0.0
-        while True:
-            try:
-                if not ready:
-                    store.models.add(starter, chosen=False)
-                    if chosen:
-                        store.models.add(chosen)
-                    if crashed:
-                        worker.count_crash()
-                    else:
-                        worker.retry_undecodable()
-                    ready = True
-                if time.monotonic() - trimmed > _TRIM_EVERY_S:
-                    trimmed = time.monotonic()
-                    worker.image_cache.trim()
-                if not worker.step():
-                    time.sleep(_IDLE_S)
-                complain.reset()
-            except sqlite3.Error as error:
-                complain(f"Reconstruction waits. {store.explain(error)}")
-                time.sleep(_RETRY_S)
+        if job == "work":
+            _work(store, **settings)
+        else:
+            _follow(store)
 
 
 if __name__ == "__main__":
-    run_child(_work, end=lambda: os.killpg(os.getpid(), signal.SIGKILL))
+    run_child(_main, end=lambda: os.killpg(os.getpid(), signal.SIGKILL))

@@ -1,27 +1,25 @@
-"""Rebuilds reconstructed frames with another model or refinement. `listen` may be running."""
+"""Rebuilds reconstructed frames with another model, pass or refinement. `listen` may be running."""
 
 from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
-from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.engine import BATCH_PIXELS
-from flcs_server.reconstruct.images import ImageCache, image_path
-from flcs_server.reconstruct.models import ModelCache
-from flcs_server.reconstruct.pipeline import BATCH_FRAMES, Job, Pipeline
+from flcs_server.crop import regions
+from flcs_server.reconstruct.chains import Packets, each_stretch
+from flcs_server.reconstruct.images import ImageCache
+from flcs_server.reconstruct.models import ModelCache, stock
+from flcs_server.reconstruct.pipeline import Pipeline, open_pool
+from flcs_server.reconstruct.runner import Neighbours, Recipe
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.times import ALWAYS
-from flcs_server.worker.followers import Followers
-from flcs_server.worker.loop import open_engine
-from flcs_shared.errors import InputError, ModelError, PacketError
-from flcs_shared.images.batches import batches
-from flcs_shared.images.resize import Rgb
+from flcs_server.worker.sights import Look, commit
+from flcs_shared.errors import FlcsError, InputError
 from flcs_shared.terminal.console import progress
 
 if TYPE_CHECKING:
@@ -33,7 +31,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class Totals:
     rebuilt: int = 0
-    current: int = 0  # already made with this model and refinement
+    current: int = 0  # already made in this way
     other_sampler: int = 0
     unreconstructed: int = 0  # left to `listen`
     failed: int = 0
@@ -51,32 +49,40 @@ def reprocess(
     until: float = ALWAYS.until,
     model: Model | None = None,
     refine: int | None = None,
+    quick: bool = False,
+    workers: int | None = None,
     ray: str | None = None,
 ) -> Totals:
     """Rebuild the frames of `nodes`, or of all, with `model` or else the one that new frames would get.
 
-    Frames already made so are skipped, so a run that was stopped goes on where it was.
+    They get the second pass unless `quick` is set. Frames already made so are skipped, so a run that was
+    stopped goes on where it was.
     """
-    totals = Totals()
-    wanted = _choose(store, nodes, since, until, model, refine, totals)
+    totals, packets, images = Totals(), Packets(store), ImageCache(store, sys.maxsize)
+    if not model:
+        stock(None, store.data)  # A newer starter may have come with an upgrade.
+    wanted = _choose(store, nodes, since, until, model, refine, quick, totals)
     if not wanted:
         return totals
-    with (
-        closing(open_engine(ModelCache(store), ray, store.data)) as engine,
-        closing(Chains(store)) as chains,
-        closing(Followers(store)) as followers,
-    ):
-        engine.capacity()
+
+    def recipe(frame: StoredFrame) -> Recipe:
+        neighbours = None if quick else Neighbours()
+        return replace(packets.unpacking(frame), model=wanted[frame.id], refine=refine, neighbours=neighbours)
+
+    def look(frame: StoredFrame) -> Look:
+        return Look(regions.of_node(store, frame.node), keep_image=True)
+
+    with closing(Pipeline(packets, open_pool(workers, ray, store.data))) as pipeline:
         if model:
             store.models.keep(model)
-        save = partial(_replace, store, ImageCache(store, sys.maxsize))
-        pipeline, least = Pipeline(store, engine, refine, save, followers.see), BATCH_PIXELS // BATCH_FRAMES
-        for jobs in batches(
-            _jobs(store, chains, wanted, totals), lambda job: max(job.pixels, least), BATCH_PIXELS
-        ):
-            pipeline.add(jobs)
-            _finish(pipeline, totals, wait=False)
-        _finish(pipeline, totals, wait=True)
+        orders = each_stretch(store, pipeline, map(store.frames.__getitem__, wanted), recipe, look)
+        shown = progress(wanted, "Reprocessing")
+        for order in orders:
+            totals.rebuilt += len(commit(store, images, order))
+            for frame, result, _ in zip(order.frames, order.results, shown, strict=False):
+                if isinstance(result, FlcsError):
+                    totals.fail(frame, result)
+        next(shown, None)
     return totals
 
 
@@ -87,11 +93,14 @@ def _choose(
     until: float,
     model: Model | None,
     refine: int | None,
+    quick: bool,
     totals: Totals,
 ) -> dict[int, str]:
     """The row of each frame to rebuild, with its model, in the order that unpacks each packet once."""
     wanted: dict[int, str] = {}
     model_for = cache(store.models.for_sampler)
+    load = (lambda _: model) if model else ModelCache(store).get
+    has_second_pass = cache(lambda target: load(target).has_second_pass)
     names = dict.fromkeys(nodes) or store.nodes.names()
     for name in names:
         found = []
@@ -102,7 +111,8 @@ def _choose(
                 totals.other_sampler += 1
             else:
                 target = model.id if model else str(model_for(frame.sampler, name))
-                if (frame.model, frame.refine) == (target, refine):
+                made_so = (frame.model, frame.refine) == (target, refine)
+                if made_so and (quick or frame.later is not None or not has_second_pass(target)):
                     totals.current += 1
                 else:
                     found.append((frame.stream, frame.sequence, frame.id, target))
@@ -120,29 +130,3 @@ def _choose(
             "A frame can be rebuilt only by a decoder for its own sampler."
         )
     return wanted
-
-
-def _jobs(store: Store, chains: Chains, wanted: dict[int, str], totals: Totals) -> Iterator[Job]:
-    for row in progress(wanted, "Reprocessing"):
-        frame = store.frames[row]
-        try:
-            yield Job(frame, chains.unpack(frame), wanted[row])
-        except (PacketError, ModelError) as error:
-            totals.fail(frame, error)
-
-
-def _finish(pipeline: Pipeline, totals: Totals, *, wait: bool) -> None:
-    while batch := pipeline.finish(wait=wait):
-        for frame in batch.frames:
-            if batch.error:
-                totals.fail(frame, batch.error)
-            else:
-                totals.rebuilt += 1
-
-
-def _replace(store: Store, cache: ImageCache, frame: StoredFrame, rgb: Rgb) -> int:
-    """An image that is no longer kept stays so, which holds the cache to the cap that `listen` has."""
-    size = cache.save(frame, rgb) if frame.image_bytes else 0
-    if not size:
-        image_path(store.data, frame).unlink(missing_ok=True)
-    return size

@@ -1,8 +1,6 @@
 import csv
 import io
-from contextlib import closing
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +16,6 @@ from flcs_server.cli import app
 from flcs_server.crop import labels, regions
 from flcs_server.crop.shapes import Shape
 from flcs_server.exports.table import trait_csv
-from flcs_server.worker import followers
 from flcs_server.worker.loop import Worker
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.errors import InputError
@@ -137,24 +134,6 @@ def test_a_step_describes_few_pictures_however_many_regions_wait(bench, data, mo
     bench.send()
     assert max(sizes) <= 16 and sum(sizes) == 12 * 6
     assert bench.series("pot 9") == ["healthy"] * 6
-
-
-def test_a_slow_labeller_gets_a_tenth_of_the_time_while_frames_wait(bench, monkeypatch):
-    clock, turns = SimpleNamespace(now=0), []
-
-    def slow(self):
-        turns.append(clock.now)
-        clock.now += 5
-        return 1
-
-    monkeypatch.setattr(followers, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(Labeller, "step", slow)
-    with closing(followers.Followers(bench.store)) as following:
-        while clock.now < 101:
-            following.step(busy=True)
-            clock.now += 5
-        following.step()
-    assert turns == [0, 50, 100, 110]
 
 
 def test_a_classifier_that_cannot_run_here_does_not_replace_one_that_can(bench, data, tmp_path):

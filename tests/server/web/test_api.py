@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import multiprocessing
 import os
 import signal
 import zipfile
@@ -117,7 +116,9 @@ def rebuilders(pid):
     children = [
         child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
     ]
-    return [int(child) for child in children if "spawn_main" in Path(f"/proc/{child}/cmdline").read_text()]
+    return [
+        int(child) for child in children if "reconstruct.local" in Path(f"/proc/{child}/cmdline").read_text()
+    ]
 
 
 @pytest.mark.slow
@@ -129,8 +130,7 @@ def test_the_rebuilding_process_is_replaced_if_it_dies_and_ends_with_the_dashboa
         assert web.get(f"/api/frames/{first.id}.png?wait=true").status_code == 200
         (killed,) = rebuilders(served.pid)
         os.kill(killed, signal.SIGKILL)
-        answers = [web.get(f"/api/frames/{second.id}.png?wait=true").status_code for _ in range(2)]
-        assert answers == [503, 200]
+        assert web.get(f"/api/frames/{second.id}.png?wait=true").status_code == 200
         (orphan,) = rebuilders(served.pid)
         os.kill(served.pid, signal.SIGKILL)
         assert wait_until(lambda: not is_running(orphan))
@@ -141,10 +141,11 @@ def test_the_rebuilding_process_ends_when_idle(store, monkeypatch):
     monkeypatch.setattr(pictures, "IDLE_S", 0.1)
     frame, source = list(store.frames.between("west"))[3], pictures.Pictures(store.data)
     image_path(store.data, frame).unlink()
+    before = set(rebuilders(os.getpid()))
     assert source.png(frame) is None
-    (child,) = wait_until(multiprocessing.active_children)
+    (child,) = wait_until(lambda: set(rebuilders(os.getpid())) - before)
     assert wait_until(lambda: source.png(frame)).startswith(b"\x89PNG")
-    assert wait_until(lambda: child not in multiprocessing.active_children())
+    assert wait_until(lambda: not is_running(child))
 
 
 @pytest.mark.slow

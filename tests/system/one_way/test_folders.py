@@ -24,7 +24,7 @@ def decode(kept, work):
     (work / "kept").mkdir(parents=True)
     for path in kept:
         (work / "kept" / path.name).write_bytes(path.read_bytes())
-    result = run("server", "decode", work / "kept", "--out", work / "out")
+    result = run("server", "decode", work / "kept", "--out", work / "out", "--quick")
     return result, {path.name: read_frame(path, None) for path in sorted((work / "out").iterdir())}
 
 

@@ -143,7 +143,8 @@ async def _picture(
     def attempt() -> Response | None:
         with Store(request.app.state.data) as store:
             frame = _frame(store, id)
-            tag = f'"{frame.chain.hex()}-{frame.model}-{frame.refine}"'
+            making = "-".join(map(str, frame.making))
+            tag = f'"{frame.chain.hex()}-{making}"'
             if request.headers.get("if-none-match") == tag:
                 return Response(status_code=304, headers={"ETag": tag})
             content = read(store, frame)

@@ -1,0 +1,199 @@
+"""The one task of reconstruction: a run of one stream's frames, from packets to whatever the caller wants.
+
+It is the same in the caller's process, in a worker process and on Ray. It opens no store.
+"""
+
+from __future__ import annotations
+
+import logging
+import socket
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from flcs_model import AFTER, BEFORE
+from flcs_server.reconstruct.pool import Hello
+from flcs_server.reconstruct.states import Lane, States
+from flcs_shared.codec.sampler import Sampler
+from flcs_shared.codec.unpack import Measurements, Unpacker
+from flcs_shared.errors import ChainError, FlcsError, PacketError
+from flcs_shared.images.resize import Rgb
+from flcs_shared.wire.packet import Packet
+
+if TYPE_CHECKING:
+    from flcs_model.model import Model
+
+log = logging.getLogger(__name__)
+
+RUN_PIXELS = 8 * 640 * 480  # a batch for a GPU, and under a second of a core
+AFTER_FAILURE = "It is predicted from a frame that cannot be decoded."
+
+_RUN_FRAMES = 32
+_LOADED = 16  # models and samplers
+_GPU_BYTES = 2 << 30  # for each worker
+
+
+class Neighbours(NamedTuple):
+    """How many frames the second pass sees on each side. It sees none before a key frame."""
+
+    earlier: int = BEFORE
+    later: int = AFTER
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a frame's image is made. With no `model` it is only unpacked."""
+
+    sampler: str
+    pixels: int
+    model: str | None = None
+    refine: int | None = None
+    neighbours: Neighbours | None = None  # the most that the second pass may see, or None for the first pass
+
+    @property
+    def run_length(self) -> int:
+        """The most frames in a run. One that is to see fewer neighbours than it has goes alone."""
+        if self.neighbours not in (None, Neighbours()):
+            return 1
+        return min(max(RUN_PIXELS // (self.pixels * (2 if self.neighbours else 1)), 1), _RUN_FRAMES)
+
+
+class Link(NamedTuple):
+    """A frame's packet. The state that it leads to goes by `name`."""
+
+    name: str
+    key: bool
+    packet: bytes
+
+
+class Made(NamedTuple):
+    """A frame as the worker has it. The run's `finish` chooses what goes back."""
+
+    body: bytes
+    measurements: Measurements
+    rgb: Rgb | None = None
+    neighbours: Neighbours | None = None  # those that the second pass saw
+    improvable: bool = False  # whether this was a first pass, and the model has a second
+
+
+Finish = Callable[[Made], Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    lane: Lane
+    after: str | None  # the state from which `links` go on, unless the first is a key frame
+    links: list[Link]
+    wanted: range  # of `links`. The others lead up to these, or are their neighbours
+    recipe: Recipe
+    finish: Finish
+    save: bool  # whether the state is to be saved on disk
+    file: bytes | None = None  # of the recipe's model, or else of its sampler
+
+
+class Lack(NamedTuple):
+    """The worker needs the recipe's file, or else the packets since one of `states` or the key frame."""
+
+    file: bool = False
+    states: frozenset[str] = frozenset()
+
+
+class Runner:
+    """Remembers only models and states, so any runner can do any run."""
+
+    def __init__(self, folder: Path | None = None, number: int = 0) -> None:
+        self._states = States(folder)
+        self._number = number
+        self._loaded: OrderedDict[str, tuple[Sampler, Model | None]] = OrderedDict()
+
+    def hello(self) -> Hello:
+        """Load PyTorch, which takes seconds, and take the machine's GPUs in turn."""
+        import torch
+
+        import flcs_model.load  # noqa: F401
+
+        if not (gpus := torch.cuda.device_count()):
+            return Hello(socket.gethostname(), "the CPU", None)
+        torch.cuda.set_device(self._number % gpus)
+        gpu = torch.cuda.get_device_properties(self._number % gpus)
+        return Hello(
+            socket.gethostname(), f"the GPU, {gpu.name}", gpus * max(gpu.total_memory // _GPU_BYTES, 1)
+        )
+
+    def lend(self, model: Model) -> None:
+        """Use a model that is loaded already."""
+        self._loaded[model.id] = model.sampler, model
+
+    def run(self, run: Run) -> list[Any] | Lack:
+        """What `finish` gives for each wanted frame, or the FlcsError of one that cannot be decoded."""
+        if not (loaded := self._load(run.recipe, run.file)):
+            return Lack(file=True)
+        sampler, model = loaded
+        state = self._states.get(run.lane, run.after, sampler.id) if run.after else None
+        if run.after and not state:
+            return Lack(states=frozenset(self._states.names(run.lane) - {run.after}))
+        first = max(run.wanted.start - (run.recipe.neighbours or (0,))[0], 0)
+        frames, end, error = self._unpack(run, Unpacker(sampler, state), first)
+        if end < run.wanted.stop and run.after:
+            return Lack()  # No frame is blamed for what may be a kept state's fault.
+        wanted = range(run.wanted.start - first, min(end, run.wanted.stop) - first)
+        results = [run.finish(made) for made in _rebuild(model, run.recipe, frames, wanted)]
+        results += [error] * (end in run.wanted)
+        return results + [ChainError(AFTER_FAILURE)] * (len(run.wanted) - len(results))
+
+    def _unpack(self, run: Run, unpacker: Unpacker, first: int) -> tuple[list[Made], int, FlcsError | None]:
+        """The frames from the link `first` on, the link at which they end, and its error if it has one."""
+        frames: list[Made] = []
+        # The next run begins with its earlier neighbour, so the state that it needs is the one before that.
+        keep = run.wanted.stop - 1 - (BEFORE if run.recipe.neighbours else 0)
+        for index, link in enumerate(run.links):
+            try:
+                body = Packet.from_bytes(link.packet).body
+                measurements = unpacker.unpack(body, key=link.key)
+            except MemoryError:
+                raise
+            except Exception as error:  # Whatever one node's bytes set off must not stop the others' frames.
+                log.debug("Raised here:", exc_info=True)
+                return frames, index, error if isinstance(error, FlcsError) else PacketError(str(error))
+            if index >= first:
+                frames.append(Made(body, measurements))
+            if index == keep and unpacker.state:
+                self._states.put(run.lane, link.name, unpacker.state, save=run.save)
+        return frames, len(run.links), None
+
+    def _load(self, recipe: Recipe, file: bytes | None) -> tuple[Sampler, Model | None] | None:
+        name = recipe.model or recipe.sampler
+        if name not in self._loaded:
+            if file is None:
+                return None
+            if recipe.model:
+                from flcs_model.load import model_from_bytes
+
+                model = model_from_bytes(file)
+                self._loaded[name] = model.sampler, model
+            else:
+                self._loaded[name] = Sampler.from_bytes(file), None
+        self._loaded.move_to_end(name)
+        if len(self._loaded) > _LOADED:
+            self._loaded.popitem(last=False)
+        return self._loaded[name]
+
+
+def _rebuild(model: Model | None, recipe: Recipe, frames: list[Made], wanted: range) -> list[Made]:
+    """The wanted frames go through the networks as one batch."""
+    if model is None or not wanted:
+        return [frames[index] for index in wanted]
+    measurements = [frame.measurements for frame in frames]
+    if not (recipe.neighbours and model.has_second_pass):
+        images = model.reconstruct(measurements[wanted.start : wanted.stop], recipe.refine)
+        return [
+            frames[index]._replace(rgb=rgb, improvable=model.has_second_pass)
+            for index, rgb in zip(wanted, images, strict=True)
+        ]
+    images, last = model.second_pass(measurements, wanted, recipe.refine), len(frames) - 1
+    return [
+        frames[index]._replace(rgb=rgb, neighbours=Neighbours(min(index, BEFORE), min(last - index, AFTER)))
+        for index, rgb in zip(wanted, images, strict=True)
+    ]

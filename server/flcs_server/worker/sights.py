@@ -1,0 +1,140 @@
+"""What a worker sees in a frame's image, and how that is stored. It owns the table `unwatched`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from flcs_server.alerts import view, watch
+from flcs_server.crop import history, previews, regions, sites, traits
+from flcs_server.crop.regions import WHOLE, Region
+from flcs_server.reconstruct.images import ImageCache, encode_png, image_path
+from flcs_server.reconstruct.pipeline import Order
+from flcs_server.reconstruct.runner import Made, Neighbours, Recipe
+from flcs_server.store import State, Store, StoredFrame
+from flcs_server.store.schema import Light
+from flcs_shared.images.resize import Rgb
+from flcs_shared.storage.sqlite import transaction
+
+log = logging.getLogger(__name__)
+
+
+class Sight(NamedTuple):
+    """All that traits, previews and alerts need of an image."""
+
+    regions: Sequence[Region]
+    readings: list[traits.Reading | None]  # for the whole frame, and then for each region
+    light: Light
+    preview: bytes
+    as_jpeg: int
+    thumbnail: bytes  # the pixels from which its View is made
+
+    @classmethod
+    def of(cls, rgb: Rgb, body: bytes, named: Sequence[Region]) -> "Sight":
+        readings = traits.measure(rgb, [region.shape for region in (WHOLE, *named)])
+        assert readings[0] is not None
+        light = Light(readings[0].light)
+        preview = previews.to_jpeg(rgb, 80, width=previews.PREVIEW_WIDTH) if light.lit else b""
+        thumbnail = cv2.resize(rgb, (view.WIDTH, view.HEIGHT), interpolation=cv2.INTER_AREA)
+        return cls(named, readings, light, preview, previews.jpeg_bytes(rgb, body), thumbnail.tobytes())
+
+
+class Result(NamedTuple):
+    """What comes back from a worker for a frame."""
+
+    columns: dict[str, int | str | None]  # of its row
+    improvable: bool
+    png: bytes
+    sight: Sight | None
+
+
+@dataclass(frozen=True)
+class Look:
+    """A `runner.Finish`."""
+
+    regions: Sequence[Region]
+    keep_image: bool
+
+    def __call__(self, made: Made) -> Result:
+        assert made.rgb is not None
+        frame, sight = made.measurements, None
+        counts = getattr(frame, "counts", None)
+        columns = {
+            "width": frame.width,
+            "height": frame.height,
+            "checksum": frame.checksum,
+            "counted_by": counts and counts.rule,
+            **dict(zip(Neighbours._fields, made.neighbours or (None, None), strict=True)),
+        }
+        try:
+            sight = Sight.of(made.rgb, made.body, self.regions)
+        except Exception:  # The image is still worth having. The Observer tries again, and reports the fault.
+            log.debug("Raised here:", exc_info=True)
+        return Result(columns, made.improvable, encode_png(made.rgb) if self.keep_image else b"", sight)
+
+
+def commit(store: Store, cache: ImageCache, order: Order[StoredFrame]) -> list[StoredFrame]:
+    """Store an order's images, rows and traits, all or none, and return the new rows.
+
+    A frame's row changes only here, so whatever dies on the way loses only time. An image that is no longer
+    kept stays so. A frame that another process has given another model meanwhile is left as it is.
+    """
+    recipe, rows = order.recipe, []
+    with transaction(store.db):
+        named = regions.of_node(store, order.frames[0].node)
+        for frame, result in zip(order.frames, order.results, strict=True):
+            now = store.frames[frame.id]
+            if not isinstance(result, Result) or (now.model, now.refine) != (frame.model, frame.refine):
+                continue
+            assert isinstance(recipe, Recipe)
+            new = now.state != State.RECONSTRUCTED
+            size = cache.save(frame, result.png) if result.png and (new or now.image_bytes) else 0
+            if now.image_bytes and not size:
+                image_path(store.data, frame).unlink(missing_ok=True)
+            row = replace(frame, sampler=recipe.sampler, model=recipe.model, refine=recipe.refine)
+            rows.append(replace(row, image_bytes=size, **result.columns))  # type: ignore[arg-type]
+            store.frames.mark_reconstructed(rows[-1:])
+            # If the regions have changed meanwhile, the frame is left for the Observer to measure.
+            if result.sight and result.sight.regions == named:
+                record(store, frame, result.sight)
+    return rows
+
+
+def record(store: Store, frame: StoredFrame, sight: Sight) -> None:
+    """Within a transaction. Only a frame's first traits are shown to alerts, so none is raised twice."""
+    node = store.nodes.id(frame.node)
+    if history.light(store, node, frame) is None:
+        sites.add_savings(store, node, frame.bytes, sight.as_jpeg)
+        store.db.execute(
+            "INSERT OR REPLACE INTO unwatched VALUES (?, ?, ?, ?)",
+            (frame.id, node, sight.light, sight.thumbnail),
+        )
+    history.add(store, node, frame, (WHOLE, *sight.regions), sight.readings)
+    if sight.preview:
+        days = previews.wanted(store, node, sites.get(store, frame.node), frame.id, frame.time)
+        previews.keep(store, node, days, frame.id, frame.time, sight.preview)
+    history.mark_measured(store, frame)
+
+
+def watch_next(store: Store, node: int | None = None) -> bool:
+    """Show the next frame of the node, or of any, to its Watch. Returns whether there was one.
+
+    Workers finish frames in any order, so a frame waits here for those of its node that arrived before it.
+    """
+    earlier = (
+        "SELECT 1 FROM frames INDEXED BY frames_pending "
+        f"WHERE state = {State.PENDING:d} AND node = u.node AND id < u.frame"
+    )
+    query = f"SELECT frame FROM unwatched u WHERE node = coalesce(?, node) AND NOT EXISTS ({earlier}) LIMIT 1"
+    if not (found := store.db.execute(query, (node,)).fetchone()):
+        return False
+    with transaction(store.db):
+        taken = store.db.execute("DELETE FROM unwatched WHERE frame = ? RETURNING light, thumbnail", found)
+        for light, thumbnail in taken.fetchall():
+            frame, rgb = store.frames[found[0]], np.frombuffer(thumbnail, np.uint8)
+            named = regions.of_node(store, frame.node)
+            watch.follow(store, frame, rgb.reshape(view.HEIGHT, view.WIDTH, 3), Light(light), named)
+    return True
