@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,11 @@ log = logging.getLogger(__name__)
 _LOG_AGAIN_S = 3600
 _PROBLEM_LIFE_S = 7 * DAY_S
 _WITH_FRAME_S = 120  # A report that is no older than this at a frame's arrival came with it.
+
+
+@lru_cache(maxsize=4096)  # A verdict asks for it many times, and the fleet is judged every few seconds.
+def _read_health(packet: bytes | None) -> Health:
+    return Health.from_bytes(Packet.from_bytes(packet).body) if packet else Health()
 
 
 class StoredNode(NamedTuple):
@@ -46,9 +52,7 @@ class StoredNode(NamedTuple):
     @property
     def health(self) -> Health:
         """Its latest report, or an empty one."""
-        return (
-            Health.from_bytes(Packet.from_bytes(self.health_packet).body) if self.health_packet else Health()
-        )
+        return _read_health(self.health_packet)
 
     @property
     def activity(self) -> Activity:
