@@ -121,16 +121,17 @@ class Outbox:
     def next_slot(self, context: str) -> Slot:
         """Continue the open stream if it is of this hardware and `context`, such as name and sampler."""
         row = self._db.execute(
-            "SELECT stream, next, wants_key, last_key FROM streams WHERE context = ? AND hardware = ?",
+            "SELECT stream, next, wants_key, max(last_key, confirmed) FROM streams "
+            "WHERE context = ? AND hardware = ?",
             (context, self.hardware),
         ).fetchone()
         if row is None:
             return Slot(new_stream(), 0, None)
-        stream, sequence, wants_key, last_key = row
+        stream, sequence, wants_key, first = row
         (run_bytes,) = self._db.execute(
-            "SELECT total(length(data)) FROM packets WHERE stream = ? AND sequence >= ?", (stream, last_key)
+            "SELECT total(length(data)) FROM packets WHERE stream = ? AND sequence >= ?", (stream, first)
         ).fetchone()
-        # The open run can never be dropped, so it must stay a small part of the cap.
+        # The unsent part of the open run can never be dropped, so it must stay a small part of the cap.
         key = wants_key or run_bytes > self.cap / 4
         return Slot(stream, sequence, None if key else self._value(ENCODER_KEY))
 

@@ -138,6 +138,14 @@ def test_kept_packets_give_way_before_any_unsent_one(tmp_path, depot):
     assert (card.held, card.outbox.note(state.DROPPED)) == (40, 0)
 
 
+def test_kept_packets_force_no_key_frame(tmp_path, depot):
+    card, made = Card(tmp_path / "state", cap=2000), []
+    for _ in range(12):
+        made += card.take()
+        card.deliver(depot)
+    assert [Packet.from_bytes(data).key for data in made] == [True] + [False] * 11
+
+
 def test_keeping_a_packet_does_not_write_it_again(tmp_path, card, depot):
     card.take(size=100_000)
     card.sender.start(card.deliver(depot))
