@@ -62,11 +62,11 @@ def test_a_folder_is_not_sent_twice_because_another_came_between(replay, folders
     assert replay(first).status().received == 6
 
 
-def test_a_second_folder_does_not_lean_on_frames_that_another_server_has(replay, folders):
+def test_a_second_folder_leans_on_no_earlier_frame_and_an_empty_store_then_gets_the_first(replay, folders):
     replay(folders[0])
     fresh = replay(folders[1], data="fresh")
     assert Packet.from_bytes(fresh.packets()[0]).key
-    assert (fresh.status().received, fresh.status().missing) == (3, 0)
+    assert (days(fresh), fresh.status().missing) == ([4, 5, 6, 1, 2, 3], 0)
 
 
 @pytest.mark.parametrize("once", [False, True])
