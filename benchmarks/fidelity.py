@@ -53,7 +53,8 @@ class Chain:
 
     def fork(self) -> "Chain":
         twin, sampler = copy.copy(self), self._model.sampler
-        twin._encoder = Encoder(sampler, quality=self._quality, state=self._encoder.state())
+        self._encoder.save(state := {})
+        twin._encoder = Encoder(sampler, quality=self._quality, state=state)
         twin._unpacker = copy.deepcopy(self._unpacker, {id(sampler): sampler})
         return twin
 

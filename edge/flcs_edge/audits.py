@@ -108,4 +108,4 @@ class Audits:
         packet = Packet(Kind.AUDIT, slot.stream, slot.sequence, frame.time, audit.to_bytes(), flags)
         if outbox.totals().bytes + len(packet.to_bytes()) > self._cap:
             raise StorageError("Too many wait to be sent. If that lasts, raise --audit-every.")
-        outbox.append(packet, self._config.node, b"", state.CROP.set((run, box)))
+        outbox.append(packet, self._config.node, lambda _state: None, state.CROP.set((run, box)))

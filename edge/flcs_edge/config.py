@@ -66,6 +66,7 @@ class Config:
     size: Annotated[tuple[int, int] | None, _size] = None
     sampler: Annotated[Path | None, _path] = None
     quality: Annotated[int | None, settings.whole(1, 100)] = None
+    plant_quality: Annotated[int | None, settings.whole(1, 100)] = None
     key_interval: Annotated[int | None, settings.whole(1, MAX_KEY_INTERVAL)] = None
     max_bytes: Annotated[int | None, settings.byte_count(1)] = None
 
@@ -98,7 +99,9 @@ class Config:
     @property
     def encoder_options(self) -> dict[str, Any]:
         """The arguments that are set for an `Encoder`, which has its own defaults for the rest."""
-        return _given({"quality": self.quality, "key_interval": self.key_interval})
+        return _given(
+            {"quality": self.quality, "plant_quality": self.plant_quality, "key_interval": self.key_interval}
+        )
 
     @property
     def cut(self) -> Cut | None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from flcs_model import NEIGHBOURS
+from flcs_model.cover import agree
 from flcs_shared.codec.body import Tile
 from flcs_shared.codec.sampler import Sampler
 from flcs_shared.codec.unpack import DecodedSlice, Measurements
@@ -97,7 +98,7 @@ class Model(ABC):
                 for part, (piece, tile) in enumerate(zip(frames[index].slices, form.tiles, strict=True))
             ]
         self._rebuild(jobs, refine, second=second)
-        return images
+        return [agree(image, frames[index]) for index, image in zip(wanted, images, strict=True)]
 
     def linear_image(self, frame: Measurements) -> Rgb | None:
         """Phi^T y with no network, or None for a preset in which that is no picture."""

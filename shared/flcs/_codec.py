@@ -25,12 +25,14 @@ class Encoder:
         sampler: Sampler | None = None,
         *,
         quality: int = encoder.DEFAULT_QUALITY,
+        plant_quality: int | None = None,
         key_interval: int = encoder.DEFAULT_KEY_INTERVAL,
     ) -> None:
         self.sampler = load_sampler() if sampler is None else _checks.instance("sampler", sampler, Sampler)
         self._encoder = encoder.Encoder(
             self.sampler._inner,
             quality=_checks.whole("quality", quality, 1),
+            plant_quality=None if plant_quality is None else _checks.whole("plant_quality", plant_quality, 1),
             key_interval=_checks.whole("key_interval", key_interval, 1),
         )
         self._stream, self._sequence = new_stream(), 0

@@ -87,7 +87,7 @@ class Card:
             packet = Packet(
                 kind, slot.stream, slot.sequence, NOON + slot.sequence, self.random.randbytes(size)
             )
-            self.outbox.append(packet, self.node, b"state")
+            self.outbox.append(packet, self.node, lambda state: state.update(encoder=b"state"))
             made.append(packet.to_bytes())
         return made
 

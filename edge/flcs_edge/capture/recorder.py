@@ -47,7 +47,7 @@ class Recorder:
         """May be changed between frames, which starts a new stream."""
         self._source = json.dumps(config.source and os.path.realpath(config.source))
         self._position = state.position(self._source)
-        self._warm: tuple[int, Encoder] | None = None  # with the hash of its saved state
+        self._warm: tuple[tuple[int, int], Encoder] | None = None  # with the stream and frame that come next
         self._full_pace = None
         if config.daily_budget is not None:
             frames = frames_a_day(config.daylight, config.interval)
@@ -99,10 +99,13 @@ class Recorder:
         flags = Flag.DOUBTFUL_CLOCK if doubtful else Flag.NONE
         if frame.gains_changed or self._outbox.note(state.GAINS_CHANGED):
             flags |= Flag.GAINS_CHANGED
-        if resumed := self._resume(slot.encoder_state):
-            packet = self._fit(resumed, frame, slot, flags, extensions, key=False)
-            if not (packet.key and self._pace):  # A key frame is coded again, with its larger allowance.
-                return self._commit(packet, resumed, frame)
+        try:
+            if resumed := self._resume(slot):
+                packet = self._fit(resumed, frame, slot, flags, extensions, key=False)
+                if not (packet.key and self._pace):  # A key frame is coded again, with its larger allowance.
+                    return self._commit(packet, resumed, frame)
+        except ChainError:
+            log.warning("The saved prediction state cannot be used, so this frame is a key frame.")
         encoder = Encoder(self.sampler, **self._config.encoder_options)
         return self._commit(self._fit(encoder, frame, slot, flags, extensions, key=True), encoder, frame)
 
@@ -135,23 +138,18 @@ class Recorder:
         ]
         if pace := self._pace:
             changes.append(state.CREDIT.set(pace.after(*self._account(pace), cost)))
-        saved = encoder.state()
-        self._outbox.append(packet, self._context(frame), saved, *changes)
-        self._warm = hash(saved), encoder
+        self._outbox.append(packet, self._context(frame), encoder.save, *changes)
+        self._warm = (packet.stream, packet.sequence + 1), encoder
         return Stored(packet, cost)
 
-    def _resume(self, saved: bytes | None) -> Encoder | None:
+    def _resume(self, slot: Slot) -> Encoder | None:
         """The encoder as the last committed frame left it, or None if a key frame must come."""
         warm, self._warm = self._warm, None
-        if saved is None:
+        if not slot.encoder_state:
             return None
-        if warm and warm[0] == hash(saved):
+        if warm and warm[0] == (slot.stream, slot.sequence):
             return warm[1]
-        try:
-            return Encoder(self.sampler, state=saved, **self._config.encoder_options)
-        except ChainError:
-            log.warning("The saved prediction state cannot be used, so this frame is a key frame.")
-            return None
+        return Encoder(self.sampler, state=slot.encoder_state, **self._config.encoder_options)
 
     def _fit(
         self,

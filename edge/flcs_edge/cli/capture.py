@@ -13,6 +13,7 @@ from flcs_edge.cli.options import (
     MaxPacketOption,
     OneWayOption,
     ParityOption,
+    PlantQualityOption,
     QualityOption,
     SamplerOption,
     SizeOption,
@@ -34,6 +35,7 @@ def capture(
     sampler: SamplerOption = None,
     size: SizeOption = None,
     quality: QualityOption = None,
+    plant_quality: PlantQualityOption = None,
     key_interval: KeyIntervalOption = None,
     max_bytes: MaxBytesOption = None,
     max_packet: MaxPacketOption = None,
@@ -105,6 +107,7 @@ def encode(
     sampler: SamplerOption = None,
     size: SizeOption = None,
     quality: QualityOption = None,
+    plant_quality: PlantQualityOption = None,
     key_interval: KeyIntervalOption = None,
     max_bytes: MaxBytesOption = None,
     max_packet: MaxPacketOption = None,
@@ -126,7 +129,12 @@ def encode(
     from flcs_shared.images.timelapse import Reader
 
     config = make_config(
-        quality=quality, key_interval=key_interval, max_packet=max_packet, one_way=one_way, parity=parity
+        quality=quality,
+        plant_quality=plant_quality,
+        key_interval=key_interval,
+        max_packet=max_packet,
+        one_way=one_way,
+        parity=parity,
     )
     encoder = Encoder(load_sampler(sampler), **config.encoder_options)
     totals = encode_folder(

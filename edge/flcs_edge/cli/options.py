@@ -25,6 +25,10 @@ QualityOption = Annotated[
     int | None,
     typer.Option(min=1, max=100, metavar="1..100", help="Higher is finer and costs more bytes. Default: 50."),
 ]
+PlantQualityOption = Annotated[
+    int | None,
+    typer.Option(min=1, max=100, metavar="1..100", help="A higher quality for the parts that hold plants."),
+]
 MaxBytesOption = Annotated[
     int | None,
     typer.Option(min=1, metavar="BYTES", help="Make a frame coarser until it fits, headers included."),

@@ -12,7 +12,7 @@ import shutil
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -35,6 +35,7 @@ _NOT_LEFT_OUT = "stream NOT IN (SELECT value FROM json_each(?))"
 
 P = ParamSpec("P")
 R = TypeVar("R")
+SaveState = Callable[[MutableMapping[str, bytes]], None]
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Slot:
 
     stream: int
     sequence: int
-    encoder_state: bytes | None = field(repr=False)
+    encoder_state: Mapping[str, bytes] | None = field(repr=False)
     """None when the frame must be a key frame."""
 
 
@@ -95,6 +96,30 @@ def _guarded(method: Callable[Concatenate["Outbox", P], R]) -> Callable[Concaten
                     return method(self, *args, **kwargs)
 
     return call
+
+
+class _EncoderState(MutableMapping[str, bytes]):
+    """The parts of the encoder's state, a row each, so that a frame writes only those that it changes."""
+
+    def __init__(self, outbox: "Outbox") -> None:
+        self._outbox = outbox
+
+    def __getitem__(self, name: str) -> bytes:
+        if (value := self._outbox._value(name)) is None:
+            raise KeyError(name)
+        return value
+
+    def __setitem__(self, name: str, value: bytes) -> None:
+        schema.put(self._outbox._db, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        self._outbox._db.execute("DELETE FROM notes WHERE name = ?", (name,))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outbox._state_names())
+
+    def __len__(self) -> int:
+        return len(self._outbox._state_names())
 
 
 class Outbox:
@@ -133,10 +158,10 @@ class Outbox:
         ).fetchone()
         # The unsent part of the open run can never be dropped, so it must stay a small part of the cap.
         key = wants_key or run_bytes > self.cap / 4
-        return Slot(stream, sequence, None if key else self._value(ENCODER_KEY))
+        return Slot(stream, sequence, _EncoderState(self) if not key and self._value(ENCODER_KEY) else None)
 
     @_guarded
-    def append(self, packet: Packet, context: str, encoder_state: bytes, *changes: Change) -> None:
+    def append(self, packet: Packet, context: str, save_state: SaveState, *changes: Change) -> None:
         """Commit a frame made for `next_slot`, with all that must stay in step with it."""
         data = packet.to_bytes()
         short = shutil.disk_usage(self.path.parent).free < _LOW_DISK_BYTES
@@ -170,7 +195,8 @@ class Outbox:
             self._db.execute(
                 "UPDATE streams SET next = next + 1, chain = ? WHERE stream = ?", (chain, packet.stream)
             )
-            self.save((ENCODER_KEY, encoder_state), *changes)
+            save_state(_EncoderState(self))
+            self.save(*changes)
             schema.reserve_room(self._db, self.path)
         if dropped:
             log.warning(
@@ -293,6 +319,12 @@ class Outbox:
             for change in changes:
                 schema.put(self._db, *change)
 
+    @_guarded
+    def _state_names(self) -> list[str]:
+        query = "SELECT name FROM notes WHERE name >= ?1 AND name < ?1 || '!'"
+        return [name for (name,) in self._db.execute(query, (ENCODER_KEY,))]
+
+    @_guarded
     def _value(self, name: str) -> bytes | None:
         row = self._db.execute("SELECT value, crc FROM notes WHERE name = ?", (name,)).fetchone()
         if row and not (isinstance(row[0], bytes) and zlib.crc32(row[0]) == row[1]):

@@ -65,7 +65,7 @@ Spending = Sequence[tuple[float, int]] | Literal["unknown"]
 """Pairs of a steady time and the bytes sent then, or "unknown" if damage has taken them."""
 
 ENCODER_KEY = "encoder"
-"""The row that holds the encoder's state, which is not JSON."""
+"""The rows of the encoder's state, which is not JSON, have this name or begin with it and a space."""
 
 # Saved with each frame
 NODE = Note[str | None]("node", None)  # The name that it was taken under.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flcs_model.training.footage import Clip
+from flcs_shared.codec.body import FrameFormat, Tile
 from flcs_shared.codec.encoder import DEFAULT_QUALITY, quantiser_for
 from flcs_shared.codec.layout import BLOCK, Floats, Grid, Ints
 from flcs_shared.codec.motion import Round
@@ -49,12 +50,13 @@ class Simulated:
 def simulate(sampler: FieldSampler, clip: Clip, quality: int) -> Iterator[Simulated]:
     """Code a clip as one slice. Its sides are whole blocks."""
     grid = (clip[0].shape[0] // BLOCK, clip[0].shape[1] // BLOCK)
-    state = None
+    tile, state = Tile(0, 0, grid), None
+    form = FrameFormat(sampler.id, grid[1] * BLOCK, grid[0] * BLOCK, (1, 1)).predicting("")
     for age, pixels in enumerate(clip):
         quantiser, picture = quantiser_for(quality, age), Picture(pixels)
         trace = TracedQuantiser(sampler, picture, sampler.measure(picture), float(STEPS[quantiser.level]))
-        state, predictor = walk_slice(sampler, grid, state, quantiser, trace)
-        piece = DecodedSlice.of(state, predictor, alone=age == 0)
+        state, values = walk_slice(sampler, form, tile, state, quantiser, None, trace)
+        piece = DecodedSlice.of(state, values, alone=age == 0)
         yield Simulated(pixels, grid, piece, trace, len(trace.writer.finish()))
 
 

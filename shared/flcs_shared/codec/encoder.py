@@ -1,8 +1,8 @@
 """Images to frame bodies and packets: key frames, quality, and fitting a byte limit."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from flcs_shared.codec.body import (
     Quantiser,
     Slice,
 )
+from flcs_shared.codec.counts import CANOPEO, PlantCounts, count_plants, write_counts
 from flcs_shared.codec.quantise import RdoQuantiser
 from flcs_shared.codec.sampler import FieldSampler, Sampler
 from flcs_shared.codec.slices import STEPS, SliceState, tile_pixels, walk_slice
@@ -37,6 +38,7 @@ _CYCLE = ((-4, 10), (4, 4), (2, 5), (4, 4))  # for four frames in turn: the leve
 _MOST_BYTES_A_PIXEL = 4  # noise at the finest quantiser takes under half of this
 _LEVELS_TO_HALVE = 13  # about this many levels coarser, a body has half the bytes
 _GUESSES = 3  # trials before the search for a byte limit turns to bisection
+_COUNTS_SHARE = 0.25  # of a byte limit; plant counts that would take more are left out
 _SPARE_STATES = 4  # up to this many slices, a trial's states are kept beside the old ones
 
 
@@ -55,6 +57,17 @@ class CodedFrame:
     body: bytes
 
 
+@dataclass(frozen=True)
+class _Frame:
+    """What stays the same while a frame is tried at several quantisers."""
+
+    image: Rgb
+    form: FrameFormat
+    past: CodecState | None
+    counted: bytes = b""
+    counts: PlantCounts | None = None
+
+
 class Encoder:
     """Codes one camera's frames in order. A field sampler predicts each from those before."""
 
@@ -63,61 +76,84 @@ class Encoder:
         sampler: Sampler,
         *,
         quality: int = DEFAULT_QUALITY,
+        plant_quality: int | None = None,
         key_interval: int = DEFAULT_KEY_INTERVAL,
-        state: bytes | None = None,
+        state: Mapping[str, bytes] | None = None,
         slice_side: int = SLICE_SIDE,
     ) -> None:
         if not 1 <= quality <= 100:
             raise InputError(f"`quality` must be 1 to 100, not {quality}", "quality")
+        if plant_quality is not None and not quality <= plant_quality <= 100:
+            raise InputError(
+                f"`plant_quality` must be from `quality` ({quality}) to 100, not {plant_quality}",
+                "plant_quality",
+                "quality",
+            )
         if not 1 <= key_interval <= MAX_KEY_INTERVAL:
             raise InputError(
                 f"`key_interval` must be 1 to {MAX_KEY_INTERVAL}, not {key_interval}", "key_interval"
             )
-        self._sampler, self._quality = sampler, quality
+        self._sampler, self._quality, self._plants = sampler, quality, (plant_quality or quality) - quality
         self._key_interval, self._slice_side = key_interval, slice_side
-        self._past = CodecState.from_bytes(state, sampler.id) if state else None
+        self._past = CodecState.load(state, sampler.id) if state else None
         # Once it has freed a block this large, glibc keeps freed memory (mallopt(3), M_MMAP_THRESHOLD).
         # Otherwise it faults a slice's arrays in again for every frame, which takes a fifth longer.
         bytes(12 << 20)
 
-    def state(self) -> bytes:
-        """All that a new Encoder needs to carry on as this one would."""
-        return self._past.to_bytes() if self._past else b""
+    def save(self, state: MutableMapping[str, bytes]) -> None:
+        """Bring `state` up to date with all that a new Encoder needs to carry on as this one would."""
+        if self._past:
+            self._past.save(state)
+        else:
+            state.clear()
 
     def encode(self, image: Rgb, *, key: bool = False, max_bytes: int | None = None) -> CodedFrame:
         """Code RGB pixels [height, width, 3]. A frame that cannot fit `max_bytes` changes nothing."""
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
-            raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
-        form = FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
-        past = self._past
-        if key or (past and (past.format != form or past.age >= self._key_interval)):
-            past = None
+        frame = self._begin(image, key, max_bytes)
+        form, past, predicts = frame.form, frame.past, isinstance(self._sampler, FieldSampler)
         age = past.age if past else 0
-        quantiser = quantiser_for(self._quality, age)
+        quantiser = replace(quantiser_for(self._quality, age), plants=self._plants * bool(frame.counts))
         body = states = None
-        predicts = isinstance(self._sampler, FieldSampler)
         most = _MOST_BYTES_A_PIXEL * form.width * form.height if predicts else math.inf
         if max_bytes is not None and max_bytes < most:
-            quantiser, body, states = self._fit(image, form, past, quantiser, min(max_bytes, MAX_BODY_BYTES))
+            quantiser, body, states = self._fit(frame, quantiser, min(max_bytes, MAX_BODY_BYTES))
         if body is None or states is None:
             # Old states are replaced one by one, so a large frame never holds two sets.
             self._past = None
             states = past.states if past else []
-            body = self._code(image, form, past, quantiser, states)
-        self._past = CodecState(form, age + 1, states) if predicts else None
+            body = self._code(frame, quantiser, states)
+        levels = frame.counts.levels if frame.counts else past.levels if past else None
+        self._past = CodecState(form, age + 1, states, levels) if predicts else None
         return CodedFrame(past is None, body)
 
+    def _begin(self, image: Rgb, key: bool, max_bytes: int | None) -> _Frame:
+        """Choose the frame's format and whether it is a key frame, and count its plants."""
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+            raise InputError(f"a frame must be 8-bit RGB, not {image.dtype} of shape {image.shape}")
+        form = FrameFormat.of(self._sampler.id, image.shape[1], image.shape[0], self._slice_side)
+        if not isinstance(self._sampler, FieldSampler):
+            return _Frame(image, form, None)
+        form, past = form.predicting(CANOPEO), self._past
+        if key or (past and (past.format != form or past.age >= self._key_interval)):
+            past = None
+        counted, counts = write_counts(
+            count_plants(image), past.levels if past else None, self._sampler.tables
+        )
+        if max_bytes is not None and len(counted) > _COUNTS_SHARE * max_bytes:
+            return _Frame(image, form, past)
+        return _Frame(image, form, past, counted, counts)
+
     def _fit(
-        self, image: Rgb, form: FrameFormat, past: CodecState | None, wanted: Quantiser, limit: int
+        self, frame: _Frame, wanted: Quantiser, limit: int
     ) -> tuple[Quantiser, bytes, list[SliceState] | None]:
         """The wanted quantiser if its body is within the limit, else one that nearly fills it."""
         low = level = wanted.level  # every level below `low` is too large
         high = LEVELS  # it fits, or is past the end
         best, trials = None, 0
         while low < high:
-            quantiser = Quantiser(level, wanted.emphasis)
-            states: list[SliceState] | None = [] if len(form.tiles) <= _SPARE_STATES else None
-            body = self._code(image, form, past, quantiser, states)
+            quantiser = replace(wanted, level=level, plants=min(wanted.plants, LEVELS - 1 - level))
+            states: list[SliceState] | None = [] if len(frame.form.tiles) <= _SPARE_STATES else None
+            body = self._code(frame, quantiser, states)
             if len(body) <= limit:
                 best, high = (quantiser, body, states), level
             else:
@@ -131,29 +167,24 @@ class Encoder:
             raise FrameTooLargeError(f"the frame needs {len(body)} bytes at its coarsest, and has {limit}")
         return best
 
-    def _code(
-        self,
-        image: Rgb,
-        form: FrameFormat,
-        past: CodecState | None,
-        quantiser: Quantiser,
-        states: list[SliceState] | None,
-    ) -> bytes:
+    def _code(self, frame: _Frame, quantiser: Quantiser, states: list[SliceState] | None) -> bytes:
         """Code every slice, and put the new states into `states` if it is given."""
-        slices = []
+        form, past, slices = frame.form, frame.past, []
         for index, tile in enumerate(form.tiles):
-            picture, step = Picture(tile_pixels(image, tile)), float(STEPS[quantiser.level])
+            picture, step = Picture(tile_pixels(frame.image, tile)), float(STEPS[quantiser.level])
             y = self._sampler.measure(picture)  # y = Phi x
             if not isinstance(self._sampler, FieldSampler):
                 slices.append(Slice(index, True, quantiser, *pack_tiles(y, step)))
                 continue
             rdo = RdoQuantiser(self._sampler, picture, y, step)
             before = past.states[index] if past else None
-            state = walk_slice(self._sampler, tile.grid, before, quantiser, rdo)[0]
-            slices.append(Slice(index, past is None, quantiser, state.checksum(), rdo.writer.finish()))
+            state = walk_slice(self._sampler, form, tile, before, quantiser, frame.counts, rdo)[0]
+            slices.append(
+                Slice(index, past is None, quantiser, state.checksum(frame.counts), rdo.writer.finish())
+            )
             if states is not None:
                 states[index : index + 1] = [state]
-        return Body(None if past else form, slices).to_bytes()
+        return Body(None if past else form, slices, frame.counted).to_bytes()
 
 
 def pack_frame(

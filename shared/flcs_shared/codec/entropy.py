@@ -42,6 +42,7 @@ BUCKET_OF = np.repeat(np.arange(-1, BUCKETS), [1, *BUCKET_SIZE])  # -1 for zero
 _BUCKETS: list[tuple[int, int]] = list(zip(BUCKET_START.tolist(), BUCKET_SIZE.tolist(), strict=True))
 _BATCH = 30_000  # values coded together, which bounds the memory that it takes
 _MARK = CLASSES
+_EVEN = np.array([27], np.uint8)  # the class in which zero is about as likely as not
 _FILLED, _SET = (
     32766,
     32767,
@@ -165,6 +166,11 @@ class EntropyWriter:
         self._classes: list[Classes] = []
         self._coder = SymbolWriter()
 
+    def flag(self, flag: bool) -> bool:
+        """Write one flag, at about a bit either way, and return it."""
+        self.flags(np.array([flag]), _EVEN)
+        return flag
+
     def flags(self, flags: NDArray[np.bool_], classes: Classes) -> None:
         """Write which of a list of things are set."""
         self.values(flags[None] * np.int16(_SET), classes[None])
@@ -223,6 +229,9 @@ class EntropyReader:
         self._tables = tables
         self._edges = tables.edges.tolist()
         self._coder = SymbolReader(data)
+
+    def flag(self) -> bool:
+        return bool(self.flags(_EVEN)[0])
 
     def flags(self, classes: Classes) -> Ints:
         return self._scan(classes[None], filled=False, signed=False).ravel()

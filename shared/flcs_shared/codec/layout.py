@@ -8,6 +8,7 @@ are in raster order.
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ Shorts = NDArray[np.int16]
 Ints = NDArray[np.int64]
 Classes = NDArray[np.uint8]
 Grid = tuple[int, int]  # blocks down, blocks across
+Array = TypeVar("Array", bound=NDArray[Any])
 
 BLOCK = 16
 OVERLAP = 4  # pixels by which a block's window reaches past each of its sides
@@ -95,3 +97,35 @@ def lattices(grid: Grid) -> tuple[Ints, ...]:
     down, across = np.indices(grid).reshape(2, -1) % 2
     rounds = (down + across == 0, down + across == 2, down + across == 1)
     return tuple(np.flatnonzero(members) for members in rounds if members.any())
+
+
+class Area:
+    """The blocks of a grid that a frame codes: all, or those that it does not skip.
+
+    Arrays of an area are [..., block] over its own blocks, and a skipped neighbour counts as zero.
+    """
+
+    def __init__(self, grid: Grid, skipped: NDArray[np.bool_] | None = None) -> None:
+        self.grid, self.whole = grid, grid[0] * grid[1]
+        self.blocks = None if skipped is None else np.flatnonzero(~skipped)
+        self.size = self.whole if self.blocks is None else len(self.blocks)
+        self.rounds = lattices(grid)
+        if skipped is not None:
+            place = np.cumsum(~skipped) - 1
+            rounds = (place[members[~skipped[members]]] for members in self.rounds)
+            self.rounds = tuple(members for members in rounds if len(members))
+
+    def take(self, values: Array) -> Array:
+        """The area's part of an array over the grid."""
+        return values if self.blocks is None else values.take(self.blocks, axis=-1)  # type: ignore[return-value]
+
+    def spread(self, values: Array, rest: NDArray[Any] | None = None) -> Array:
+        """An array over the grid, with zeros at the skipped blocks, or else written into `rest`."""
+        if self.blocks is None:
+            return values
+        out = np.zeros((*values.shape[:-1], self.whole), values.dtype) if rest is None else rest
+        out[..., self.blocks] = values
+        return out  # type: ignore[return-value]
+
+    def around(self, values: Floats) -> Floats:
+        return self.take(around(self.spread(values), self.grid))

@@ -17,12 +17,11 @@ from flcs_shared.codec.layout import (
     LIMIT,
     OVERLAP,
     ROW_OF,
+    Area,
     Floats,
     Grid,
     Ints,
     Shorts,
-    around,
-    lattices,
 )
 from flcs_shared.codec.transform import SCALE, Phi
 from flcs_shared.errors import PacketError
@@ -55,7 +54,7 @@ _TAPS = np.array(
 )
 
 
-def relight(y: Shorts, light: Ints) -> Floats:
+def relight(y: Shorts | Floats, light: Ints) -> Floats:
     """Measurements [row, block] under the light [3, 4], in whole numbers."""
     gains = (np.eye(3) + light[:, :3] / GAIN_UNIT).astype(np.float32)
     out: Floats = y * gains[0, 0]
@@ -82,8 +81,8 @@ class Shifter:
         """One of y's planes with a mirrored border of MARGIN pixels, or half as many chroma samples."""
         return np.pad(self._phi.synthesise(y, plane, grid), MARGIN // 2 if plane else MARGIN, "symmetric")
 
-    def shift(self, y: Floats, luma: Floats, vectors: Ints, grid: Grid) -> None:
-        """Measure the blocks that moved again, in place. `luma` is `plane(y, 0, grid)`."""
+    def shift(self, y: Floats, luma: Callable[[], Floats], vectors: Ints, grid: Grid) -> None:
+        """Measure the blocks that moved again, in place. `luma` gives `plane(y, 0, grid)`."""
         moved = np.flatnonzero(vectors.any(axis=0))
         if not len(moved):
             return
@@ -94,7 +93,7 @@ class Shifter:
             side, width = bases.shape[1:]
             whole, eighths = np.divmod(vectors[:, moved] * side // 8, 8)
             top, left = corner * side + whole + (MARGIN - OVERLAP) * side // BLOCK - 2
-            patches = sliding_window_view(self.plane(y, plane, grid) if plane else luma, (width, width))
+            patches = sliding_window_view(self.plane(y, plane, grid) if plane else luma(), (width, width))
             transposed = bases.swapaxes(1, 2).copy()
             for start in range(0, len(moved), _CHUNK):
                 part = slice(start, start + _CHUNK)
@@ -116,12 +115,12 @@ class Round:
     vector_context: Ints  # [2, n]
 
 
-def walk_vectors(grid: Grid, activity: Shorts, before: Ints, code: Callable[[Round], Ints]) -> Ints:
+def walk_vectors(area: Area, activity: Shorts, before: Ints, code: Callable[[Round], Ints]) -> Ints:
     """Have `code` write or read each round's vectors. `before` holds the last frame's."""
     known = np.zeros((5, len(activity)), np.float32)  # moved, the vector, its squares
     history = np.where(before.any(axis=0), 3, np.searchsorted([1, 24], activity, "right"))
-    for number, blocks in enumerate(lattices(grid)):
-        near = around(known, grid)[:, blocks].astype(np.int64)
+    for number, blocks in enumerate(area.rounds):
+        near = area.around(known)[:, blocks].astype(np.int64)
         count = np.maximum(near[0], 1)
         spread = (near[3:] * count - near[1:3] ** 2) // count**2
         expected = np.rint(near[1:3] / (count + 0.5)).astype(np.int64)

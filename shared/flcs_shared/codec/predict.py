@@ -14,7 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from flcs_shared.codec.context import CLIP, MIX_UNIT, ONE, Stage, root_of, size_of, to_class
-from flcs_shared.codec.layout import BANDS, LIMIT, ROW_OF, Band, Classes, Floats, Grid, Ints, around, lattices
+from flcs_shared.codec.layout import (
+    BANDS,
+    LIMIT,
+    ROW_OF,
+    Area,
+    Band,
+    Classes,
+    Floats,
+    Ints,
+)
 
 SCENE_FEATURES = 8
 BACKGROUND_UNIT = 2  # the background is kept this coarsely, so that it packs small
@@ -90,9 +99,9 @@ class Predictor:
     """One slice of one frame. `walk` fills in its decoded measurements and its next background."""
 
     def __init__(
-        self, stages: Sequence[Stage], moved: Floats, bg_delta: Floats, step: Floats, grid: Grid
+        self, stages: Sequence[Stage], moved: Floats, bg_delta: Floats, step: Floats, area: Area
     ) -> None:
-        self._stages, self._step, self._grid = stages, step, grid
+        self._stages, self._step, self._area = stages, step, area
         self._moved, self._bg_delta = moved, bg_delta
         self._per_step = np.float32(1) / step
         self._sizes = np.zeros(moved.shape, np.uint8)
@@ -106,7 +115,7 @@ class Predictor:
         hidden, outcome = self._means(scene, code)
         for index, band in enumerate(BANDS[1:], 1):
             shared = outcome[:_SHARED]
-            overall = np.rint(shared.sum(axis=1, keepdims=True) * np.float32(4 / len(self._step)))
+            overall = np.rint(shared.sum(axis=1, keepdims=True) * np.float32(4 / self._area.whole))
             energy = self._energies(band)
             parts = [outcome, self._near(shared), overall.repeat(len(self._step), 1), self._size(energy)]
             hint = self._slopes() if band.slopes else None
@@ -132,8 +141,8 @@ class Predictor:
         hidden = np.empty((len(self._stages[0].trunk.weight), count), np.float32)
         outcome = np.empty((7, count), np.float32)
         known = np.zeros((9, count), np.float32)  # coded (1), change (3), its size (3), match to bg_delta (2)
-        for blocks in lattices(self._grid):
-            near, step = around(known, self._grid).take(blocks, axis=1), self._step[blocks]
+        for blocks in self._area.rounds:
+            near, step = self._area.around(known).take(blocks, axis=1), self._step[blocks]
             mean = near[1:] / np.maximum(near[0], 1)
             sizes = root_of(mean[:6] * (np.float32(ONE * ONE) / step))
             neighbours, lonely = near[:1] * 16, (near[:1] == 0) * np.float32(ONE)  # of those already coded
@@ -194,8 +203,7 @@ class Predictor:
         self.decoded[band.rows, blocks] = np.rint(decoded, out=decoded).clip(-LIMIT, LIMIT, out=decoded)
         np.subtract(moved, decoded, out=decoded)
         decoded += bg_delta
-        decoded *= np.float32(_MEMORY / BACKGROUND_UNIT)
-        self.bg_delta[band.rows, blocks] = decoded.clip(-LIMIT // 2, LIMIT // 2, out=decoded)
+        self.bg_delta[band.rows, blocks] = next_background(decoded)
 
         coded = Coded(rows + band.rows.start, at if isinstance(blocks, slice) else blocks[at], values)
         self.coded.append(coded)
@@ -219,7 +227,8 @@ class Predictor:
 
     def _slopes(self) -> Floats:
         """Slopes and bends of the change in mean luma, for the five lowest luma frequencies."""
-        change = np.pad((self.decoded[0] - self._moved[0]).reshape(self._grid), 1, "edge")
+        change = self._area.spread(self.decoded[0] - self._moved[0])
+        change = np.pad(change.reshape(self._area.grid), 1, "edge")
         across, down = change[:, :-2] - change[:, 2:], change[:-2] - change[2:]
         middle = 2 * change[1:-1, 1:-1]
         hints = {
@@ -231,16 +240,22 @@ class Predictor:
         }
         ordered = [hints[pair] for pair in sorted(hints, key=lambda pair: int(ROW_OF[0][pair]))]
         slopes: Floats = np.rint(np.stack(ordered)).reshape(len(hints), 1, -1)
-        return slopes
+        return self._area.take(slopes)
 
     def _energies(self, band: Band) -> Floats:
         return np.concatenate([_energy(part[None, band.rows]) for part in (self._moved, self._bg_delta)])
 
     def _near(self, features: Floats) -> Floats:
-        return np.rint((around(features, self._grid) - features) * np.float32(0.25))
+        return np.rint((self._area.around(features) - features) * np.float32(0.25))
 
     def _size(self, energy: Floats) -> Floats:
         return size_of(energy * (4 * self._per_step * self._per_step))
+
+
+def next_background(difference: Floats) -> Floats:
+    """From the background less the new frame, the next `bg_delta`. It works in place."""
+    difference *= np.float32(_MEMORY / BACKGROUND_UNIT)
+    return difference.clip(-LIMIT // 2, LIMIT // 2, out=difference)
 
 
 def _ratio(match: Floats, energy: Floats, step: Floats) -> Floats:

@@ -1,13 +1,18 @@
 """The node's choices: for each vector and value, whether its bits are worth the error that they remove."""
 
-import numpy as np
+from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+
+from flcs_shared.codec import bank
 from flcs_shared.codec.entropy import BUCKET_OF, EntropyWriter
-from flcs_shared.codec.layout import BANDS, Floats, Ints, Shorts
-from flcs_shared.codec.motion import LIGHT_CLASSES, Round
-from flcs_shared.codec.predict import BandPrediction, Coded
+from flcs_shared.codec.layout import BANDS, Area, Classes, Floats, Ints, Shorts
+from flcs_shared.codec.motion import LIGHT_CLASSES, Round, relight
+from flcs_shared.codec.predict import BACKGROUND_UNIT, BandPrediction, Coded
 from flcs_shared.codec.sampler import FieldSampler
 from flcs_shared.codec.search import MotionCosts, fit_light, search_motion
+from flcs_shared.codec.slices import SliceState
 from flcs_shared.codec.transform import Picture
 
 _BIT = np.float32(0.12)  # the squared error, in steps, that a bit must remove
@@ -16,6 +21,9 @@ _ROUNDING = np.float32(0.38)
 _LEAST_BITS = 3  # that a block's values cost beyond its flag
 # A block's squared error E costs about _MOTION_BITS * log2(1 + E / (_MOTION_NOISE * step^2)) bits to mend.
 _MOTION_BITS, _MOTION_NOISE = 100, 23
+_WINDY = 0.4  # where this share of blocks moved last time, the bank would only blur what motion predicts
+_STILL = np.float32(0.75)  # steps; a block with no larger change may be skipped
+_LEAST_SKIPPED = 0.3  # a smaller share of skipped blocks saves no time
 _PULLS = np.array([0, 0.001, 0.003, 0.01, 0.03, 1e3])[:, None]
 
 
@@ -28,13 +36,50 @@ class RdoQuantiser:
         self._costs: MotionCosts
         self.writer = EntropyWriter(sampler.tables)
 
+    def weights(self, before: SliceState) -> Ints | None:
+        weights = None
+        if np.mean(before.vectors.any(axis=0)) < _WINDY:
+            probe = bank.probe_blocks(self.y.shape[1])
+            y, last = self.y.take(probe, axis=1), before.last.take(probe, axis=1)
+            bg_delta = before.bg_delta.take(probe, axis=1)
+            error = y - relight(last, fit_light(y, last))
+            bits = _MOTION_BITS / np.log(2) / (_MOTION_NOISE * self._step**2 + np.square(error).sum(axis=0))
+            # Where leaves move, a mix would add ghosts that motion cannot take out, so no change is best.
+            error[:, before.vectors.take(probe, axis=1).any(axis=0)] = 0
+            bits = (bits * self.y.shape[1] / len(probe)).astype(np.float32)
+            weights = bank.fit_weights(error, last, bg_delta * np.int16(BACKGROUND_UNIT), before.bank, bits)
+        if not self.writer.flag(weights is not None and bool(weights.any())) or weights is None:
+            return None
+        sent = weights.ravel() != 0
+        self.writer.flags(sent, np.full(len(sent), bank.FLAG_CLASS, np.uint8))
+        values = weights.ravel()[sent, None]
+        self.writer.values(values, np.full(values.shape, bank.WEIGHT_CLASS, np.uint8), filled=True)
+        return weights
+
     def light(self, last: Shorts) -> Ints:
         light = fit_light(self.y, last)
         self.writer.values(light.reshape(1, -1), LIGHT_CLASSES)
         return light
 
-    def look(self, last: Floats, luma: Floats) -> None:
-        self._costs = search_motion(self.y, self._picture, last, luma, self._step)
+    def squares(
+        self, last: Floats, steps: Floats, square: Ints, classes: Classes
+    ) -> NDArray[np.bool_] | None:
+        changed = np.zeros(len(steps), bool)
+        for band in BANDS:  # Most changes show in the first bands, so a busy frame is soon done with.
+            change = self.y[band.rows] - last[band.rows]
+            changed |= np.abs(change, out=change).max(axis=0) > _STILL * steps
+            coded = np.bincount(square, changed) > 0
+            if coded.mean() > 1 - _LEAST_SKIPPED:
+                break
+        if not self.writer.flag(bool(coded.mean() <= 1 - _LEAST_SKIPPED)):
+            return None
+        self.writer.flags(coded, classes)
+        return coded
+
+    def look(self, last: Floats, luma: Callable[[], Floats], area: Area) -> None:
+        costs = search_motion(self.y, self._picture, last, luma, self._step)
+        self._costs = MotionCosts(*map(area.take, vars(costs).values()))
+        self.y = area.take(self.y)
 
     def vectors(self, lattice: Round) -> Ints:
         flag_classes = self._sampler.flag_classes[lattice.flag_context]

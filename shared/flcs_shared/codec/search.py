@@ -1,5 +1,6 @@
 """Finds how the light and the leaves have changed since the last frame. Nothing here needs to be exact."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ _FAR_SHIFT, _FAR_ERROR = 0.8, 30  # pixels, and squared steps, past which gradie
 _VOTE, _DISTANCE_COST, _DAMPING = 0.15, 0.02, 0.005
 
 
-def fit_light(y: Floats, last: Shorts) -> Ints:
+def fit_light(y: Floats, last: Shorts | Floats) -> Ints:
     """The colour map [3, 4] that best turns the last frame's block means into this frame's."""
     before = np.vstack([last[:3], np.full(last.shape[1], 1024.0)])
     change = y[:3] - before[:3]
@@ -56,7 +57,9 @@ class MotionCosts:
         return error
 
 
-def search_motion(y: Floats, picture: Picture, last: Floats, last_luma: Floats, step: float) -> MotionCosts:
+def search_motion(
+    y: Floats, picture: Picture, last: Floats, luma: Callable[[], Floats], step: float
+) -> MotionCosts:
     """Search the blocks whose texture has changed by gradients, and those that went far by trial too."""
     count, grid = y.shape[1], picture.grid
     costs = MotionCosts(*(np.zeros(shape, np.float32) for shape in ((2, count), count, (3, count), count)))
@@ -64,7 +67,7 @@ def search_motion(y: Floats, picture: Picture, last: Floats, last_luma: Floats, 
     blocks = np.flatnonzero(np.abs(change, out=change).max(axis=0) > _CHANGED * step)
     if not len(blocks):
         return costs
-    corner = np.stack(np.divmod(blocks, grid[1])) * BLOCK
+    last_luma, corner = luma(), np.stack(np.divmod(blocks, grid[1])) * BLOCK
     whole = np.zeros_like(corner)
     now = sliding_window_view(picture.brightness[OVERLAP - _RIM :, OVERLAP - _RIM :], (_SIDE, _SIDE))
     before = sliding_window_view(last_luma, (_SIDE, _SIDE))

@@ -1,21 +1,29 @@
-"""What the encoder remembers between frames, and its form on disk."""
+"""What both ends remember between frames, and its form on disk.
 
-import io
+A saved state is a set of named parts. The head changes with every frame. Each frame of the bank is a part
+that is written once, so a frame costs the node's card little more than it would with no bank.
+"""
+
+import math
 import struct
 import zlib
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from flcs_shared.codec.bank import COARSE, FINE_SHIFT, BankFrame, Rows
 from flcs_shared.codec.body import FrameFormat
-from flcs_shared.codec.layout import ROWS, Shorts
+from flcs_shared.codec.layout import ROWS, Floats, Shorts
 from flcs_shared.codec.slices import SliceState
-from flcs_shared.errors import ChainError
+from flcs_shared.errors import ChainError, PacketError
+from flcs_shared.wire.varint import ByteReader, varint
 
-HEAD = "encoder"  # the name of the part that changes with every frame
-_VERSION = 1
-_HEADER = struct.Struct("<B8sHHBBH")
+HEAD = "encoder"
+_VERSION = 2
+_BANK_ENTRY = struct.Struct("<HI")
 
 
 @dataclass(frozen=True)
@@ -23,56 +31,78 @@ class CodecState:
     format: FrameFormat
     age: int  # frames since the key frame, that one included
     states: list[SliceState]
+    levels: Floats | None = None  # of the last plant counts
 
     def save(self, parts: MutableMapping[str, bytes]) -> None:
         """Bring a stream's saved parts up to date. Parts that have not changed are not written again."""
-        parts[HEAD] = self.to_bytes()
+        levels = b"" if self.levels is None else self.levels.astype(np.uint8).tobytes()
+        head = [bytes([_VERSION]), self.format.to_bytes(), varint(self.age), varint(len(levels)), levels]
+        frames: dict[str, BankFrame] = {}
+        for index, state in enumerate(self.states):
+            frames |= {_name(index, frame.age, frame.check): frame for frame in state.bank}
+            # The bank's newest frame holds all but the low bits of `last`.
+            rest = state.last - _widened(state.bank[-1].rows) if state.bank else state.last
+            packed = _deflate(_split(np.vstack([rest, state.bg_delta, state.vectors, state.history])))
+            head += [varint(len(state.bank)), *(_BANK_ENTRY.pack(f.age, f.check) for f in state.bank)]
+            head += [varint(len(packed)), packed]
+        saved = set(parts) - {HEAD}
+        for name in frames.keys() - saved:
+            coarse, fine = frames[name].rows
+            parts[name] = _deflate(_split(coarse) + fine.tobytes())
+        parts[HEAD] = b"".join(head)
+        for name in saved - frames.keys():
+            del parts[name]
 
     @classmethod
     def load(cls, parts: Mapping[str, bytes], sampler_id: str) -> "CodecState":
         """Read the head now, and any other part when a frame needs it. Either may raise ChainError."""
-        return cls.from_bytes(parts.get(HEAD, b""), sampler_id)
-
-    def to_bytes(self) -> bytes:
-        form = self.format
-        out = io.BytesIO()
-        packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-        header = _HEADER.pack(
-            _VERSION, bytes.fromhex(form.sampler_id), form.width, form.height, *form.slices, self.age
-        )
-        out.write(packer.compress(header))
-        for state in self.states:
-            rows = np.vstack([state.last, state.bg_delta, state.vectors, state.history])
-            out.write(packer.compress(_split(rows)))
-        out.write(packer.flush())
-        return out.getvalue()
-
-    @classmethod
-    def from_bytes(cls, data: bytes, sampler_id: str) -> "CodecState":
-        reader = zlib.decompressobj()
-
-        def take(count: int) -> bytes:
-            return reader.decompress(reader.unconsumed_tail, count)
-
-        try:
-            version, sampler, width, height, down, across, age = _HEADER.unpack(
-                reader.decompress(data, _HEADER.size)
-            )
-            form = FrameFormat(sampler.hex(), width, height, (down, across))
-            if version != _VERSION or form.sampler_id != sampler_id or form.fault():
-                raise ValueError("it belongs to another sampler or version")
+        with _explained():
+            head = ByteReader(parts[HEAD])
+            if head.uint(1) != _VERSION or (form := FrameFormat.read(head)).sampler_id != sampler_id:
+                raise ValueError("it belongs to another sampler or release")
+            age, levels = head.varint(), np.frombuffer(head.take(head.varint()), np.uint8)
             states = []
-            for tile in form.tiles:
-                shape = (2 * ROWS + 5, tile.grid[0] * tile.grid[1])
-                rows = _join(take(2 * shape[0] * shape[1])).reshape(shape)
-                states.append(SliceState(*np.split(rows, [ROWS, 2 * ROWS, 2 * ROWS + 2])))
-            if take(1) or not reader.eof:
-                raise ValueError("it has the wrong length")
-        except (zlib.error, struct.error, ValueError) as error:
-            raise ChainError(
-                f"the encoder's saved state is unusable ({error}); a key frame restarts it"
-            ) from error
-        return cls(form, age, states)
+            for index, tile in enumerate(form.tiles):
+                blocks = math.prod(tile.grid)
+                entries = _BANK_ENTRY.iter_unpack(head.take(head.varint() * _BANK_ENTRY.size))
+                bank = tuple(
+                    BankFrame(older, check, partial(_read_rows, parts, _name(index, older, check), blocks))
+                    for older, check in entries
+                )
+                rows = _join(zlib.decompress(head.take(head.varint()))).reshape(2 * ROWS + 5, blocks)
+                last, bg_delta, vectors, history = np.split(rows, [ROWS, 2 * ROWS, 2 * ROWS + 2])
+                if bank:
+                    last += _widened(bank[-1].rows)
+                states.append(SliceState(last, bg_delta, vectors, history, bank))
+        return cls(form, age, states, levels.astype(np.float32) if len(levels) else None)
+
+
+def _name(index: int, age: int, check: int) -> str:
+    return f"{HEAD} {index} {age} {check:08x}"
+
+
+def _read_rows(parts: Mapping[str, bytes], name: str, blocks: int) -> Rows:
+    with _explained():
+        data, split = zlib.decompress(parts[name], bufsize=(ROWS + COARSE) * blocks), 2 * COARSE * blocks
+        fine = np.frombuffer(data, np.int8, offset=split).reshape(ROWS - COARSE, blocks)
+        return _join(data[:split]).reshape(COARSE, blocks), fine
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, ValueError, PacketError, zlib.error) as error:
+        raise ChainError(f"the saved state is unusable ({error}); a key frame restarts it") from error
+
+
+def _widened(rows: Rows) -> Shorts:
+    return np.concatenate([rows[0], rows[1].astype(np.int16) << FINE_SHIFT])
+
+
+def _deflate(data: bytes) -> bytes:
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return packer.compress(data) + packer.flush()
 
 
 def _split(values: Shorts) -> bytes:

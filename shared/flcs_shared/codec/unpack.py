@@ -1,15 +1,19 @@
 """Frame bodies back to measurements, exactly as the node decoded them."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from flcs_shared.codec.body import Body, FrameFormat, Slice, Tile, read_format
+from flcs_shared.codec import bank
+from flcs_shared.codec.body import Body, FrameFormat, Slice, read_format
+from flcs_shared.codec.counts import PlantCounts, read_counts
 from flcs_shared.codec.entropy import EntropyReader
-from flcs_shared.codec.layout import LIMIT, Floats, Ints, Shorts
+from flcs_shared.codec.layout import LIMIT, Area, Classes, Floats, Ints, Shorts
 from flcs_shared.codec.motion import LIGHT_CLASSES, MAX_LIGHT, Round
-from flcs_shared.codec.predict import BACKGROUND_UNIT, BandPrediction, Coded, Predictor
+from flcs_shared.codec.predict import BACKGROUND_UNIT, BandPrediction, Coded
 from flcs_shared.codec.sampler import FieldSampler, Sampler
 from flcs_shared.codec.slices import STEPS, SliceState, walk_slice
 from flcs_shared.codec.state import CodecState
@@ -29,10 +33,10 @@ class DecodedSlice:
     alone: bool
 
     @classmethod
-    def of(cls, state: SliceState, predictor: Predictor, *, alone: bool) -> "DecodedSlice":
+    def of(cls, state: SliceState, values: list[Coded], *, alone: bool) -> "DecodedSlice":
         coded = np.zeros_like(state.last)
         step = STEPS[state.history[2]]
-        for part in predictor.coded:
+        for part in values:
             coded[part.rows, part.blocks] = (part.values * step[part.blocks]).clip(-LIMIT, LIMIT)
         return cls(
             state.last, coded, state.bg_delta * np.int16(BACKGROUND_UNIT), step, state.history[1], alone
@@ -51,6 +55,7 @@ class Measurements:
 
     format: FrameFormat
     slices: list[DecodedSlice]  # one for each of the format's tiles
+    counts: PlantCounts | None = None
 
     @property
     def width(self) -> int:
@@ -90,29 +95,36 @@ class Unpacker:
             )
         if len(parsed.slices) != len(form.tiles) or (key and not all(p.alone for p in parsed.slices)):
             raise PacketError("the frame's slices do not match its format")
-        decoded = [self._slice(part, form.tiles[part.index], past) for part in parsed.slices]
-        self.state = CodecState(form, past.age + 1 if past else 1, [state for state, _ in decoded if state])
-        return Measurements(form, [piece for _, piece in decoded])
-
-    def _slice(
-        self, part: Slice, tile: Tile, past: CodecState | None
-    ) -> tuple[SliceState | None, DecodedSlice]:
-        if not isinstance(self._sampler, FieldSampler):
-            y = unpack_tiles(part.check, part.data, (tile_count(tile.grid), self._sampler.rows))
-            return None, DecodedSlice.lone(y.T.copy(), float(STEPS[part.quantiser.level]))
-        before = past.states[part.index] if past and not part.alone else None
+        levels, counts = past.levels if past else None, None
         try:
-            coder = SliceReader(self._sampler, part.data)
-            state, predictor = walk_slice(self._sampler, tile.grid, before, part.quantiser, coder)
-            if state.checksum() != part.check:
-                raise PacketError("the frame decodes to the wrong checksum")
+            if parsed.counts and form.rule and isinstance(self._sampler, FieldSampler):
+                counts = read_counts(parsed.counts, form, levels, self._sampler.tables)
+            decoded = [self._slice(part, form, past, counts) for part in parsed.slices]
         except PacketError as error:
-            if part.alone:
+            if key:
                 raise
             raise ChainError(
                 f"{error}: it is damaged, or an earlier frame is missing; frames resume at the next key frame"
             ) from error
-        return state, DecodedSlice.of(state, predictor, alone=part.alone)
+        states = [state for state, _ in decoded if state]
+        self.state = CodecState(
+            form, past.age + 1 if past else 1, states, counts.levels if counts else levels
+        )
+        return Measurements(form, [piece for _, piece in decoded], counts)
+
+    def _slice(
+        self, part: Slice, form: FrameFormat, past: CodecState | None, counts: PlantCounts | None
+    ) -> tuple[SliceState | None, DecodedSlice]:
+        tile = form.tiles[part.index]
+        if not isinstance(self._sampler, FieldSampler):
+            y = unpack_tiles(part.check, part.data, (tile_count(tile.grid), self._sampler.rows))
+            return None, DecodedSlice.lone(y.T.copy(), float(STEPS[part.quantiser.level]))
+        before = past.states[part.index] if past and not part.alone else None
+        coder = SliceReader(self._sampler, part.data)
+        state, values = walk_slice(self._sampler, form, tile, before, part.quantiser, counts, coder)
+        if state.checksum(counts) != part.check:
+            raise PacketError("the frame decodes to the wrong checksum")
+        return state, DecodedSlice.of(state, values, alone=part.alone)
 
 
 class SliceReader:
@@ -122,13 +134,30 @@ class SliceReader:
         self._sampler = sampler
         self._reader = EntropyReader(sampler.tables, data)
 
+    def weights(self, before: SliceState) -> Ints | None:
+        if not self._reader.flag():
+            return None
+        weights = self._reader.flags(
+            np.full(len(bank.GROUPS) * (len(before.bank) + 1), bank.FLAG_CLASS, np.uint8)
+        )
+        classes = np.full((np.count_nonzero(weights), 1), bank.WEIGHT_CLASS, np.uint8)
+        weights[weights != 0] = self._reader.values(classes, filled=True)[:, 0]
+        if np.abs(weights).max() > bank.MAX_WEIGHT:
+            raise PacketError("the frame's weights are out of range")
+        return weights.reshape(len(bank.GROUPS), -1)
+
     def light(self, last: Shorts) -> Ints:
         light = self._reader.values(LIGHT_CLASSES).reshape(3, 4)
         if np.abs(light).max() > MAX_LIGHT:
             raise PacketError("the frame's light is out of range")
         return light
 
-    def look(self, last: Floats, luma: Floats) -> None:
+    def squares(
+        self, last: Floats, steps: Floats, square: Ints, classes: Classes
+    ) -> NDArray[np.bool_] | None:
+        return self._reader.flags(classes) != 0 if self._reader.flag() else None
+
+    def look(self, last: Floats, luma: Callable[[], Floats], area: Area) -> None:
         """Only the node needs to see the last frame, to search it."""
 
     def vectors(self, lattice: Round) -> Ints:

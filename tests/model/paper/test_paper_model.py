@@ -88,7 +88,8 @@ def test_a_coded_frame_is_rebuilt_as_its_exact_measurements_would_be(paper_model
     (frame,) = photos(1, size=(150, 70))
     encoder, unpacker = Encoder(paper_model.sampler, quality=90), Unpacker(paper_model.sampler)
     coded = [encoder.encode(frame) for _ in range(2)]
-    assert coded[0] == coded[1] and coded[0].key and not encoder.state()
+    encoder.save(state := {})
+    assert coded[0] == coded[1] and coded[0].key and not state
     (rebuilt,) = paper_model.reconstruct([unpacker.unpack(coded[0].body, key=True)], 3)
     assert psnr(paper_model.sense([frame], 0.01, 3)[0][0], rebuilt) > 40
     assert len(encoder.encode(frame, max_bytes=len(coded[0].body) // 2).body) <= len(coded[0].body) // 2

@@ -34,7 +34,7 @@ def restored(tmp_path_factory):
         packet = Packet(
             frame_kind(coded.key), slot.stream, slot.sequence, NOON + slot.sequence * HOUR, coded.body
         )
-        card.outbox.append(packet, "cam", b"state")
+        card.outbox.append(packet, "cam", lambda state: state.update(encoder=b"state"))
         if slot.sequence < 2:
             kept.ingest.handle({"cam": [packet.to_bytes()]})
         if slot.sequence < 3:

@@ -7,6 +7,7 @@ from flcs_shared.codec.body import Body, FrameFormat, read_format
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.codec.sampler import FieldSampler
+from flcs_shared.codec.state import HEAD
 from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import ChainError, FlcsError, FrameTooLargeError, InputError, ModelError, PacketError
 from support.scenes import drifting, linear_psnr, texture
@@ -61,20 +62,23 @@ def test_key_frames_recur_and_follow_a_change_of_size():
 
 
 def test_a_restored_encoder_makes_the_same_bytes():
-    frames, state, bodies = drifting(6), None, []
+    frames, state, bodies = drifting(6), {}, []
     for frame in frames:
         encoder = Encoder(SAMPLER, state=state, slice_side=3)
         bodies.append(encoder.encode(frame).body)
-        state = encoder.state()
+        encoder.save(state)
     assert bodies == [frame.body for frame in code(frames, slice_side=3)[0]]
+    head = state[HEAD]
     for sampler, bad in (
-        (OTHER, state),
-        (SAMPLER, state[:-3]),
+        (OTHER, head),
+        (SAMPLER, head[:-3]),
         (SAMPLER, b"junk"),
-        (SAMPLER, state[:40] + state[41:]),
+        (SAMPLER, head[:40] + head[41:]),
     ):
         with pytest.raises(ChainError):
-            Encoder(sampler, state=bad)
+            Encoder(sampler, state=state | {HEAD: bad})
+    with pytest.raises(ChainError):
+        Encoder(SAMPLER, state={HEAD: head})
 
 
 @pytest.mark.slow
@@ -82,10 +86,11 @@ def test_a_restored_encoder_makes_the_same_bytes():
 def test_a_byte_limit_is_met_or_nothing_changes(slice_side):
     encoder, unpacker = Encoder(SAMPLER, quality=90, slice_side=slice_side), Unpacker(SAMPLER)
     for frame, limit in zip([texture(96, 64, seed) for seed in range(2)], (1500, 400), strict=True):
-        before = encoder.state()
+        encoder.save(before := {})
         with pytest.raises(FrameTooLargeError):
             encoder.encode(frame, max_bytes=5)
-        assert encoder.state() == before
+        encoder.save(after := {})
+        assert after == before
         coded = encoder.encode(frame, max_bytes=limit)
         assert 0.7 * limit < len(coded.body) <= limit
         unpacker.unpack(coded.body, key=coded.key)
@@ -98,9 +103,9 @@ def test_a_body_that_lacks_a_slice_or_sets_a_reserved_bit_is_refused():
     for slices in (body.slices[1:], body.slices[:-1], body.slices[::2]):
         with pytest.raises(PacketError, match="slices"):
             unpacker.unpack(replace(body, slices=slices).to_bytes(), key=False)
-    for bit in (2, 4, 8):
+    for first in (0x28, 0x12, 0x14, 0x30):
         with pytest.raises(PacketError, match="newer flcs"):
-            unpacker.unpack(bytes([coded[1].body[0] | bit]) + coded[1].body[1:], key=False)
+            unpacker.unpack(bytes([first]) + coded[1].body[1:], key=False)
     assert unpacker.unpack(coded[1].body, key=False).checksum == whole[1].checksum
 
 
@@ -132,7 +137,7 @@ def test_damaged_bodies_are_refused_and_leave_the_chain_whole():
     rng, unpacker = np.random.default_rng(0), Unpacker(SAMPLER)
     unpacker.unpack(key.body, key=True)
     for frame in (key, predicted):
-        for at in rng.integers(20 * frame.key + 4, len(frame.body) - 3, 15):
+        for at in rng.integers(30 * frame.key + 4, len(frame.body) - 3, 15):
             for body in (
                 frame.body[:at],
                 frame.body[:at] + bytes([frame.body[at] ^ 0x41]) + frame.body[at + 1 :],

@@ -33,7 +33,7 @@ def test_shifting_measures_the_image_where_it_came_from(down, across):
     image = texture(96, 80)
     y = np.rint(measure(image))
     vectors = np.tile([[4 * down], [4 * across]], 30)
-    SAMPLER.shifter.shift(y, SAMPLER.shifter.plane(y, 0, GRID), vectors, GRID)
+    SAMPLER.shifter.shift(y, lambda: SAMPLER.shifter.plane(y, 0, GRID), vectors, GRID)
     error = (y - measure(np.roll(image, (-down, -across), (0, 1)))).reshape(ROWS, *GRID)
     assert np.abs(error[:, 1:-1, 1:-1]).max() < 6
 
@@ -42,7 +42,9 @@ def test_shifting_measures_the_image_where_it_came_from(down, across):
 def test_the_search_finds_a_shift(down, across):
     image = texture(96, 80)
     last, picture = np.rint(measure(image)), Picture(np.roll(image, (-down, -across), (0, 1)))
-    costs = search_motion(SAMPLER.measure(picture), picture, last, SAMPLER.shifter.plane(last, 0, GRID), 20)
+    costs = search_motion(
+        SAMPLER.measure(picture), picture, last, lambda: SAMPLER.shifter.plane(last, 0, GRID), 20
+    )
     assert np.median(costs.best, axis=1) == pytest.approx([4 * down, 4 * across], abs=1)
 
 

@@ -60,7 +60,7 @@ class Field:
             wall, clock, slot = self.now + self.error, self.card.clock, self.card.outbox.next_slot("cam")
             live = (Flag(clock.doubts(wall)), clock.extensions(wall)) if replayed is None else ()
             packet = Packet(Kind.KEY, slot.stream, slot.sequence, replayed or wall, bytes(2000), *live)
-            self.card.outbox.append(packet, "cam", b"state")
+            self.card.outbox.append(packet, "cam", lambda state: state.update(encoder=b"state"))
             self.taken.append(replayed or self.now)
 
     def deliver(self):
