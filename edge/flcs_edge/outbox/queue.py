@@ -167,7 +167,9 @@ class Outbox:
         short = shutil.disk_usage(self.path.parent).free < _LOW_DISK_BYTES
         with transaction(self._db):
             # On a disk that is nearly full, kept packets give up pages for this one and for the state.
-            while short and not schema.has_room(self._db, 2 * (len(data) + len(encoder_state))):
+            # The state writes a new head, and a frame of the bank that is smaller than that.
+            written = len(data) + 2 * len(self._value(ENCODER_KEY) or b"") if short else 0
+            while short and not schema.has_room(self._db, 2 * written):
                 if not self._drop_oldest_kept():
                     break
             if packet.sequence == 0:

@@ -17,6 +17,7 @@ from flcs_shared.codec.transform import Picture
 
 _BIT = np.float32(0.12)  # the squared error, in steps, that a bit must remove
 _LEAST = np.float32(0.6)  # steps; a smaller residual never pays
+_TINT_WORTH = np.float32(2)  # of an error in a block's mean colour, or a slow change would wait to be sent
 _ROUNDING = np.float32(0.38)
 _LEAST_BITS = 3  # that a block's values cost beyond its flag
 # A block's squared error E costs about _MOTION_BITS * log2(1 + E / (_MOTION_NOISE * step^2)) bits to mend.
@@ -123,6 +124,8 @@ class RdoQuantiser:
         size = np.abs(value)
         rounded = np.maximum(np.floor(size + _ROUNDING), 1)
         gain = rounded * (2 * size - rounded)  # the squared error removed
+        if predicted.index == 0:
+            gain[rows > 0] *= _TINT_WORTH
         flag_cost = _BIT * self._flag_bits[predicted.flag_classes]
         hopeful = np.bincount(blocks, gain, count) > np.maximum(flag_cost + _BIT * _LEAST_BITS, 0)
         kept = np.flatnonzero(hopeful[blocks])
