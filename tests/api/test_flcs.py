@@ -2,6 +2,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -191,7 +192,7 @@ def test_a_wide_frame_is_solved_slice_by_slice(models):
         model.problem(frame)
     problems = [model.problem(frame, part=part) for part in range(2)]
     joined = np.hstack([problem.rebuild(problem.solve()) for problem in problems])
-    assert np.abs(joined.astype(int) - model.reconstruct([frame], 0)[0]).max() <= 1
+    assert np.abs(joined.astype(int) - model.reconstruct([replace(frame, counts=None)], 0)[0]).max() <= 1
 
 
 @pytest.mark.parametrize(

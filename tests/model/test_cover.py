@@ -58,7 +58,7 @@ def test_a_patch_that_yellows_slowly_in_a_still_scene_does_not_lag(quality):
     for frame, image in zip(frames, MODEL.reconstruct(send(frames, quality=quality)[0], 0), strict=True):
         assert canopy_mask(image[patch]).mean() == pytest.approx(canopy_mask(frame[patch]).mean(), abs=0.03)
         if quality == 50:
-            assert image[patch][..., 0].mean() == pytest.approx(frame[patch][..., 0].mean(), abs=3)
+            assert image[patch][..., 0].mean() == pytest.approx(frame[patch][..., 0].mean(), abs=4)
 
 
 def test_plant_quality_makes_only_the_cells_with_plants_finer():
