@@ -51,7 +51,7 @@ def check(data: bytes) -> None:
     good, before = _stream(), data[0] % 3
     unpacker = copy(_primed(before))  # an Unpacker replaces its state, and never changes it in place
     try:
-        with mock.patch.object(SliceState, "checksum", lambda _: mock.ANY):  # every checksum matches
+        with mock.patch.object(SliceState, "checksum", lambda *_: mock.ANY):  # every checksum matches
             unpacker.unpack(data[1:], key=before == 0)
             with suppress(PacketError):  # whatever state that left, the next frame must cope with it
                 unpacker.unpack(good[2], key=False)
