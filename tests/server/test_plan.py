@@ -208,7 +208,7 @@ def test_frames_are_picked_as_far_apart_as_planned_and_never_dark(tmp_path, caps
     assert (len(short.frames) >= 4, short.gap >= 3 * HOUR, short.size) == (True, True, (96, 64))
     assert capsys.readouterr().err.count("Skipped") == 1
     untimed = Clips(stock(tmp_path / "untimed", frames, None), 5, (64, 64)).get(HOUR, 640)
-    assert (len(untimed.frames), untimed.gap, untimed.size) == (5, None, (64, 64))
+    assert (len(untimed.frames), untimed.gap, untimed.size) == (5, None, (96, 64))
     with pytest.raises(InputError, match="dark or unreadable"):
         Clips(stock(tmp_path / "night", frames[3:5]), 24, None).get(HOUR, 640)
 

@@ -173,6 +173,14 @@ def test_a_wide_gamut_profile_leaves_the_greenness_alone(tmp_path, scene):
         np.testing.assert_array_equal(files.read_image(tmp_path / name), scene)
 
 
+def test_adobe_rgb_that_only_exif_names_is_converted(tmp_path):
+    exif = Image.Exif()
+    exif[0x8769] = {0xA001: 0xFFFF, 0xA005: {1: "R03"}}
+    Image.new("RGB", (8, 8), (120, 179, 72)).save(tmp_path / "_DSC0001.png", exif=exif)
+    # sRGB (80, 180, 60) is that colour in Adobe RGB (1998).
+    np.testing.assert_allclose(files.read_image(tmp_path / "_DSC0001.png")[0, 0], (80, 180, 60), atol=3)
+
+
 def test_heic_is_read_upright_or_else_its_extra_is_named(tmp_path, scene, monkeypatch):
     pytest.importorskip("pillow_heif").register_heif_opener()
     exif = Image.Exif()

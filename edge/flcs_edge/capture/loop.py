@@ -222,8 +222,8 @@ class Node:
             check_size((frame.rgb.shape[1], frame.rgb.shape[0]))
         elif not self._stored and not self._skipped:
             log.warning(
-                "No frame was taken: earlier runs took every picture that %s has. To send them to another "
-                "server or as another --node, give another --state folder.",
+                "No frame was taken: earlier runs took every picture that can be read in %s. To send them to "
+                "another server or as another --node, give another --state folder.",
                 self._config.source,
             )
         return frame

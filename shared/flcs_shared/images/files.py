@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageFilter, ImageOps, UnidentifiedImageError
 
 from flcs_shared.errors import InputError
 from flcs_shared.extras import install_hint
@@ -191,7 +191,25 @@ def _load(path: Path) -> Image.Image:
         mode, profile = "CMYK" if image.mode == "CMYK" else "RGB", image.info.get("icc_profile")
         if isinstance(profile, bytes) and profile and (transform := _to_srgb(profile, mode)):
             return transform.apply(upright if mode == "CMYK" else _to_rgb(upright, path))
+        if not profile and _says_adobe_rgb(image.getexif()):
+            return _to_rgb(upright, path).filter(_adobe_to_srgb())
         return _to_rgb(upright, path)
+
+
+def _says_adobe_rgb(exif: Image.Exif) -> bool:
+    """A camera that is set to Adobe RGB embeds no profile, and says so by this index instead."""
+    with suppress(KeyError):
+        return exif.get_ifd(ExifTags.IFD.Interop).get(ExifTags.Interop.InteropIndex) == "R03"
+    return False
+
+
+@lru_cache(1)
+def _adobe_to_srgb() -> ImageFilter.Color3DLUT:
+    matrix = np.array([[1.39836, -0.39836, 0], [0, 1, 0], [0, -0.04293, 1.04293]])
+    colours = np.indices((52, 52, 52)).T / 51  # Red changes fastest.
+    light = np.clip(colours ** (563 / 256) @ matrix.T, 0, 1)
+    levels = np.where(light > 0.0031308, 1.055 * light ** (1 / 2.4) - 0.055, 12.92 * light)
+    return ImageFilter.Color3DLUT(52, levels.ravel().tolist())
 
 
 def _load_whole_jpeg(image: Image.Image, data: bytes, scan: int) -> None:

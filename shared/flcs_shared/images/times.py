@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import ExifTags
+from PIL import ExifTags, Image
 
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import named, open_image
@@ -105,7 +105,7 @@ class Times:
         written, doubt = self._formatted(path), None
         if written is None:
             written, doubt = self._from_path(path)
-            original, modified = _exif_times(path)
+            original, modified = _exif_times(path, thorough=not isinstance(written, datetime))
             if not isinstance(written, datetime):
                 written, doubt = (exif, None) if (exif := original or modified) else (written, doubt)
             elif original and _agree(written, original):
@@ -259,11 +259,14 @@ def _agree(name: datetime, exif: datetime) -> bool:
     return apart <= 60 or (name.tzinfo is not None and apart < 15 * 3600 and (apart + 60) % 900 <= 120)
 
 
-def _exif_times(path: Path) -> tuple[datetime | None, datetime | None]:
-    """When EXIF says that the picture was taken, and when last modified."""
+def _exif_times(path: Path, *, thorough: bool = False) -> tuple[datetime | None, datetime | None]:
+    """When EXIF says that the picture was taken, and when last modified.
+
+    To find EXIF that follows a PNG's pixels they must be decoded, which is done only if `thorough`.
+    """
     tag = ExifTags.Base
     with suppress(InputError), open_image(path) as image:
-        exif = image.getexif()
+        exif = image.getexif() if thorough or image.format != "PNG" else Image.Image.getexif(image)
         tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
 
         def read(moment: int, offset: int) -> datetime | None:
