@@ -17,9 +17,14 @@ Map: TypeAlias = NDArray[Any]  # (HEIGHT, WIDTH) of float32 or bool
 
 WIDTH, HEIGHT = 128, 96
 
+_BANNER = (
+    HEIGHT // 8
+)  # Rows at the top and the bottom. What is burnt in there stays put when the camera turns.
+_TURNS = (-26, -20, -15, -10, -5, 5, 10, 15, 20, 26)  # Degrees.
 _BLACK = 10  # Added before logarithms, so that noise in shadows is not taken for detail.
 _FAINT = 0.015  # Contrast under this is not stretched.
-_BROWN = 0.1  # Red's lead over green. No change of light turns a leaf from this far under to this far over.
+_BROWN, _BROWNING = 0.08, 0.25  # Red's lead over green, and how far it must have risen against the ground's.
+_FADED = 0.3  # Of a place's usual greenness.
 _ENOUGH_KEPT, _ENOUGH_GROUND = 0.3, 0.1  # Of the view. A seventh of it keeps its shape by chance.
 _SKY = 0.05  # Green's lead over blue alone. What is white turns cyan in the light of the sky.
 _PLANT = 0.08  # Green's lead over red and blue, in natural logarithms.
@@ -42,10 +47,14 @@ class View:
         small = cv2.resize(rgb, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
         colour = np.log(small.astype(np.float32) + _BLACK)
         grey = (colour[..., 0] + colour[..., 1] + colour[..., 2]) / 3
-        detail = _blur(grey, 0.7) - _blur(grey, 2.5)
-        local = _blur(detail**2, 4)
-        edges = detail / np.sqrt(local + _FAINT**2)
+        edges, local = _detail(grey, 0.7, 2.5, 4)
         return cls(colour, edges, _is_plant(colour), float(np.sqrt(np.median(local))))
+
+    def layout(self) -> Map:
+        """Broader shapes than `edges`, in brightness and in green. They outlast wind and a night's growth."""
+        colour = self.colour[_BANNER:-_BANNER]
+        bright, green = (_detail(part, 1.2, 5, 10)[0] for part in (colour.mean(2), _greenness(colour)))
+        return np.pad(bright + green, ((_BANNER, _BANNER), (0, 0)))
 
     def in_light_of(self, usual: "View") -> "View":
         """With the exposure and white balance of `usual`.
@@ -67,30 +76,59 @@ class View:
 
 @dataclass(frozen=True)
 class Match:
-    """Correlations of two views' edges: as they lie, and at the shift that fits best."""
+    """Correlations of two views' layouts: as they lie, and at the shift and turn that fit best."""
 
     in_place: float
     best: float
     shift: float
     """In frame widths."""
+    turn: int = 0
+    """In degrees."""
 
 
-def match(edges: Map, usual: Map) -> Match:
-    spectra = [np.fft.rfft2(part, (2 * HEIGHT, 2 * WIDTH)) for part in (edges, usual)]
-    scores = np.fft.irfft2(spectra[0] * spectra[1].conj())
-    scores /= np.sqrt(np.square(edges).sum() * np.square(usual).sum()) + 1e-6
-    down, across = divmod(int(scores.argmax()), 2 * WIDTH)
-    shift = np.hypot(min(down, 2 * HEIGHT - down), min(across, 2 * WIDTH - across)) / WIDTH
-    return Match(float(scores[0, 0]), float(scores.max()), float(shift))
+def match(layout: Map, usual: Map, turn: int = 0) -> Match:
+    turned = cv2.warpAffine(
+        layout, cv2.getRotationMatrix2D((WIDTH / 2, HEIGHT / 2), turn, 1), (WIDTH, HEIGHT)
+    )
+    scale = np.linalg.norm(layout) * np.linalg.norm(usual) + 1e-6
+    scores = cv2.matchTemplate(np.pad(turned, ((HEIGHT // 2,), (WIDTH // 2,))), usual, cv2.TM_CCORR) / scale
+    down, across = divmod(int(scores.argmax()), WIDTH + 1)
+    shift = np.hypot(down - HEIGHT // 2, across - WIDTH // 2) / WIDTH
+    return Match(float(np.vdot(layout, usual) / scale), float(scores.max()), float(shift), turn)
 
 
-def plant_change(view: View, usual: View) -> tuple[Map, Map]:
-    """Where plant has gone, and where it has come. `view` is in the light of `usual`."""
-    changed = _changed(view, usual)
-    faded = _greenness(view.colour) < 0.3 * _greenness(usual.colour)
-    browned = (_redness(view.colour) > _BROWN) & (_redness(usual.colour) < -_BROWN)
-    gone = (usual.plant > 0.5) & faded & (changed | browned)
-    return gone, (usual.plant <= 0.5) & (view.plant > 0.5) & changed
+def match_turned(layout: Map, usual: Map) -> Match:
+    return max((match(layout, usual, turn) for turn in (0, *_TURNS)), key=lambda fit: fit.best)
+
+
+def plant_change(raw: View, view: View, usual: View) -> tuple[Map, Map]:
+    """Where plant has gone, and where it has come. `view` is `raw` in the light of `usual`."""
+    was = usual.plant > 0.5
+    if _withered(raw, usual):
+        return was & (raw.plant < 0.5), np.zeros_like(was)
+    changed, now, before = _changed(view, usual), _greenness(view.colour), _greenness(usual.colour)
+    browned = _is_brown(view.colour) & (_redness(view.colour - usual.colour) > _BROWNING)
+    gone = was & (changed & (now < _FADED * before) | browned)
+    return gone, ~was & (view.plant > 0.5) & changed & (before < 2 * _FADED * now)
+
+
+def _withered(view: View, usual: View) -> bool:
+    """Whether a canopy is brown, and what was greenest in it no longer stands out from the rest.
+
+    Warm light makes it brown too, but tints all alike. This tells the two apart where no ground shows.
+    """
+    was = usual.plant > 0.5
+    if was.mean() < _ENOUGH_KEPT or _is_brown(view.colour)[was].mean() < 0.75:
+        return False
+    now, before = (_blur(_redness(each.colour[_BANNER:-_BANNER]), 1).ravel() for each in (view, usual))
+    return bool(np.cov(now, before)[0, 1] < 0.1 * before.var())
+
+
+def _detail(values: Map, fine: float, broad: float, around: float) -> tuple[Map, Map]:
+    """What lies between two blurs, divided by its local contrast, and the square of that contrast."""
+    detail = _blur(values, fine) - _blur(values, broad)
+    local = _blur(detail**2, around)
+    return detail / np.sqrt(local + _FAINT**2), local
 
 
 def _changed(view: View, usual: View) -> Map:
@@ -104,6 +142,11 @@ def _greenness(colour: Map) -> Map:
 
 def _redness(colour: Map) -> Map:
     return np.asarray(colour[..., 0] - colour[..., 1])
+
+
+def _is_brown(colour: Map) -> Map:
+    """Red leads green, and leads blue by more. Under a pink lamp it does not lead blue."""
+    return np.asarray((_redness(colour) > _BROWN) & (colour[..., 0] - colour[..., 2] > 2 * _BROWN))
 
 
 def _is_plant(colour: Map) -> Map:

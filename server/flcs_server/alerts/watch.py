@@ -15,7 +15,7 @@ import numpy as np
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Kind
 from flcs_server.alerts.silence import DARK_BY_DAY, usually_light
-from flcs_server.alerts.view import HEIGHT, WIDTH, Map, Match, View, match, plant_change
+from flcs_server.alerts.view import HEIGHT, WIDTH, Map, Match, View, match, match_turned, plant_change
 from flcs_server.crop import history
 from flcs_server.crop.regions import Region
 from flcs_server.store import Store, StoredFrame
@@ -26,16 +26,22 @@ from flcs_shared.terminal.text import DAY_S
 # A sign must last this many frames, and this long unless frames come fast: a passer-by is no alert.
 _SURE_FRAMES, _SURE_S, _SURE_FAST_FRAMES = 3, 900, 10
 _MEMORY = 0.25  # The newest frame's share of the usual view.
-_STALE_S = 2 * DAY_S  # After a longer gap, growth explains anything but a shift.
+_STALE_S = 2.5 * DAY_S  # After a longer gap, growth explains anything but a shift.
 _ACCEPT_S = 3 * DAY_S
 _VISIT_S = 2 * 3600  # White light for longer than this is the day, and no worker's lamp.
+_NIGHT_S = 6 * 3600
+_HOLD = 0.6  # Of what starts a sign, to keep it. One frame that fell short would be learned as usual.
 
+_CLOSED = 0.6  # Of the view, when a canopy is closed.
 _FAINT, _BLANK = 0.3, 0.1  # Of the usual contrast.
 _ALIKE = 0.4  # The least correlation of edges in two frames of one view.
+_TURNED = 0.8  # Of the usual agreement. Only below it is the search for a turn worth its time.
+_BETTER = 0.14, 0.25  # A moved view fits twice as well once it is put back: by this much at least, and most.
 _CALM = 0.65  # Of the usual agreement. Below it, wind can empty a small patch.
 _SHIFT = 0.02  # Of the frame's width.
 _FALL_IN_FRAME, _FALL_IN_REGION = 0.18, 0.7  # Of the usual plant there.
 _FALL_IN_PATCH = {20: 0.96, 32: 0.88}  # By the patch's side. A large leaf that swings can empty a small one.
+_FALL_IN_WIND = {38: 0.88}
 _REACH = 12  # How far a plant may have leaned out of its region.
 _LEAST_LOSS, _LEAST_IN_REGION = 0.005 * WIDTH * HEIGHT, 0.002 * WIDTH * HEIGHT
 _LISTED_REGIONS = 5
@@ -117,19 +123,28 @@ class Watch:
     def _hazy(self, view: View, time: float) -> bool:
         """Haze dims the edges and leaves them in place. If it lasts a day, it is on the lens."""
         assert self.usual
-        return time - self.learned_at < DAY_S and match(view.edges, self.usual.edges).in_place > _ALIKE
+        return time - self.learned_at < DAY_S and match(view.layout(), self.usual.layout()).in_place > _ALIKE
 
     def _compare(self, raw: View, usual: View, time: float, regions: Sequence[Region]) -> Iterator[Change]:
-        view, fit = raw.in_light_of(usual), match(raw.edges, usual.edges)
-        stale = time - self.learned_at > _STALE_S
-        gone, come = plant_change(view, usual)
-        calm = fit.in_place > _CALM * self.agreement
-        fall = None if self.magenta else _fall(gone, come, usual.plant > 0.5, regions, calm=calm)
+        view, layout, expected = raw.in_light_of(usual), raw.layout(), usual.layout()
+        fit = match(layout, expected)
+        if fit.in_place < _TURNED * max(self.agreement, _ALIKE):
+            fit = match_turned(layout, expected)
+        # Nothing is learned while a sign waits to be sure, which takes days at a frame a day.
+        waited = min(self.sign_frames, _SURE_FRAMES - 1) * DAY_S if self.sign else 0
+        stale = time - self.learned_at > _STALE_S + waited
+        gone, come = plant_change(raw, view, usual)
+        calm, bar = fit.in_place > _CALM * self.agreement, _HOLD if self.sign == Kind.FALL else 1
+        fall = None if self.magenta else _fall(gone, come, usual.plant > 0.5, regions, bar, calm=calm)
         # A camera that has moved sees its new view again. In a rising wind, no two frames are alike.
-        again = Match(1, 1, 0) if self.strange is None else match(raw.edges, self.strange)
-        windy, swaying = again.best < _ALIKE and not fall, again.shift > _SHIFT / 2 and fit.shift < 2 * _SHIFT
-        message = self._movement(fit, swaying=swaying, explained=stale or windy or _cleared(raw, usual))
-        self.strange = raw.edges if message or (windy and fit.in_place < _ALIKE) else None
+        again = Match(1, 1, 0) if self.strange is None else match(layout, self.strange)
+        windy = again.best < _ALIKE and not fall
+        swaying = again.shift > _SHIFT / 2 and fit.shift < 2 * _SHIFT and not fit.turn
+        # The leaves of a closed canopy lift and turn overnight, and leave nothing as it was.
+        lifted = time - self.learned_at > _NIGHT_S and min(usual.plant.mean(), raw.plant.mean()) > _CLOSED
+        explained = stale or windy or lifted or _cleared(raw, usual)
+        message = self._movement(fit, swaying=swaying, explained=explained)
+        self.strange = layout if message or (windy and fit.in_place < _ALIKE) else None
         if message:
             if self._sure(Kind.MOVED, time):
                 yield self._moved(raw, usual, time, message)
@@ -152,9 +167,13 @@ class Watch:
 
     def _movement(self, fit: Match, *, swaying: bool, explained: bool) -> str | None:
         remedy = "Regions may no longer fit."
-        if fit.shift >= _SHIFT and fit.best - fit.in_place > 0.25 and not swaying:
-            return f"The view has shifted by {fit.shift:.0%} of its width. {remedy}"
-        if not explained and self.agreement > _ALIKE and fit.in_place < 0.25 * self.agreement:
+        bar = _HOLD if self.sign == Kind.MOVED else 1
+        if fit.best - fit.in_place > bar * np.clip(fit.in_place, *_BETTER) and not swaying:
+            if fit.turn:
+                return f"The view has turned by about {abs(fit.turn)} degrees. {remedy}"
+            if fit.shift >= _SHIFT:
+                return f"The view has shifted by {fit.shift:.0%} of its width. {remedy}"
+        if not explained and self.agreement > _ALIKE and fit.in_place < 0.25 * self.agreement**2:
             return f"The view has changed: the camera has turned, or something is in the way. {remedy}"
         return None
 
@@ -162,12 +181,12 @@ class Watch:
         started, self.lost = self.sign_since, None
         self._restart(view, time)
         if self.home is not None:
-            fit = match(view.edges, self.home)
+            fit = match(view.layout(), self.home)
             if fit.shift < _SHIFT and fit.in_place > 0.25:
                 self.home = None
                 return Change(Kind.MOVED, "The view is back where it was.")
         else:
-            self.home = usual.edges
+            self.home = usual.layout()
         self.moved_at = time
         return Change(Kind.MOVED, message, started)
 
@@ -255,11 +274,16 @@ def _dark_all_day(store: Store, node: int, now: int) -> bool:
 
 def _cleared(view: View, usual: View) -> bool:
     """Whether a closed canopy has gone. That changes the whole view too, and is still a fall."""
-    return bool(usual.plant.mean() > 0.6 and view.plant.mean() < 0.25 * usual.plant.mean())
+    return bool(usual.plant.mean() > _CLOSED and view.plant.mean() < 0.25 * usual.plant.mean())
 
 
-def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region], *, calm: bool) -> str | None:
-    """A leaf that swings leaves one place for another, so what has come counts against what has gone."""
+def _fall(
+    gone: Map, come: Map, usual: Map, regions: Sequence[Region], bar: float, *, calm: bool
+) -> str | None:
+    """A leaf that swings leaves one place for another, so what has come counts against what has gone.
+
+    `bar` scales the share of the whole that must have gone.
+    """
     net = gone.astype(np.float32) - come
     emptied = []
     for region in regions:
@@ -276,7 +300,7 @@ def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region], *, calm: 
     if net.sum() < _LEAST_LOSS:
         return None
     share = net.sum() / usual.sum()
-    if share < _FALL_IN_FRAME and not (calm and share > 0.04 and _bare_patch(net, usual)):
+    if share < bar * _FALL_IN_FRAME and not (share > 0.04 and _bare_patch(net, usual, calm=calm)):
         return None
     down, across = divmod(int(cv2.GaussianBlur(net, (0, 0), 8).argmax()), WIDTH)
     row, column = (
@@ -286,9 +310,9 @@ def _fall(gone: Map, come: Map, usual: Map, regions: Sequence[Region], *, calm: 
     return f"About {share:.0%} of the plant cover has suddenly gone, most of it at the {row} {column}."
 
 
-def _bare_patch(net: Map, usual: Map) -> bool:
+def _bare_patch(net: Map, usual: Map, *, calm: bool) -> bool:
     """Whether some patch has lost nearly all its plant, which has not turned up beside it."""
-    for side, fall in _FALL_IN_PATCH.items():
+    for side, fall in (_FALL_IN_PATCH if calm else _FALL_IN_WIND).items():
         loss = _near(net, side)
         bare = loss >= np.maximum(_LEAST_LOSS, fall * _near(usual, side))
         if np.any(bare & (_near(net, side + 4 * _REACH) >= 0.7 * loss)):
