@@ -1,4 +1,4 @@
-"""Traits and alerts on real time-lapses: errors against the originals, false alerts, and staged mishaps.
+"""Traits on real time-lapses: their errors against the originals.
 
 python benchmarks/traits.py DATA [--data DIR]
 
@@ -7,10 +7,8 @@ DATA holds timelapse/SITE/test and night. Each site is replayed through `capture
 """
 
 import argparse
-import copy
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -21,22 +19,19 @@ from flcs_server.alerts import record
 from flcs_server.api import Archive, Frame
 from flcs_server.crop import outlines, previews, traits
 from flcs_server.crop.days import Traits, summarise
-from flcs_server.crop.regions import Region
 from flcs_server.crop.shapes import Shape
 from flcs_server.crop.sites import Site
 from flcs_server.store import FILE, Store
 from flcs_shared.images.files import read_frame
 from flcs_shared.images.resize import Rgb
 from flcs_shared.images.times import capture_time
-from support import mishaps
 from support.services import Server, run
 
 GRID = outlines.grid("", 4, 4)
-ONSET_EVERY, AFTER_ONSET = 12, 5
 
 
 def originals(site: Path) -> list[Path]:
-    return sorted([*site.glob("test/*.jpg"), *site.glob("night/*.jpg")], key=lambda path: path.name)
+    return sorted(set(site.rglob("*.jpg")) - set(site.glob("train/*")), key=lambda path: path.name)
 
 
 def replay(sites: list[Path], data: Path) -> None:
@@ -94,34 +89,6 @@ def jpeg_estimate(store: Store, node: str, frames: list[Frame], truth: list[Rgb]
     print(f"  estimated JPEG bytes over real: {estimated / real:.2f}")
 
 
-def staged(frames: list[Frame]) -> None:
-    """Each mishap is done to the reconstructions from an onset on. It counts if it raises its one alert."""
-    bell, gridded = mishaps.Bell(), mishaps.Bell([Region(1, name, shape) for name, shape in GRID.items()])
-    lit = [index for index, frame in enumerate(frames) if frame.light == "day"]
-    onsets, found = lit[ONSET_EVERY:-AFTER_ONSET:ONSET_EVERY], Counter[str]()
-    for index, frame in enumerate(frames):
-        if index in onsets:
-            small, large = (mishaps.greenest(frame.rgb, share) for share in (0.25, 0.35))
-            for name, kind, change in (
-                ("shifted 3%", "moved", lambda rgb: mishaps.shifted(rgb, 0.03)),
-                ("turned 8 degrees", "moved", lambda rgb: mishaps.shifted(rgb, 0, 0, 8)),
-                ("misted", "covered", mishaps.misted),
-                ("a sixteenth bared", "fall", lambda rgb, box=small: mishaps.bared(rgb, box)),
-                ("an eighth bared", "fall", lambda rgb, box=large: mishaps.bared(rgb, box)),
-            ):
-                trial = copy.deepcopy(bell)
-                for later in lit[lit.index(index) :][:AFTER_ONSET]:
-                    trial.see(change(frames[later].rgb), frames[later].time.timestamp())
-                found[name] += [alert.kind for alert in trial.raised[len(bell.raised) :]] == [kind]
-        for each in (bell, gridded):
-            each.see(frame.rgb, frame.time.timestamp())
-    print(
-        f"  false alerts: {[c.message for c in bell.raised]}, "
-        f"with a grid: {[c.message for c in gridded.raised]}"
-    )
-    print(f"  found, of {len(onsets)}: {dict(found)}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clips", type=Path)
@@ -140,7 +107,6 @@ def main() -> None:
                 truth = [read_frame(path) for path in originals(site)]
                 errors(frames, truth)
                 jpeg_estimate(store, site.name, frames, truth)
-                staged(frames)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The alerts in the store, and the notices that each channel has still to tell.
 
 An alert is raised once and ends once, and both leave a notice for every channel. A notice stays in the store
-until it is told, so a restart loses none.
+until it is told, so a restart loses none. An alert that old frames raised is history, and leaves no notice.
 
 An alert stands while it is open and, once dismissed, for as long as its cause goes on. To dismiss a move or a
 fall is to accept the new view, so those stand no longer.
@@ -83,6 +83,11 @@ def standing(store: Store, node_id: int) -> list[Alert]:
     return _select(store, f"a.node = ? AND (ended IS NULL OR {_LINGERS}) ORDER BY kind", node_id)
 
 
+def history_of(store: Store, node: str) -> list[Alert]:
+    """The node's open alerts that old frames raised."""
+    return _select(store, "ended IS NULL AND history AND a.node = ?", store.nodes.id(node))
+
+
 def recent(store: Store, node: str | None = None, limit: int = 100) -> list[Alert]:
     """Open or not, newest first."""
     if node is None:
@@ -94,7 +99,9 @@ def get(store: Store, alert: int) -> Alert | None:
     return next(iter(_select(store, "a.id = ?", alert)), None)
 
 
-def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> None:
+def begin(
+    store: Store, node: str, kind: Kind, started: float, message: str, *, history: bool = False
+) -> None:
     """Does nothing if this very alert has been raised before, even if it was dismissed since.
 
     One of the kind that stands is left, except that a new fall takes the place of the last.
@@ -111,10 +118,21 @@ def begin(store: Store, node: str, kind: Kind, started: float, message: str) -> 
                 (started, *key),
             )
         for (alert,) in store.db.execute(
-            "INSERT OR IGNORE INTO alerts (node, kind, started, message) VALUES (?, ?, ?, ?) RETURNING id",
-            (*key, started, message),
+            "INSERT OR IGNORE INTO alerts (node, kind, started, message, history) VALUES (?, ?, ?, ?, ?) "
+            "RETURNING id",
+            (*key, started, message, history),
         ).fetchall():
-            log.warning("Alert for %s: %s", node, message)
+            log.warning("Alert for %s%s: %s", node, ", from old frames" * history, message)
+            _notify(store, alert, "raised")
+
+
+def make_live(store: Store, node: str) -> None:
+    """Tell of what old frames raised and new ones have not ended, as after a long outage."""
+    with transaction(store.db):
+        for (alert,) in store.db.execute(
+            "UPDATE alerts SET history = 0 WHERE node = ? AND ended IS NULL AND history RETURNING id",
+            (store.nodes.id(node),),
+        ).fetchall():
             _notify(store, alert, "raised")
 
 
@@ -142,8 +160,9 @@ def dismiss(store: Store, alert: Alert) -> None:
 
 def _notify(store: Store, alert: int, state: str) -> None:
     store.db.executemany(
-        "INSERT INTO notices (channel, alert, state, made) VALUES (?, ?, ?, ?)",
-        [(channel, alert, state, time.time()) for channel in CHANNELS],
+        "INSERT INTO notices (channel, alert, state, made) "
+        "SELECT ?, id, ?, ? FROM alerts WHERE id = ? AND NOT history",
+        [(channel, state, time.time(), alert) for channel in CHANNELS],
     )
 
 

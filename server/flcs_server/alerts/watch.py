@@ -5,6 +5,7 @@ It owns the table `views`.
 
 import io
 import json
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -29,12 +30,13 @@ _MEMORY = 0.25  # The newest frame's share of the usual view.
 _STALE_S = 2.5 * DAY_S  # After a longer gap, growth explains anything but a shift.
 _ACCEPT_S = 3 * DAY_S
 _VISIT_S = 2 * 3600  # White light for longer than this is the day, and no worker's lamp.
+_LIVE_S = DAY_S  # A frame that arrives later than this after it was taken is a replay or a backlog.
 _NIGHT_S = 6 * 3600
 _HOLD = 0.6  # Of what starts a sign, to keep it. One frame that fell short would be learned as usual.
 
 _CLOSED = 0.6  # Of the view, when a canopy is closed.
 _FAINT, _BLANK = 0.3, 0.1  # Of the usual contrast.
-_ALIKE = 0.4  # The least correlation of edges in two frames of one view.
+_ALIKE = 0.4  # The least correlation of layouts in two frames of one view.
 _TURNED = 0.8  # Of the usual agreement. Only below it is the search for a turn worth its time.
 _BETTER = 0.14, 0.25  # A moved view fits twice as well once it is put back: by this much at least, and most.
 _CALM = 0.65  # Of the usual agreement. Below it, wind can empty a small patch.
@@ -63,14 +65,14 @@ class Watch:
     """Frames in the usual view."""
     learned_at: float = 0
     agreement: float = 0
-    """How well a frame's edges usually match. It is low in wind."""
+    """How well a frame's layout usually matches. It is low in wind."""
     sign: str = ""
     sign_frames: int = 0
     sign_since: float = 0
     strange: Map | None = None
-    """The last frame's edges, if they were unlike the usual ones."""
+    """The last frame's layout, if it was unlike the usual one."""
     home: Map | None = None
-    """The edges from before a move."""
+    """The layout from before a move."""
     moved_at: float = 0
     lost: Map | None = None
     """Where plants were before a fall."""
@@ -247,28 +249,31 @@ def follow(store: Store, frame: StoredFrame, rgb: Rgb, light: Light, regions: Se
     set_back = row and store.frames.is_ahead(row[1])
     if store.frames.is_ahead(frame.id) or (row and row[:2] >= (frame.time, frame.id) and not set_back):
         return  # An old frame says nothing of the camera now.
-    watch = Watch.from_bytes(row[2]) if row else Watch()
+    watch, gap = (Watch.from_bytes(row[2]), frame.time - row[0]) if row else (Watch(), math.inf)
     if set_back:
         watch.set_back(frame.time)
     alerts = [alert.kind for alert in record.standing(store, node)]
     changes: Iterable[Change] = ()
     if light is not Light.DARK:
         changes = watch.see(rgb, light, frame.time, regions, alerts)
-    elif usually_light(store, node, frame.time) or _dark_all_day(store, node, frame.time):
+    elif usually_light(store, node, frame.time) or _dark_all_day(store, node, frame.time, gap):
         changes = watch.blind(frame.time, DARK_BY_DAY)
+    old = frame.received - frame.time > _LIVE_S
     for kind, message, started in changes:
         if started is not None:
-            record.begin(store, frame.node, kind, started, message)
+            record.begin(store, frame.node, kind, started, message, history=old)
         elif kind in alerts:
             record.end(store, frame.node, kind, frame.time, message)
+    if not old and gap < _STALE_S:
+        record.make_live(store, frame.node)
     store.db.execute(
         "INSERT OR REPLACE INTO views VALUES (?, ?, ?, ?)", (node, frame.time, frame.id, watch.to_bytes())
     )
 
 
-def _dark_all_day(store: Store, node: int, now: int) -> bool:
-    """Whether the last day's frames are all dark, and span more than any night."""
-    first = history.dark_since(store, node, now - DAY_S)
+def _dark_all_day(store: Store, node: int, now: int, gap: float) -> bool:
+    """Whether the frames have been dark for longer than any night. `gap` is the time since the last."""
+    first = history.dark_since(store, node, now - DAY_S - min(gap, DAY_S), now)
     return first is not None and now - first > 0.9 * DAY_S
 
 

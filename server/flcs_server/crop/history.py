@@ -99,11 +99,13 @@ def count_nights(store: Store, node: int, span: Span) -> int:
     return int(store.db.execute(query, (node, 0, *span)).fetchone()[0])
 
 
-def dark_since(store: Store, node: int, after: float) -> int | None:
-    """The time of the first frame after `after`, if that and all since are dark."""
-    query = f"SELECT min(time), max(light != {Light.DARK:d}) {_FROM} AND time > ?3"
-    first, lit = store.db.execute(f"{query} AND {not_ahead('frame')}", (node, 0, after)).fetchone()
-    return None if lit else first
+def dark_since(store: Store, node: int, after: float, until: float) -> int | None:
+    """The time of the first of the dark frames with which this span ends."""
+    span = f"{_FROM} AND time > ?3 AND time <= ?4 AND {not_ahead('frame')}"
+    other = f"SELECT coalesce(max(time), 0) {span} AND light != {Light.DARK:d}"
+    query = f"SELECT min(time) {span} AND time > ({other})"
+    first: int | None = store.db.execute(query, (node, 0, after, until)).fetchone()[0]
+    return first
 
 
 def last_measured(store: Store, node: int) -> tuple[int, int] | None:

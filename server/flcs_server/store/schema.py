@@ -190,6 +190,11 @@ _LIGHT_2 = [
     "UPDATE tallied SET until = 0, due = 1",
 ]
 
+_HISTORY_2 = [
+    # An alert that old frames raised, of which nobody has been told.
+    "ALTER TABLE alerts ADD COLUMN history INTEGER NOT NULL DEFAULT 0",
+]
+
 _PASSES_2 = [
     # How many frames on each side the second pass saw, or NULL after a first pass.
     "ALTER TABLE frames ADD COLUMN earlier INTEGER",
@@ -299,6 +304,7 @@ MIGRATIONS = [
     ],
     [
         *_LIGHT_2,
+        *_HISTORY_2,
         *_PASSES_2,
         *_REPLAYS_2,
         *_WANTS_2,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from flcs_server.alerts import record
-from flcs_server.crop import outlines, previews, regions, series
+from flcs_server.crop import outlines, previews, regions, series, traits
 from flcs_server.demo.tray import Tray
 from flcs_server.exports.selection import Selection
 from flcs_server.worker.observer import Observer
@@ -130,6 +130,46 @@ def test_a_farm_under_lamps_alone_is_watched_and_shown_and_its_traits_are_left_o
         previews.latest(farm.store, 1)[0] == list(Selection(farm.store, "cam", nights=False))[-1][0].id == 14
     )
     assert series.chart(farm.store, "cam").frames["frame"] == [5]
+
+
+def test_every_leaf_turning_brown_is_a_fall_with_or_without_ground_in_view(tmp_path):
+    canopy = np.uint8(np.clip(weather.Field("canopy", 0).crop[..., :3] * (1, 1, 0.8), 0, 255))
+    canopy[..., 0] = canopy[..., 0] * (0.9 + texture(256, 192)[..., 0] / 600)
+    yellowish = np.where(traits.canopy_mask(FRAMES[0])[..., None], FRAMES[0] * (1.45, 1, 1), FRAMES[0])
+    for name, rgb in {"canopy": canopy, "tray": np.uint8(yellowish.clip(0, 255))}.items():
+        alerts = play(Farm(tmp_path / name), [rgb] * 4 + [mishaps.withered(rgb)] * 3)
+        assert [alert.kind for alert in alerts] == ["fall"], name
+
+
+@pytest.mark.parametrize("degrees", [-8, 15, 90])
+def test_a_banner_hides_no_turn(tmp_path, degrees):
+    frames = [*FRAMES[:4], *(mishaps.shifted(rgb, 0, 0, degrees) for rgb in FRAMES[4:7])]
+    assert [alert.kind for alert in play(Farm(tmp_path), map(mishaps.bannered, frames))] == ["moved"]
+
+
+@pytest.mark.parametrize("name", [*MISHAPS, "black"])
+def test_a_camera_with_a_frame_a_day_is_watched(tmp_path, name):
+    kind, change = MISHAPS.get(name, ("covered", lambda rgb: rgb // 20))
+    alerts = play(Farm(tmp_path), [*FRAMES[:10:2], *map(change, FRAMES[10:18:2])], step=DAY)
+    assert [alert.kind for alert in alerts] == [kind]
+
+
+def test_leaves_that_lift_overnight_are_no_move(tmp_path):
+    evening, morning = (np.uint8(weather.Field("canopy", seed).crop[..., :3].clip(0, 255)) for seed in (0, 1))
+    farm = Farm(tmp_path)
+    play(farm, [evening] * 4, MIDNIGHT - 6 * HOUR)
+    assert play(farm, [morning] * 4) == []
+
+
+@pytest.mark.parametrize(("today", "notices"), [(FRAMES[8], []), (mishaps.misted(FRAMES[8]), ["raised"])])
+def test_old_frames_tell_nobody_unless_new_ones_show_the_same(tmp_path, today, notices):
+    farm, now = Farm(tmp_path), MIDNIGHT + 2 * DAY
+    for index, rgb in enumerate([*FRAMES[:4], *map(mishaps.misted, FRAMES[4:8])]):
+        farm.add(rgb, MIDNIGHT + index * 900, received=now)
+    assert [alert.kind for alert in record.history_of(farm.store, "cam")] == ["covered"]
+    assert told(farm) == []
+    play(farm, [today] * 2, now)
+    assert told(farm) == notices
 
 
 def test_measuring_history_again_raises_nothing(tmp_path):

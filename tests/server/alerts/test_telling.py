@@ -6,6 +6,7 @@ import queue
 import re
 import threading
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import jinja2
@@ -16,7 +17,7 @@ from flcs_server.alerts import home_assistant, record
 from flcs_server.alerts.notifier import Notifier, Outlets
 from flcs_server.alerts.record import Kind
 from flcs_server.crop import outlines, regions
-from flcs_server.demo.tray import START, Tray
+from flcs_server.demo.tray import Tray
 from flcs_server.worker.observer import catch_up
 from flcs_shared.errors import InputError
 from flcs_shared.images.files import write_png
@@ -198,13 +199,14 @@ def test_a_malformed_webhook_is_refused(url):
 
 def test_a_plant_removed_before_the_node_reaches_the_webhook_and_status(tmp_path):
     (source := tmp_path / "source").mkdir()
-    for index in range(8):
+    times = [datetime.now(UTC) - timedelta(hours=8 - index) for index in range(8)]
+    for index, taken in enumerate(times):
         rgb = Tray((128, 96)).frame(index)
         rgb = mishaps.bared(rgb, (slice(32, 64), slice(32, 64))) if index > 3 else rgb
-        write_png(source / f"{START:%Y%m%d}T{8 + index:02}0000Z.png", rgb)
+        write_png(source / f"{taken:%Y%m%dT%H%M%SZ}.png", rgb)
     with Hook() as hook, Server(tmp_path / "data", "--webhook", hook.url) as server:
         options = "--node", "cam", "--state", tmp_path / "state", "--interval", 0, "--broker", server.url
         assert run("edge", "capture", "--source", source, *options).returncode == 0
         _, alert = hook.posts.get(timeout=120)
-        assert (alert["kind"], alert["started"]) == ("fall", "2025-05-01T12:00:00Z")
+        assert (alert["kind"], alert["started"]) == ("fall", f"{times[4]:%Y-%m-%dT%H:%M:%SZ}")
         assert alert["message"] in run("server", "status", "--data", server.data).stdout
