@@ -44,6 +44,7 @@ _SHIFT = 0.02  # Of the frame's width.
 _FALL_IN_FRAME, _FALL_IN_REGION = 0.18, 0.7  # Of the usual plant there.
 _FALL_IN_PATCH = {20: 0.96, 32: 0.88}  # By the patch's side. A large leaf that swings can empty a small one.
 _FALL_IN_WIND = {38: 0.88}
+_TOSSED = 0.15  # Of the usual plant. If more has come, leaves are tossing, and half of that goes unseen.
 _REACH = 12  # How far a plant may have leaned out of its region.
 _LEAST_LOSS, _LEAST_IN_REGION = 0.005 * WIDTH * HEIGHT, 0.002 * WIDTH * HEIGHT
 _LISTED_REGIONS = 5
@@ -289,7 +290,7 @@ def _fall(
 
     `bar` scales the share of the whole that must have gone.
     """
-    net = gone.astype(np.float32) - come
+    net = gone.astype(np.float32) - come * (2 if come.sum() > _TOSSED * usual.sum() else 1)
     emptied = []
     for region in regions:
         rows, columns, inside = region.shape.stencil(WIDTH, HEIGHT)

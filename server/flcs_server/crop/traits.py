@@ -74,7 +74,9 @@ def light(rgb: Rgb) -> Light:
             return Light.OVEREXPOSED
     sample = _without_labels(sample)
     red, green, blue = sample.astype(np.int16).transpose(2, 0, 1)
-    grey = np.mean(_chroma(sample) <= 6) > 0.995 and not (leaves and exposure.leaf_level(sample))
+    chroma = _chroma(sample)  # Coding leaves faint traces of colour from the frames before.
+    colourless = np.mean(chroma <= 6) > 0.9 and np.mean(chroma <= 16) > 0.995
+    grey = colourless and not (leaves and exposure.leaf_level(sample))
     magenta = np.mean(np.minimum(red, blue) > green + 2) > 0.8 and np.mean(green > red + 5) < 0.002
     if grey or (magenta and _one_band(rgb)):
         return Light.INFRARED

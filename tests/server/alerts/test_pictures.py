@@ -110,6 +110,12 @@ def test_weather_raises_nothing_and_a_camera_that_turns_after_it_does(name):
     assert [alert.kind for alert in bell.raised] == ["moved"]
 
 
+@pytest.mark.slow
+def test_single_plants_that_toss_in_gusts_have_not_fallen():
+    frames = weather.day(weather.Field("plants", 2).frame, 2, **weather.WEATHERS["gusts"])
+    assert mishaps.trials(list(frames), ())[0] == []
+
+
 def test_haze_that_lasts_a_day_is_on_the_lens(tmp_path):
     (alert,) = play(Farm(tmp_path), [*FRAMES[:4], *[FRAMES[4] // 4 + 90] * 9], step=4 * HOUR)
     assert (alert.kind, alert.started) == ("covered", MIDNIGHT + 42 * HOUR)
@@ -132,6 +138,7 @@ def test_a_farm_under_lamps_alone_is_watched_and_shown_and_its_traits_are_left_o
     assert series.chart(farm.store, "cam").frames["frame"] == [5]
 
 
+@pytest.mark.slow
 def test_every_leaf_turning_brown_is_a_fall_with_or_without_ground_in_view(tmp_path):
     canopy = np.uint8(np.clip(weather.Field("canopy", 0).crop[..., :3] * (1, 1, 0.8), 0, 255))
     canopy[..., 0] = canopy[..., 0] * (0.9 + texture(256, 192)[..., 0] / 600)
@@ -147,6 +154,7 @@ def test_a_banner_hides_no_turn(tmp_path, degrees):
     assert [alert.kind for alert in play(Farm(tmp_path), map(mishaps.bannered, frames))] == ["moved"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*MISHAPS, "black"])
 def test_a_camera_with_a_frame_a_day_is_watched(tmp_path, name):
     kind, change = MISHAPS.get(name, ("covered", lambda rgb: rgb // 20))

@@ -68,6 +68,12 @@ def test_a_coloured_label_does_not_make_infrared_day(colour, corner):
     assert traits.light(rgb) is traits.light(mishaps.bannered(rgb)) is Light.INFRARED
 
 
+def test_infrared_may_keep_a_trace_of_the_day_before():
+    rgb = GREY.copy()
+    rgb[40:60, 40:60] = 0.9 * GREY[40:60, 40:60] + 0.1 * FRAME[40:60, 40:60] + (4, 0, 0)
+    assert traits.light(rgb) is Light.INFRARED
+
+
 def test_one_seedling_on_grey_gravel_is_not_infrared():
     rgb = GREY.copy()
     rgb[40:80, 40:80] = np.where((plant := on(0, TRAY.frame(0))).any(2)[..., None], plant, GREY)[40:80, 40:80]
