@@ -1,8 +1,11 @@
 """A model of either preset: a sampler and its decoder, their file, and reconstruction."""
 
+import logging
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +21,9 @@ from flcs_shared.errors import InputError, ModelError
 from flcs_shared.images.resize import Rgb
 from flcs_shared.storage import npz
 
+log = logging.getLogger(__name__)
+
+NVIDIA_DEVICE = Path("/dev/nvidiactl")
 MODEL_VERSION = 2
 MAX_MODEL_BYTES = 200_000_000
 T = TypeVar("T")
@@ -123,8 +129,32 @@ def around(frames: Sequence[T], index: int) -> list[T | None]:
 
 
 def choose_device(device: str | None) -> torch.device:
-    """With no `device`, CUDA when there is one."""
-    return torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    """With no `device`, CUDA if torch can use it, and otherwise the CPU."""
+    return torch.device(device or ("cuda" if _cuda_works() else "cpu"))
+
+
+def describe_device(device: torch.device) -> str:
+    """Words for a log, such as "the CPU" or "the GPU (NVIDIA H100)"."""
+    if device.type == "cuda":
+        return f"the GPU ({torch.cuda.get_device_name(device)})"
+    return f"the {device.type.upper()}"
+
+
+@cache
+def _cuda_works() -> bool:
+    """Try it, since torch also calls a GPU available when it is full or too old for torch's kernels."""
+    if not torch.cuda.is_available() and not (
+        NVIDIA_DEVICE.exists() and os.getenv("CUDA_VISIBLE_DEVICES") != ""
+    ):
+        return False
+    try:
+        one = torch.ones(1, 1, 1, 1, device="cuda")
+        torch.conv2d(one, one).item()
+    except (RuntimeError, AssertionError) as error:  # torch asserts that it was built with CUDA
+        reason = str(error).strip().partition("\n")[0]
+        log.warning("This machine has a GPU that torch cannot use (%s), so the CPU does the work.", reason)
+        return False
+    return True
 
 
 def to_pixels(images: Tensor) -> Rgb:

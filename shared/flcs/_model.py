@@ -69,17 +69,23 @@ class Model:
         self.id = inner.id
         self.preset = inner.preset
         """`field` or `paper`."""
+        self.has_second_pass = inner.has_second_pass
         self.sampler = Sampler(inner.sampler)
 
     def __repr__(self) -> str:
         return f"<flcs.Model {self.id}: {self.preset} preset, sampler {self.sampler.id}>"
 
     def reconstruct(self, frames: Iterable[Measurements], refine: int | None = None) -> list[Rgb]:
-        """Each frame as uint8 [height, width, 3], after `refine` steps. By default the preset chooses."""
-        batch = list(frames) if isinstance(frames, Iterable) else []
-        if not isinstance(frames, Iterable) or not all(isinstance(frame, Measurements) for frame in batch):
-            raise InputError("`frames` must be a list of what Decoder.unpack gives.", "frames")
-        return self._inner.reconstruct(batch, None if refine is None else _checks.whole("refine", refine))
+        """Each frame's first pass as uint8 [height, width, 3], after `refine` steps, or the default."""
+        return self._inner.reconstruct(*_request(frames, refine))
+
+    def second_pass(self, frames: Iterable[Measurements], refine: int | None = None) -> list[Rgb]:
+        """Better images than `reconstruct` gives, of consecutive frames of one stream.
+
+        Each is helped by the frame before it and the three after. With no second pass, it is the first.
+        """
+        batch, steps = _request(frames, refine)
+        return self._inner.second_pass(batch, range(len(batch)), steps)
 
     def problem(
         self, y: ArrayLike | Measurements, shape: Sequence[int] | None = None, *, part: int | None = None
@@ -105,6 +111,13 @@ class Model:
         left = y.height - tile.top * BLOCK, y.width - tile.left * BLOCK
         size = min(left[0], tile.grid[0] * BLOCK), min(left[1], tile.grid[1] * BLOCK)
         return Problem(_latents.of_slice(self._inner, y.slices[index], tile.grid), size)
+
+
+def _request(frames: Iterable[Measurements], refine: int | None) -> tuple[list[Measurements], int | None]:
+    batch = list(frames) if isinstance(frames, Iterable) else []
+    if not isinstance(frames, Iterable) or not all(isinstance(frame, Measurements) for frame in batch):
+        raise InputError("`frames` must be a list of what Decoder.unpack gives.", "frames")
+    return batch, None if refine is None else _checks.whole("refine", refine)
 
 
 def load_model(path: _checks.AnyPath | None = None, device: str | None = None) -> Model:

@@ -191,8 +191,8 @@ def test_a_wide_frame_is_solved_slice_by_slice(models):
     with pytest.raises(flcs.InputError, match="`part`"):
         model.problem(frame)
     problems = [model.problem(frame, part=part) for part in range(2)]
-    joined = np.hstack([problem.rebuild(problem.solve()) for problem in problems])
-    assert np.abs(joined.astype(int) - model.reconstruct([replace(frame, counts=None)], 0)[0]).max() <= 1
+    joined = np.hstack([problem.rebuild(problem.refine(problem.solve(), 1)) for problem in problems])
+    assert np.abs(joined.astype(int) - model.reconstruct([replace(frame, counts=None)], 1)[0]).max() <= 1
 
 
 @pytest.mark.parametrize(

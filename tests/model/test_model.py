@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from flcs_model import AFTER, BEFORE
 from flcs_model.evaluate import evaluate
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.refine import excess
 from flcs_model.load import STARTER, load_model, model_from_bytes
 from flcs_model.metrics import psnr
-from flcs_model.model import from_pixels, to_pixels
+from flcs_model.model import _cuda_works, choose_device, describe_device, from_pixels, to_pixels
+from flcs_model.training.footage import sway
 from flcs_server.demo import tray
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.codec.layout import ROWS
@@ -16,6 +18,7 @@ from flcs_shared.codec.load import load_sampler
 from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import InputError, ModelError
 from flcs_shared.storage import npz
+from support.scenes import texture
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +94,12 @@ def test_wrong_files_are_named_for_what_they_are(model):
         load_model(STARTER_SAMPLER)
     with pytest.raises(ModelError, match="flcs-export"):
         load_sampler(STARTER)
-    arrays = npz.unpack(model.to_bytes(), limit=10**8, what="model")
-    for name, message in (("model.version", "newer"), ("decoder.shape", "shape"), ("second.shape", "shape")):
+    arrays = npz.unpack(model.replace(second=None).to_bytes(), limit=10**8, what="model")
+    for name, message in (
+        ("model.version", "newer"),
+        ("decoder.shape", "shape"),
+        ("decoder.ranges", "damaged"),
+    ):
         with pytest.raises(ModelError, match=message):
             model_from_bytes(npz.pack({**arrays, name: arrays[name] + 1}))
 
@@ -111,11 +118,82 @@ def test_evaluate_is_blind_to_all_but_the_measurements_that_it_counts(model, mon
     assert psnr(plain, model.sense(frames, rate, None)[0][0]) > 70
 
 
+@pytest.fixture(scope="module")
+def swaying(model):
+    clip = sway(next(tray.frames(1, (96, 64))), np.random.default_rng(4))
+    return clip, send(model, clip)
+
+
+def test_the_second_pass_beats_the_first_and_gains_from_its_neighbours(model, swaying):
+    clip, sent = swaying
+    images = model.reconstruct([sent[2]]), model.second_pass([sent[2]], [0]), model.second_pass(sent, [2])
+    first, alone, helped = (psnr(clip[2], image) for (image,) in images)
+    assert first + 0.05 < alone < helped - 0.05
+
+
+def test_a_second_pass_depends_on_its_window_and_nothing_else(model, swaying):
+    _, sent = swaying
+    (image,) = model.second_pass(sent[3 - BEFORE : 4 + AFTER], [BEFORE])
+    assert np.array_equal(image, model.second_pass(sent, [4, 3, 0])[1])
+    assert not np.array_equal(image, model.second_pass(sent[: 3 + AFTER], [3])[0])
+    (stranger,) = send(model, tray.frames(1, (64, 64)))
+    assert np.array_equal(model.second_pass([stranger, *sent[3:]], [1]), model.second_pass(sent[3:], [0]))
+    with pytest.raises(InputError, match="`wanted`"):
+        model.second_pass(sent, [-1])
+
+
+def test_the_second_pass_takes_slices_of_any_size(model):
+    frames = list(tray.frames(2, (70, 65)))
+    sent = send(model, frames, slice_side=2)
+    assert psnr(frames[0], model.second_pass(sent, [0])[0]) > psnr(frames[0], model.reconstruct(sent)[0])
+
+
+def test_the_second_pass_shows_no_spot_before_it_appears(model):
+    frames = [texture(96, 64, 0).clip(0, 255).astype(np.uint8) for _ in range(6)]
+    spot = np.s_[28:36, 44:52]
+    for frame in frames[3:]:
+        frame[spot] = (230, 40, 30)
+    contrast = frames[3][spot] - frames[0][spot].astype(float)
+    before, after = (
+        ((image[spot] - frames[0][spot].astype(float)) * contrast).sum() / (contrast**2).sum()
+        for image in model.second_pass(send(model, frames), [2, 3])
+    )
+    assert abs(before) < 0.05
+    assert after > 0.7
+
+
+def test_eight_bits_are_near_floating_point(model, swaying):
+    clip, sent = swaying
+    plain = load_model(device="cpu")
+    plain.decoder.ranges = None
+    quick, exact = (some.reconstruct(sent[:4]) for some in (model, plain))
+    assert not np.array_equal(quick, exact)
+    assert sum(map(psnr, clip, quick)) / 4 > sum(map(psnr, clip, exact)) / 4 - 0.1
+    assert np.array_equal(quick[1], model.reconstruct([sent[1], *send(model, clip[:1], quality=95)], 0)[0])
+
+
+def test_evaluate_uses_the_better_network(model):
+    frames, spoilt = list(tray.frames(1, (64, 64))), load_model(device="cpu")
+    spoilt.second.rebuilder.last.weight *= -1
+    first = evaluate(model.replace(second=None), frames, 0.05, 0)
+    assert evaluate(spoilt, frames, 0.05, 0) == first
+    assert evaluate(model, frames, 0.05, 0).psnr > first.psnr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
+def test_a_gpu_that_torch_cannot_use_is_reported_and_the_cpu_chosen(monkeypatch, tmp_path, caplog):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("flcs_model.model._cuda_works", _cuda_works.__wrapped__)
+    for device, warned in ((tmp_path / "none", False), (tmp_path, True)):
+        monkeypatch.setattr("flcs_model.model.NVIDIA_DEVICE", device)
+        assert describe_device(choose_device(None)) == "the CPU"
+        assert ("GPU that torch cannot use" in caplog.text) == warned
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_in_half_precision_agrees_with_the_cpu(model):
     sent = send(model, tray.frames(4, (160, 128)))
     for refine in (0, 4):
-        pairs = zip(
-            model.reconstruct(sent, refine), load_model(device="cuda").reconstruct(sent, refine), strict=True
-        )
+        cpu, cuda = (some.second_pass(sent, range(4), refine) for some in (model, load_model(device="cuda")))
+        pairs = zip(cpu, cuda, strict=True)
         assert min(psnr(*pair) for pair in pairs) > 50

@@ -1,6 +1,8 @@
+import math
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -8,14 +10,14 @@ import torch
 
 from flcs_model.evaluate import evaluate
 from flcs_model.field.model import FieldModel
-from flcs_model.field.networks import Config, Decoder
+from flcs_model.field.networks import SECOND_PASS, Config, Decoder
 from flcs_model.load import load_model, model_from_bytes
 from flcs_model.metrics import psnr
 from flcs_model.training import run
 from flcs_model.training.backdrop import BackdropTrainer
 from flcs_model.training.decoder import DecoderTrainer
 from flcs_model.training.field import Validator
-from flcs_model.training.footage import draw_clip, load_footage
+from flcs_model.training.footage import Footage, draw_clip, load_footage
 from flcs_model.training.phi import learn_phi
 from flcs_model.training.sampler import ContextNet, SamplerTrainer, examples, untrained_sampler
 from flcs_model.training.simulate import simulate
@@ -23,6 +25,7 @@ from flcs_server.bench.ours import Flcs
 from flcs_server.demo import tray
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.errors import InputError
+from support.other_model import other_model
 from support.paper import write_photos
 from support.scenes import texture
 
@@ -82,11 +85,45 @@ def test_a_backdrop_sharpens_its_own_scene_and_leaves_changes_and_other_scenes_a
         return next(Flcs(model).decode(Flcs(model).encode([frame], 35).packets, (96, 80)))
 
     assert psnr(frames[40], seen(site, frames[40])) > psnr(frames[40], seen(starter, frames[40])) + 1
+    sent = list(Flcs(site).unpack(Flcs(site).encode(frames[40:], 35).packets))
+    helped, plain = (psnr(frames[40], model.second_pass(sent, [0])[0]) for model in (site, starter))
+    assert helped > plain + 1
     stranger = other.clip(0, 255).astype(np.uint8)
     assert psnr(stranger, seen(site, stranger)) > psnr(stranger, seen(starter, stranger)) - 0.05
     frames[40][40:48, 40:48] = (20, 200, 20)
     assert np.abs(seen(site, frames[40])[42:46, 42:46].mean((0, 1)) - (20, 200, 20)).max() < 30
     assert np.array_equal(seen(site, stranger[:64]), seen(starter, stranger[:64]))
+
+
+@pytest.mark.slow
+def test_a_second_pass_learns_from_nothing_and_a_worse_one_is_never_kept():
+    torch.manual_seed(0)
+    starter, validator = load_model(device="cpu"), Validator([CLIP], second=True)
+    small = starter.replace(second=Decoder(Config((8, 8), (1, 1), (0,), SECOND_PASS.inputs)))
+    untrained = validator.score(small)
+    trainer = DecoderTrainer(small, clips(), np.random.default_rng(0), second=True)
+    for _ in range(15):
+        trainer.step(0.01)
+    assert validator.score(trained := trainer.model()) > untrained + 0.02
+    assert trained.decoder is starter.decoder
+    validator = Validator([CLIP])
+    assert validator.score(starter) > validator.score(small) == -math.inf
+
+
+@pytest.mark.slow
+def test_photos_beside_a_time_lapse_train_the_second_pass_of_a_model_that_had_none(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(time, "monotonic", time.process_time)  # so that a busy machine gets as far
+    footage = load_footage([folder, write_photos(tmp_path / "photos", 6)], None)
+    assert (footage.photos, len(footage.stills), len(footage.validation)) == (False, 6, 1)
+    out = tmp_path / "site.flcs"
+    out.write_bytes(other_model().to_bytes())
+    footage = Footage([CLIP], [CLIP], stills=footage.stills)
+    result = run.train(footage, out, run.Options(minutes=0.12, second_pass=True))
+    assert result.psnr[1] >= result.psnr[0]
+    assert load_model(out).has_second_pass
+    assert load_model(out).sampler.id == other_model().sampler.id
 
 
 def test_the_last_frames_are_kept_back_and_bad_files_skipped(folder, capsys):
@@ -103,7 +140,7 @@ def test_separate_photos_are_told_from_a_time_lapse_and_train_for_exact_measurem
     footage = load_footage([write_photos(tmp_path / "photos", 20)], None)
     assert footage.photos
     assert [len(footage.training[0]), len(footage.validation[0])] == [16, 4]
-    starter, rng = load_model(device="cpu"), np.random.default_rng(0)
+    starter, rng = load_model(device="cpu").replace(second=None), np.random.default_rng(0)
     trainer = DecoderTrainer(
         starter, iter(lambda: footage.training[0], None), rng, exact_share=1, exact_rate=0.01
     )
@@ -162,6 +199,7 @@ def test_bad_requests_are_refused_before_any_work(folder, tmp_path):
         (tmp_path / "empty", "m.flcs", run.Options()),
         (folder, "nowhere/m.flcs", run.Options()),
         (folder, "m.flcs", run.Options(minutes=0)),
+        (folder, "m.flcs", run.Options(scratch=True, second_pass=True)),
         (folder, "m.flcs", run.Options(rate=float("nan"), size=(96, 80))),
     ):
         with pytest.raises(InputError):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +13,10 @@ from torch.nn import functional
 
 from flcs_model.field.backdrop import Backdrop, BackdropGate
 from flcs_model.field.evidence import Evidence, likely_error
-from flcs_model.field.neighbours import View, neighbour_planes
+from flcs_model.field.neighbours import NEIGHBOUR_CHANNELS, View, neighbour_planes
 from flcs_model.field.networks import FIRST_PASS, SECOND_PASS, Config, Decoder
-from flcs_model.field.refine import Problem
+from flcs_model.field.quick import QuickDecoder, trace
+from flcs_model.field.refine import Problem, pull
 from flcs_model.field.sampler import TorchSampler
 from flcs_model.model import Job, Model, from_arrays, from_pixels, to_arrays, to_pixels
 from flcs_shared.codec.body import FrameFormat, Tile
@@ -30,6 +32,7 @@ T = TypeVar("T")
 
 MAX_WIDTH, MAX_DEPTH = 512, 16
 MAX_LEVELS = 4  # the lowest has one sample a block
+LEAST_RATE = 0.0014
 _SPREAD = (0.7548777, 0.5698403)  # the plastic number's inverse powers, which scatter points evenly
 _BATCH_BLOCKS = {"cpu": 1200, "cuda": 20_000}  # solved at once, which bounds memory whatever the frame size
 
@@ -52,10 +55,21 @@ class FieldModel(Model):
         self.has_second_pass = second is not None
         self.phi = TorchSampler(sampler.phi).to(self.device)
         self.backdrop = backdrop and Backdrop(backdrop.image, backdrop.gate.to(self.device))
+        bytes(
+            31 << 20
+        )  # After freeing such a block, glibc keeps freed memory and need not fault it in again.
 
     def _placed(self, decoder: Decoder) -> Decoder:
         placed: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return placed
+
+    @cached_property
+    def _quick(self) -> QuickDecoder | None:
+        return (
+            QuickDecoder(self.decoder)
+            if self.device.type == "cpu" and self.decoder.ranges is not None
+            else None
+        )
 
     def replace(self, **parts: Any) -> "FieldModel":
         """A model with some of its sampler, decoder, backdrop and second replaced."""
@@ -73,13 +87,16 @@ class FieldModel(Model):
         decoder = self.decoder if neighbours is None else self.second
         assert decoder
         problem = Problem(self.phi, decoder, evidence, neighbours)
+        if neighbours is None and not refine and self._quick and not problem.fine().any():
+            return problem.quick_image(self._quick)
         with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
             z = problem.solve()
             correction = problem.correction(z)
         steps = problem.default_steps(correction) if refine is None else torch.tensor(refine)
         if steps.any():
             correction = problem.correction(problem.refine(z.float(), steps))
-        return problem.image(correction)
+        image = problem.image(correction)
+        return pull(self.phi, evidence, image) if neighbours is not None and refine is None else image
 
     def linear_image(self, frame: Measurements) -> Rgb:
         image = np.empty((frame.height, frame.width, 3), np.uint8)
@@ -116,7 +133,7 @@ class FieldModel(Model):
         count, spare = divmod(min(int(rate * blocks * 3 * BLOCK * BLOCK + 1e-9), ROWS * blocks), blocks)
         if count < 1:
             raise InputError(
-                "`rate` must be at least 0.0014, one measurement a block, and more if a side is not a "
+                f"`rate` must be at least {LEAST_RATE}, one measurement a block, and more if a side is not a "
                 f"multiple of {BLOCK}.",
                 "rate",
             )
@@ -139,15 +156,31 @@ class FieldModel(Model):
             for batch in self._batches(jobs, grid):
                 x = from_pixels(np.stack([tile_pixels(images[index], tile) for index, tile in batch]))
                 y = self.phi(x.to(self.device)) * known
+                second = self._second_is_better(y, known, self.rows_at(max(0.8 * share, LEAST_RATE), grid))
                 rebuilt = (
-                    self._fit(y, known) if refine is None else self.solve(Evidence.exact(y, known), refine)
+                    self._fit(y, known, second=second)
+                    if refine is None
+                    else self._alone(y, known, refine, second=second)
                 )
                 for pixels, (index, tile) in zip(to_pixels(rebuilt), batch, strict=True):
                     tile.paste(pixels, results[index])
                     taken[index] += int(known.sum())
         return list(zip(results, taken, strict=True))
 
-    def _fit(self, y: Tensor, known: Tensor) -> Tensor:
+    def _alone(self, y: Tensor, known: Tensor, refine: int, *, second: bool) -> Tensor:
+        """Images from exact measurements and no other frames, by the first pass's network or the second's."""
+        absent = y.new_zeros(len(y), NEIGHBOUR_CHANNELS, *(BLOCK // 2 * side for side in y.shape[2:]))
+        return self.solve(Evidence.exact(y, known), refine, absent if second else None)
+
+    def _second_is_better(self, y: Tensor, known: Tensor, fewer: Tensor) -> bool:
+        """Whether it better predicts the `known` measurements from `fewer`. A trained first pass can win."""
+
+        def error(second: bool) -> float:
+            return float((self.phi(self._alone(y, fewer, 0, second=second)) - y).mul(known).square().sum())
+
+        return self.has_second_pass and error(True) <= error(False)
+
+    def _fit(self, y: Tensor, known: Tensor, *, second: bool) -> Tensor:
         """The mean of the decoder's answers in four mirrors, moved to agree with exact measurements.
 
         Phi is orthonormal, so that move is one step and can only lower the error. It beats refinement.
@@ -155,7 +188,7 @@ class FieldModel(Model):
         linear = self.phi.adjoint(y)
         image = torch.stack(
             [
-                self.solve(Evidence.exact(self.phi(linear.flip(axes)), known.flip(axes)), 0).flip(axes)
+                self._alone(self.phi(linear.flip(axes)), known.flip(axes), 0, second=second).flip(axes)
                 for axes in ([], [-1], [-2], [-1, -2])
             ]
         ).mean(0)
@@ -177,6 +210,8 @@ class FieldModel(Model):
                 job.tile.paste(pixels, job.image)
 
     def _in_batches(self, jobs: Sequence[Job]) -> list[tuple[list[Job], None]]:
+        if self._quick:  # which takes only coarse slices, so no slice's image may depend on another's step
+            return [([job], None) for job in jobs]
         alike: dict[Grid, list[Job]] = defaultdict(list)
         for job in jobs:
             alike[job.tile.grid].append(job)
@@ -209,7 +244,8 @@ class FieldModel(Model):
 def _decoder_arrays(decoder: Decoder, prefix: str) -> Arrays:
     config = decoder.config
     shape = np.array([config.widths, config.down, (*config.up, 0)], np.int16)
-    return {f"{prefix}.shape": shape, **to_arrays(decoder, prefix)}
+    ranges = {} if decoder.ranges is None else {f"{prefix}.ranges": decoder.ranges.numpy()}
+    return {f"{prefix}.shape": shape, **ranges, **to_arrays(decoder, prefix)}
 
 
 def _decoder(arrays: Arrays, inputs: int) -> Decoder:
@@ -220,7 +256,17 @@ def _decoder(arrays: Arrays, inputs: int) -> Decoder:
         or len(widths) > MAX_LEVELS
     ):
         raise ValueError("its size is out of range")
-    return from_arrays(lambda: Decoder(Config(widths, down, up[:-1], inputs)), weights)
+    ranges = weights.pop("ranges", None)
+    decoder = from_arrays(lambda: Decoder(Config(widths, down, up[:-1], inputs)), weights)
+    if ranges is not None:
+        low, high = ranges.T
+        if (
+            low.shape != (len(trace(decoder).nodes),)
+            or not ((low <= 0) & (high > 0) & (high - low < 1e4)).all()
+        ):
+            raise ValueError("its ranges do not match its steps")
+        decoder.ranges = torch.tensor(ranges)
+    return decoder
 
 
 def _from_version_1(weights: Arrays, shape: NDArray[Any]) -> Arrays:

@@ -85,6 +85,7 @@ class Decoder(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
+        self.ranges: Tensor | None = None  # with these, it can run in 8 bits (quick.py)
         self.solver, self.rebuilder = Solver(config), Rebuilder(config)
 
     def forward(self, planes: Tensor) -> Tensor:

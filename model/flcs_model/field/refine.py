@@ -6,6 +6,8 @@ Only the excess over the tolerance counts. The coarse quantiser moved the true m
 the whole difference would drag the image back to the linear one.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,6 +19,8 @@ from flcs_model.model import slope
 
 DEFAULT_STEPS = 6
 _FINE = 7  # with a wider mean tolerance, below about quality 72, refinement gains too little for its time
+_FINE_SECOND = 4.5  # the second pass is nearer the truth, and gains from it only from about quality 85
+_PULL = 0.5  # the share of the excess that `pull` takes away
 _WORTHWHILE = 0.008  # by default, refine when the excess is this share of the correction's energy
 
 
@@ -28,6 +32,7 @@ class Problem:
     ) -> None:
         self._phi, self._decoder, self._evidence = phi, decoder, evidence
         self._planes, picture, self._scale = evidence.planes(phi)
+        self._fine = _FINE if neighbours is None else _FINE_SECOND
         if neighbours is not None:
             self._planes = torch.cat([self._planes, neighbours.to(picture.device)], 1)
         self._linear = phi.squares(picture)
@@ -35,6 +40,14 @@ class Problem:
     def solve(self) -> Tensor:
         z: Tensor = self._decoder.solver(self._planes.contiguous(memory_format=torch.channels_last))
         return z
+
+    def quick_image(self, decoder: Callable[[Tensor], Tensor]) -> Tensor:
+        """The image from a decoder that does not show its z."""
+        return self.image(self._scale * decoder(self._planes))
+
+    def fine(self) -> Tensor:
+        """For each image: whether its measurements are fine enough for refinement to pay."""
+        return self._evidence.tolerance.mean((1, 2, 3)) < self._fine
 
     def correction(self, z: Tensor) -> Tensor:
         """What the Rebuilder adds to Phi^T y, in 2x2 RGB squares."""
@@ -49,7 +62,7 @@ class Problem:
 
     def default_steps(self, correction: Tensor) -> Tensor:
         """For each image: DEFAULT_STEPS if its measurements are fine, and it contradicts them enough."""
-        pays = self._evidence.tolerance.mean((1, 2, 3)) < _FINE
+        pays = self.fine()
         if pays.any():
             misfit = excess(self._phi, self._evidence, self.image(correction))
             pays &= misfit > _WORTHWHILE * correction.square().sum((1, 2, 3))
@@ -73,6 +86,14 @@ class Problem:
 
 def excess(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
     """The loss above, for each image of a batch."""
-    beyond = ((sampler(image) - evidence.y).abs() - evidence.tolerance).clamp(min=0) * evidence.known
-    total: Tensor = beyond.square().sum((1, 2, 3))
-    return total
+    return _beyond(sampler, evidence, image).square().sum((1, 2, 3))
+
+
+def pull(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
+    """One step down the same loss, on the image itself. It needs no network, and helps at any quality."""
+    return image - _PULL * sampler.adjoint(_beyond(sampler, evidence, image))
+
+
+def _beyond(sampler: TorchSampler, evidence: Evidence, image: Tensor) -> Tensor:
+    error: Tensor = sampler(image) - evidence.y
+    return (error - error.clamp(-evidence.tolerance, evidence.tolerance)) * evidence.known

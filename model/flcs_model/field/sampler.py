@@ -29,6 +29,9 @@ class TorchSampler(nn.Module):
         rows = np.concatenate([rows.ravel() for rows in ROW_OF])
         self.register_buffer("rows", torch.from_numpy(rows), persistent=False)
 
+    def matches(self, other: "TorchSampler") -> bool:
+        return all(map(torch.equal, self.buffers(), other.buffers()))
+
     def forward(self, image: Tensor) -> Tensor:
         """y = Phi x."""
         picture = torch.einsum("pc,bchw->bphw", self.square, functional.pixel_unshuffle(image, 2))
@@ -37,8 +40,11 @@ class TorchSampler(nn.Module):
 
     def pictures(self, y: Tensor) -> Tensor:
         luma, chroma = y[:, self.rows].tensor_split([len(self.luma) ** 2], dim=1)
-        lumas = functional.pixel_unshuffle(_synthesise(luma, self.luma), 2)
-        return torch.cat([lumas, _synthesise(chroma, self.chroma)], 1)
+        lumas = _synthesise(luma, self.luma).unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
+        picture = y.new_empty(len(y), 6, y.shape[2], len(self.chroma), y.shape[3], len(self.chroma))
+        picture[:, :4].unflatten(1, (2, 2)).copy_(lumas[:, 0].permute(0, 2, 4, 5, 1, 6, 3))
+        picture[:, 4:] = _synthesise(chroma, self.chroma).permute(0, 1, 4, 2, 5, 3)
+        return picture.flatten(4).flatten(2, 3)
 
     def squares(self, picture: Tensor) -> Tensor:
         """A picture's RGB values, still gathered in 2x2 squares: [batch, 12, height / 2, width / 2]."""
@@ -59,13 +65,18 @@ def _analyse(planes: Tensor, basis: Tensor) -> Tensor:
 
 
 def _synthesise(y: Tensor, basis: Tensor) -> Tensor:
+    """[batch, plane, row in the block, column in it, down, across], an order that needs no transposing."""
     side = len(basis)
     edge = side // 4
-    planes = functional.pixel_shuffle(y, side)
-    for _ in range(2):
-        before, core, after = (planes.unflatten(-1, (-1, side)) @ basis).tensor_split([edge, -edge], dim=-1)
+    planes: Tensor = y.unflatten(1, (-1, side, side))
+    for within, between in ((3, 5), (2, 4)):  # across, then down
+        windows = (basis.T @ planes.flatten(within + 1)).unflatten(-1, planes.shape[within + 1 :])
+        moved = windows.movedim((within, between), (0, 1))
+        before, core, after = moved[:edge], moved[edge:-edge], moved[-edge:]
         # Each window's overhang goes to its neighbour, or is mirrored back at the ends.
-        head = core[..., :edge] + torch.cat([before[..., :1, :].flip(-1), after[..., :-1, :]], -2)
-        tail = core[..., -edge:] + torch.cat([before[..., 1:, :], after[..., -1:, :].flip(-1)], -2)
-        planes = torch.cat([head, core[..., edge:-edge], tail], -1).flatten(-2).transpose(-1, -2)
+        core[:edge, 1:] += after[:, :-1]
+        core[:edge, 0] += before[:, 0].flip(0)
+        core[-edge:, :-1] += before[:, 1:]
+        core[-edge:, -1] += after[:, -1].flip(0)
+        planes = windows.narrow(within, edge, side)
     return planes

@@ -1,26 +1,29 @@
 """Training the field preset: the sampler first, then the decoder for what it sends, then the backdrop."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
+from flcs_model import AFTER
 from flcs_model.evaluate import evaluate
 from flcs_model.field.evidence import Evidence
 from flcs_model.field.model import FieldModel
-from flcs_model.field.networks import FIRST_PASS, Decoder
+from flcs_model.field.neighbours import neighbour_planes
+from flcs_model.field.networks import FIRST_PASS, SECOND_PASS, Decoder
+from flcs_model.load import load_model
 from flcs_model.metrics import psnr
-from flcs_model.model import to_pixels
+from flcs_model.model import around, to_pixels
 from flcs_model.training.backdrop import MIN_FRAMES, BackdropTrainer
 from flcs_model.training.decoder import DecoderTrainer
-from flcs_model.training.footage import Clip, Footage, draw_clip
+from flcs_model.training.footage import Clip, Footage, draw_clip, sway
 from flcs_model.training.loop import Loop, Result
 from flcs_model.training.options import Options
 from flcs_model.training.phi import learn_phi
 from flcs_model.training.sampler import SamplerTrainer, untrained_sampler
-from flcs_model.training.simulate import simulate
+from flcs_model.training.simulate import Simulated, simulate
 from flcs_shared.codec.encoder import DEFAULT_QUALITY
 from flcs_shared.codec.layout import BLOCK
 from flcs_shared.images.resize import Rgb
@@ -28,6 +31,8 @@ from flcs_shared.terminal.console import say
 
 _SAMPLER_SHARE = 0.15  # of the time
 _BACKDROP_SHARE, _BACKDROP_RATE = 0.2, 0.02
+_SECOND_RATE = 0.2  # the large network's learning rate, as a share of the small one's
+_STILLS_SHARE = 0.55  # of the clips, when there are photos beside time-lapses
 _SIDES = (480, 640)  # larger frames are cropped about their centre
 _MAX_CLIPS, _MAX_FRAMES = 4, 8
 _RATES = (0.01, 0.05)  # at which separate photos are also scored, unquantised
@@ -50,16 +55,22 @@ ON_PHOTOS = Recipe(variety=0.8, sampler_rate=0.0015, decoder_rate=0.0015, exact_
 
 
 def train_field(loop: Loop[FieldModel], footage: Footage, options: Options) -> Result:
+    second = options.second_pass
     recipe = FROM_SCRATCH if options.scratch else ON_PHOTOS if footage.photos else FROM_A_MODEL
-    clips = (draw_clip(footage.training, loop.rng, recipe.variety) for _ in itertools.count())
-    scene = _scene(footage) if options.backdrop and not options.scratch else None
-    model = loop.origin
+    scene = _scene(footage) if options.backdrop and not (options.scratch or second) else None
+    clips, model = _clips(footage, loop.rng, recipe.variety, second=second), loop.origin
     if model is None:
         phi = learn_phi(clips, min(round(40 * options.minutes), 300))
         model = FieldModel(untrained_sampler(phi), Decoder(FIRST_PASS), options.device)
+    model, decoder_rate = _with_second_pass(model), recipe.decoder_rate * (_SECOND_RATE if second else 1)
+    if second and not model.second:
+        model, decoder_rate = (
+            model.replace(second=Decoder(SECOND_PASS)),
+            FROM_SCRATCH.decoder_rate * _SECOND_RATE,
+        )
     if options.rate is not None:
         model.rows_at(options.rate, (1, 1))
-    sampler_end = _SAMPLER_SHARE if loop.progress.train_sampler else 0
+    sampler_end = _SAMPLER_SHARE if loop.progress.train_sampler and not second else 0
     decoder_end = 1 - _BACKDROP_SHARE if scene else 1
 
     def phases() -> None:
@@ -72,18 +83,42 @@ def train_field(loop: Loop[FieldModel], footage: Footage, options: Options) -> R
             loop.phase("sampler", (0, sampler_end), _falling(node.step, recipe.sampler_rate), current)
         if loop.done < decoder_end:
             share = max(recipe.exact_share, 0.5 if options.rate or footage.photos else 0)
-            decoder = DecoderTrainer(loop.model, clips, loop.rng, exact_share=share, exact_rate=options.rate)
-            step = _falling(decoder.step, recipe.decoder_rate)
-            loop.phase("decoder", (sampler_end, decoder_end), step, decoder.model)
+            decoder = DecoderTrainer(
+                loop.model, clips, loop.rng, exact_share=share, exact_rate=options.rate, second=second
+            )
+            step = _falling(decoder.step, decoder_rate)
+            loop.phase(
+                "second pass" if second else "decoder", (sampler_end, decoder_end), step, decoder.model
+            )
         if scene:
             gate = BackdropTrainer(loop.model, scene, loop.rng)
             loop.phase("backdrop", (loop.done, 1), _falling(gate.step, _BACKDROP_RATE), gate.model)
 
-    best = loop.load_best() or model
+    best = _with_second_pass(loop.load_best() or loop.origin or model)
     if not options.backdrop:
         best = best.replace(backdrop=None)
-    judge = Validator(footage.validation, photos=footage.photos)
+    judge = Validator(footage.validation, photos=footage.photos, second=second)
     return loop.run(model, best, judge, phases, last=options.rate is not None)
+
+
+def _clips(footage: Footage, rng: np.random.Generator, variety: float, *, second: bool) -> Iterator[Clip]:
+    stills, share = footage.stills, _STILLS_SHARE
+    if footage.photos and second:  # which must not learn that neighbours are unrelated
+        stills, share = [photo for photos in footage.training for photo in photos], 1
+    while True:
+        if stills and rng.random() < share:
+            yield sway(draw_clip([[stills[rng.integers(len(stills))]]], rng, variety)[0], rng)
+        else:
+            yield draw_clip(footage.training, rng, variety)
+
+
+def _with_second_pass(model: FieldModel) -> FieldModel:
+    """A model that has no second pass takes the starter's, if it has the Phi that this was trained for."""
+    if model.second:
+        return model
+    starter = load_model(None, str(model.device))
+    assert isinstance(starter, FieldModel)
+    return model.replace(second=starter.second) if model.phi.matches(starter.phi) else model
 
 
 def _scene(footage: Footage) -> Clip | None:
@@ -103,9 +138,13 @@ def _falling(step: Callable[[float], None], rate: float) -> Callable[[float], No
 
 
 class Validator:
-    """Scores samplers and decoders on the frames that training never sees."""
+    """Scores samplers and decoders on the frames that training never sees.
 
-    def __init__(self, clips: Sequence[Clip], *, photos: bool = False) -> None:
+    `psnr` is the first pass's, or with `second` the second's. A model whose second pass is worse than that of
+    the first model scored gets the lowest score.
+    """
+
+    def __init__(self, clips: Sequence[Clip], *, photos: bool = False, second: bool = False) -> None:
         self._clips = [[_centre(frame) for frame in clip[:_MAX_FRAMES]] for clip in clips[:_MAX_CLIPS]]
         images = [_centre(frame) for clip in clips for frame in clip] if photos else []
         self._photos = images[
@@ -113,34 +152,60 @@ class Validator:
         ]
         self._exact: dict[float, float] = {}
         self._sampler_id = ""
-        self._frames: list[tuple[Evidence, Rgb]] = []
+        self._coded: list[list[Simulated]] = []
+        self._second, self._floor = second, -math.inf
+        self._seconds: tuple[Decoder | None, list[tuple[Simulated, Tensor]]] = None, []  # a network's images
         self.bytes = 0.0  # a frame, under the sampler last scored
         self.psnr = 0.0
 
     def score(self, model: FieldModel) -> float:
         """PSNR, less what the bytes would have bought: higher is better."""
         if model.sampler.id != self._sampler_id:
-            self._sampler_id, self._frames, sizes = model.sampler.id, [], []
-            for clip in self._clips:
-                coded = list(simulate(model.sampler, clip, DEFAULT_QUALITY))
-                sizes.append(np.mean([frame.size for frame in coded]))
-                # The last four, since the quantiser has a cycle of four frames.
-                self._frames += [(Evidence.of([f.piece], f.grid, model.device), f.pixels) for f in coded[-4:]]
+            self._sampler_id, self._seconds = model.sampler.id, (None, [])
+            self._coded = [list(simulate(model.sampler, clip, DEFAULT_QUALITY)) for clip in self._clips]
+            sizes = [np.mean([frame.size for frame in coded]) for coded in self._coded]
             self.bytes = float(np.exp(np.mean(np.log(sizes))))
-        scores = []
-        for evidence, pixels in self._frames:
-            rebuilt = model.solve(evidence, 0)
-            if model.backdrop and (known := _centre(model.backdrop.image)).shape == pixels.shape:
-                rebuilt[0] = model.recall(rebuilt[0], known, evidence.scale()[0])
-            scores.append(psnr(pixels, to_pixels(rebuilt)[0]))
-        self.psnr = float(np.mean(scores))
+        cost = math.log(self.bytes) / _NATS_PER_DB
+        # The last four, since the quantiser has a cycle of four frames.
+        firsts = [(f, model.solve(_evidence(model, f), 0)) for coded in self._coded for f in coded[-4:]]
+        self.psnr = _mean_psnr(model, firsts)
+        if model.second:
+            if self._seconds[0] is not model.second:
+                self._seconds = model.second, [_second_pass(model, coded) for coded in self._coded]
+            second = _mean_psnr(model, self._seconds[1])
+            self.psnr = second if self._second else self.psnr
+            self._floor = second - cost if self._floor == -math.inf else self._floor
+            if second - cost < self._floor:
+                return -math.inf
         if self._photos:
-            self._exact = {rate: evaluate(model, self._photos, rate, 0).psnr for rate in _RATES}
-        return self.psnr - math.log(self.bytes) / _NATS_PER_DB + sum(self._exact.values())
+            trained = model if self._second else model.replace(second=None)
+            self._exact = {rate: evaluate(trained, self._photos, rate, 0).psnr for rate in _RATES}
+        return self.psnr - cost + sum(self._exact.values())
 
     def summary(self) -> str:
         exact = "".join(f", {psnr:.2f} dB at rate {rate:g}" for rate, psnr in self._exact.items())
         return f"{self.bytes:,.0f} B a frame at {self.psnr:.2f} dB{exact}"
+
+
+def _evidence(model: FieldModel, frame: Simulated) -> Evidence:
+    return Evidence.of([frame.piece], frame.grid, model.device)
+
+
+def _second_pass(model: FieldModel, coded: list[Simulated]) -> tuple[Simulated, Tensor]:
+    """A clip's last frame that has all its neighbours, and its image. One a clip is all that time allows."""
+    index, views = max(len(coded) - 1 - AFTER, 0), [model.view(frame.piece, frame.grid) for frame in coded]
+    neighbours = neighbour_planes(views[index], around(views, index))
+    return coded[index], model.solve(_evidence(model, coded[index]), 0, neighbours)
+
+
+def _mean_psnr(model: FieldModel, images: list[tuple[Simulated, Tensor]]) -> float:
+    """With the backdrop, if the model has one."""
+    scores = []
+    for frame, image in images:
+        if model.backdrop and (known := _centre(model.backdrop.image)).shape == frame.pixels.shape:
+            image = model.recall(image[0], known, _evidence(model, frame).scale()[0])[None]
+        scores.append(psnr(frame.pixels, to_pixels(image)[0]))
+    return float(np.mean(scores))
 
 
 def _centre(frame: Rgb) -> Rgb:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
@@ -40,21 +40,25 @@ class Footage:
     training: list[Clip]
     validation: list[Clip]
     photos: bool = False  # the images are separate photos, in no order, and not a time-lapse
+    stills: list[Rgb] = field(default_factory=list)  # photos that came with time-lapses, to `sway`
 
 
 def load_footage(folders: Sequence[Path], size: Size | None, *, seconds: float = math.inf) -> Footage:
     """Read for about `seconds` at most, and stay within MAX_BYTES."""
     listings = [list_images(folder) for folder in folders]
-    footage = Footage([], [], photos=all(map(are_photos, listings)))
+    kinds = [are_photos(paths) for paths in listings]
+    footage = Footage([], [], photos=all(kinds))
     if footage.photos:
         say("These images are not a time-lapse, so they are taken as separate photos.")
-    for folder, paths in zip(folders, listings, strict=True):
+    for folder, paths, photos in zip(folders, listings, kinds, strict=True):
         deadline, room = time.monotonic() + seconds / len(folders), MAX_BYTES // len(folders)
-        frames = _read(
-            folder, shuffled(paths)[:MAX_PHOTOS] if footage.photos else _runs(paths), size, deadline, room
-        )
+        frames = _read(folder, shuffled(paths)[:MAX_PHOTOS] if photos else _runs(paths), size, deadline, room)
         if len(frames) < 2:
             raise InputError(f"{folder} has fewer than two usable images. Give it more to train on.")
+        if photos and not footage.photos:
+            say(f"{folder} is not a time-lapse, so each of its photos is made into a swaying clip.")
+            footage.stills.extend(frames)
+            continue
         held = min(HELD_PHOTOS if footage.photos else HELD_BACK, -(-len(frames) // 5))
         for part, clips in ((frames[:-held], footage.training), (frames[-held:], footage.validation)):
             if footage.photos:

@@ -36,12 +36,18 @@ class Options:
     device: str | None = None
     paper: Paper | None = None  # None for the field preset
     in_use: Model | None = None  # the nodes' own model, which takes the starter's place
+    second_pass: bool = False  # field: train the second pass's network, and nothing else
 
     def check(self) -> None:
         if not (math.isfinite(self.minutes) and self.minutes > 0):
             raise InputError(f"`minutes` must be more than 0, not {self.minutes:g}.", "minutes")
         if self.rate is not None:
             check_rate(self.rate)
+        if self.second_pass and (self.paper or self.scratch):
+            raise InputError(
+                "`second_pass` trains a part of a field model that exists. Make the model first, without it.",
+                "second_pass",
+            )
         if not self.paper and self.scratch and (self.start or self.keep_sampler):
             raise InputError(
                 "`scratch` starts from nothing, so it cannot go with `from` or `keep_sampler`.",
@@ -54,6 +60,7 @@ class Options:
     def request(self) -> str:
         """The options that say where the run starts, which a resumed run must repeat."""
         words = ["--scratch"] * self.scratch + ["--keep-sampler"] * self.keep_sampler
+        words += ["--second-pass"] * self.second_pass
         values: dict[str, object] = {"from": self.start}
         if paper := self.paper:
             phi = {True: "gaussian", False: "learned", None: None}[paper.gaussian]

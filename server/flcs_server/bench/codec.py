@@ -17,7 +17,9 @@ from flcs_shared.images.files import list_images, read_image
 from flcs_shared.images.resize import Rgb, Size, fit_size, fit_to_clip
 from flcs_shared.terminal.console import progress, say
 
-FLCS = "flcs"
+FLCS = "flcs"  # its last pass
+FIRST_PASS = "flcs-first"  # when a second follows
+OURS = (FLCS, FIRST_PASS)
 STILLS = ("jpeg", "webp", "avif")
 VIDEOS = ("x264", "x265", "x265-444", "svt-av1")
 NAMES = (FLCS, *STILLS, *VIDEOS)

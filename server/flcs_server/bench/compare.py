@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from flcs_server.bench.codec import FLCS, VIDEOS
+from flcs_server.bench.codec import FLCS, OURS, VIDEOS
 
 Span: TypeAlias = tuple[float, float]
 
@@ -74,12 +74,12 @@ class Comparison:
     x265_at_equal_bytes: EqualBytes | None
 
 
-def compare(results: Results) -> Comparison | None:
-    """flcs against each peer. None if flcs was not run."""
-    ours = results.curves.get(FLCS)
+def compare(results: Results, which: str = FLCS) -> Comparison | None:
+    """One of flcs's curves against each peer. None if it was not measured."""
+    ours = results.curves.get(which)
     if not ours:
         return None
-    ratios = {name: byte_ratio(ours, curve) for name, curve in results.curves.items() if name != FLCS}
+    ratios = {name: byte_ratio(ours, curve) for name, curve in results.curves.items() if name not in OURS}
     videos = {name: found.ratio for name, found in ratios.items() if found and name in VIDEOS}
     plant_peer = results.curves.get(PLANT_PEER)
     return Comparison(

@@ -11,6 +11,8 @@ from flcs_shared.codec.unpack import Measurements, Unpacker
 from flcs_shared.images.resize import Rgb, Size
 from flcs_shared.wire.packet import Packet
 
+_RUN = 8  # frames of one call of the second pass
+
 
 @dataclass(frozen=True)
 class Flcs:
@@ -18,6 +20,7 @@ class Flcs:
     refine: int | None = None
     name: str = FLCS
     settings: range = range(1, 101)
+    second: bool = False  # whether `decode` makes the second pass
 
     def encode(self, frames: Iterable[Rgb], setting: int) -> Encoded:
         encoder = Encoder(self.model.sampler, quality=setting)
@@ -29,7 +32,15 @@ class Flcs:
         return Encoded(packets, seconds)
 
     def decode(self, packets: Sequence[bytes], size: Size) -> Iterator[Rgb]:
-        return map(self.reconstruct, self.unpack(packets))
+        return self.images(self.unpack(packets))
+
+    def images(self, measurements: Iterable[Measurements]) -> Iterator[Rgb]:
+        if not self.second:
+            yield from map(self.reconstruct, measurements)
+            return
+        frames = list(measurements)
+        for start in range(0, len(frames), _RUN):
+            yield from self.model.second_pass(frames, range(len(frames))[start : start + _RUN], self.refine)
 
     def unpack(self, packets: Iterable[bytes]) -> Iterator[Measurements]:
         unpacker = Unpacker(self.model.sampler)

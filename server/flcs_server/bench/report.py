@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from flcs_server.bench.codec import FLCS, NAMES, STILLS
+from flcs_server.bench.codec import FIRST_PASS, FLCS, NAMES, OURS, STILLS
 from flcs_server.bench.compare import (
     PLANT_PEER,
     PSNR_RANGE,
@@ -77,10 +77,14 @@ def _summary(results: Results, comparison: Comparison | None) -> str:
         rows.append([name, _number(size, ",.0f"), _number(milliseconds, ".1f")])
     if not comparison or not comparison.ratios:
         return layout(rows)
-    rows[0] += ["bytes over flcs's", "compared over"]
-    for row in rows[1:]:
-        row += ["", ""] if row[0] == FLCS else _ratio_cells(comparison.ratios[row[0]])
+    first = compare(results, FIRST_PASS)
+    for name, found in zip(OURS, filter(None, (comparison, first)), strict=False):
+        rows[0] += [f"bytes over {name}'s", "compared over"]
+        for row in rows[1:]:
+            row += ["", ""] if row[0] in OURS else _ratio_cells(found.ratios[row[0]])
     lines = [layout(rows), "", "Above 1.00x, flcs is smaller at equal PSNR."]
+    if first:
+        lines.append(f"{FLCS} is the second pass, and {FIRST_PASS} the first, from the same packets.")
     if comparison.best_video:
         lines.append(f"The best video codec here is {comparison.best_video}.")
     if equal := comparison.x265_at_equal_bytes:
@@ -107,8 +111,8 @@ def save_curves(results: Results, path: Path) -> None:
             axes.plot(
                 [point.bytes for point in curve],
                 [getattr(point, field) for point in curve],
-                "o--" if name in STILLS else "o-",
-                color="black" if name == FLCS else f"C{NAMES.index(name) - 1}",
+                "o--" if name in (*STILLS, FIRST_PASS) else "o-",
+                color="black" if name in OURS else f"C{NAMES.index(name) - 1}",
                 linewidth=2.5 if name == FLCS else 1.3,
                 markersize=4,
                 label=name,
@@ -124,8 +128,8 @@ def save_curves(results: Results, path: Path) -> None:
 
 
 def to_json(results: Results) -> str:
-    data, comparison = {"format": FORMAT, **asdict(results)}, compare(results)
-    return json.dumps({**data, "comparison": comparison and asdict(comparison)}, indent=1)
+    comparisons = {"comparison": compare(results), "first_pass_comparison": compare(results, FIRST_PASS)}
+    return json.dumps({"format": FORMAT, **asdict(results), **comparisons}, indent=1, default=asdict)
 
 
 def load_results(path: Path) -> Results:

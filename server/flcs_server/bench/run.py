@@ -1,15 +1,17 @@
 """The whole benchmark: measures every chosen codec's curve on a clip, and writes the report's files."""
 
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from flcs_server.bench import report
-from flcs_server.bench.codec import FLCS, STILL_CODECS, Codec, fingerprint, size_of
-from flcs_server.bench.compare import PSNR_RANGE, Results, byte_ratio, frontier, psnr_span
+from flcs_server.bench.codec import FIRST_PASS, FLCS, OURS, STILL_CODECS, Codec, fingerprint, size_of
+from flcs_server.bench.compare import PSNR_RANGE, Point, Results, Span, byte_ratio, frontier, psnr_span
 from flcs_server.bench.contact_sheet import side_by_side
 from flcs_server.bench.ours import Flcs
-from flcs_server.bench.sweep import Sweep, one_thread
+from flcs_server.bench.sweep import Sweep, one_thread, point_of
 from flcs_server.bench.video import VIDEO_CODECS
 from flcs_shared.codec.encoder import DEFAULT_QUALITY
 from flcs_shared.errors import InputError
@@ -18,6 +20,7 @@ from flcs_shared.images.resize import Rgb
 from flcs_shared.storage.files import filling
 
 PEERS: Mapping[str, Codec] = {**STILL_CODECS, **VIDEO_CODECS}
+_SECOND_GAIN_DB = 0.6  # about what the second pass adds
 
 
 def benchmark(
@@ -40,7 +43,7 @@ def benchmark(
         for name in peers:
             (out / "results.json").write_text(report.to_json(results))
             measure_peer(results, name, frames)
-        results.curves = {name: results.curves[name] for name in (FLCS, *peers) if name in results.curves}
+        results.curves = {name: results.curves[name] for name in (*OURS, *peers) if name in results.curves}
         (out / "results.json").write_text(report.to_json(results))
         (out / "table.txt").write_text(report.render(results) + "\n")
         if pictures:
@@ -73,15 +76,41 @@ def reuse_peers(results: Results, path: Path, names: Sequence[str]) -> None:
     results.curves.update({name: earlier.curves[name] for name in results.reused})
 
 
-def measure_ours(results: Results, ours: Codec, frames: Sequence[Rgb], qualities: Sequence[int] = ()) -> None:
-    """Add flcs's curve: at `qualities`, or else at ones chosen like a peer's."""
-    sweep = Sweep(ours, frames)
+class _TwoPasses(Sweep):
+    """A sweep of the first pass, which is quick to probe, that also scores the second at each setting."""
+
+    def __init__(self, ours: Flcs, frames: Sequence[Rgb]) -> None:
+        self._passes = replace(ours, name=FIRST_PASS, second=False), ours
+        super().__init__(self._passes[0], frames)
+        self.seconds: dict[int, Point] = {}
+
+    def cover(self, span: Span = PSNR_RANGE) -> None:
+        super().cover((span[0] - _SECOND_GAIN_DB, span[1]))
+        first = self.points[0]
+        self.bracket(span[0] - self.seconds[first.setting].psnr + first.psnr)
+
+    def _measure(self, setting: int) -> Point:
+        encoded, start = self._passes[0].encode(self._frames, setting), time.process_time()
+        unpacked = list(self._passes[0].unpack(encoded.packets))
+        spent = time.process_time() - start
+        first, self.seconds[setting] = (
+            point_of(codec.name, setting, self._frames, encoded, codec.images(unpacked), spent)
+            for codec in self._passes
+        )
+        return first
+
+
+def measure_ours(results: Results, ours: Flcs, frames: Sequence[Rgb], qualities: Sequence[int] = ()) -> None:
+    """Add a curve for each of flcs's passes: at `qualities`, or else at ones chosen like a peer's."""
+    sweep = _TwoPasses(ours, frames) if ours.second else Sweep(ours, frames)
     with one_thread():
         for quality in qualities:
             sweep.add(quality)
         if not qualities:
             sweep.cover()
     results.curves[FLCS] = sweep.points
+    if isinstance(sweep, _TwoPasses):
+        results.curves |= {FLCS: [sweep.seconds[p.setting] for p in sweep.points], FIRST_PASS: sweep.points}
 
 
 def measure_peer(results: Results, name: str, frames: Sequence[Rgb]) -> None:

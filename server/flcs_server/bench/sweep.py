@@ -16,7 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from flcs_model import metrics
-from flcs_server.bench.codec import STILLS, Codec, size_of
+from flcs_server.bench.codec import STILLS, Codec, Encoded, size_of
 from flcs_server.bench.compare import PSNR_RANGE, Point, Span
 from flcs_server.crop import traits
 from flcs_shared.images.resize import Rgb
@@ -67,10 +67,16 @@ def score(original: Rgb, decoded: Rgb) -> Score:
 
 def measure(codec: Codec, frames: Sequence[Rgb], setting: int) -> Point:
     encoded = codec.encode(frames, setting)
-    scores, decode_seconds = [], 0.0
+    return point_of(codec.name, setting, frames, encoded, codec.decode(encoded.packets, size_of(frames[0])))
+
+
+def point_of(
+    name: str, setting: int, frames: Sequence[Rgb], encoded: Encoded, images: Iterator[Rgb], spent: float = 0
+) -> Point:
+    """Scores `images`, and times their making. `spent` is the CPU seconds of decoding that came before."""
+    scores, decode_seconds = [], spent
     start = time.process_time()
-    originals = progress(frames, f"Scoring {codec.name} at {setting}")
-    for original, decoded in zip(originals, codec.decode(encoded.packets, size_of(frames[0])), strict=True):
+    for original, decoded in zip(progress(frames, f"Scoring {name} at {setting}"), images, strict=True):
         decode_seconds += time.process_time() - start
         scores.append(score(original, decoded))
         start = time.process_time()
@@ -112,7 +118,7 @@ class Sweep:
         """Measure the whole clip at `setting`, unless that is done."""
         rank = self._codec.settings.index(setting)
         if rank not in self._points:
-            point = self._points[rank] = measure(self._codec, self._frames, setting)
+            point = self._points[rank] = self._measure(setting)
             log.info("%s at %d: %.0f B a frame, %.2f dB", self._codec.name, setting, point.bytes, point.psnr)
 
     def cover(self, span: Span = PSNR_RANGE) -> None:
@@ -129,6 +135,9 @@ class Sweep:
             self.add(self._codec.settings[self._find(psnr + _MARGIN_DB, rank + 1, self._top)])
         while self.points[0].psnr > psnr and (rank := min(self._points)) > 0:
             self.add(self._codec.settings[self._find(psnr - _MARGIN_DB, 0, rank - 1)])
+
+    def _measure(self, setting: int) -> Point:
+        return measure(self._codec, self._frames, setting)
 
     def _next(self, span: Span) -> int | None:
         low, high = self._within_reach(span)

@@ -37,6 +37,7 @@ def benchmark(
         str | None, typer.Option(metavar="Q,Q", help="flcs qualities. Default: those that span 29-33 dB.")
     ] = None,
     refine: RefineOption = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Measure only flcs's first pass.")] = False,
     peers: Annotated[
         Path | None,
         typer.Option(
@@ -56,7 +57,8 @@ def benchmark(
     from flcs_shared.images.resize import parse_size
 
     clip = load_clip(folder, parse_size(size), frames)
-    ours = Flcs(load_model(model), refine) if "flcs" in names else None
+    loaded = load_model(model) if "flcs" in names else None
+    ours = Flcs(loaded, refine, second=loaded.has_second_pass and not quick) if loaded else None
     out = out or Path("flcs-benchmark", file_stamp(time.time()))
     others = [name for name in names if name in run.PEERS]
     results = run.benchmark(clip, out, ours, others, qualities=steps, earlier=peers, pictures=pictures)

@@ -67,6 +67,10 @@ def train(
     keep_sampler: Annotated[
         bool, typer.Option("--keep-sampler", help="Train only the decoder, so that nodes need no new file.")
     ] = False,
+    second_pass: Annotated[
+        bool,
+        typer.Option("--second-pass", help="Train only the second pass's large network. It wants a GPU."),
+    ] = False,
     backdrop: Annotated[
         bool, typer.Option(help="Keep a picture of the scene in the model, to restore faint texture.")
     ] = True,
@@ -118,6 +122,7 @@ def train(
         seed,
         paper=paper,
         in_use=in_use,
+        second_pass=second_pass,
     )
     result = run.train(source, out, options, started)
     print(f"Wrote {out}. On the frames kept back: {result.summary[1]} (at the start, {result.summary[0]}).")

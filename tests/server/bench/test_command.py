@@ -29,6 +29,11 @@ def test_report_counts_the_bytes_that_encode_writes(source, tmp_path):
     assert report == json.loads((tmp_path / "r" / "results.json").read_text())
     assert all(len(curve) >= 4 for curve in report["curves"].values())
     assert report["comparison"]["ratios"]["jpeg"]["ratio"] > 1
+    for first, second in zip(report["curves"]["flcs-first"], report["curves"]["flcs"], strict=True):
+        assert first["bytes"] == second["bytes"] and first["psnr"] < second["psnr"]
+    for comparison in ("comparison", "first_pass_comparison"):
+        assert report[comparison]["ratios"].keys() == {"jpeg", "x265"}
+    assert "bytes over flcs-first's" in (tmp_path / "r" / "table.txt").read_text()
     assert "x265" in (tmp_path / "r" / "table.txt").read_text()
     assert all(read_image(tmp_path / "r" / name).std() > 5 for name in ("curves.png", "crops.png"))
 
@@ -42,7 +47,9 @@ def test_report_counts_the_bytes_that_encode_writes(source, tmp_path):
 def test_peers_are_reused_only_for_the_same_frames(source, tmp_path):
     first = json.loads(benchmark(source, "--out", tmp_path / "a", "--codecs", "jpeg", "--json").stdout)
     again = ["--codecs", "flcs,jpeg", "--qualities", "30,70", "--peers", tmp_path / "a" / "results.json"]
-    second = json.loads(benchmark(source, "--out", tmp_path / "b", *again, "--no-pictures", "--json").stdout)
+    brief = "--quick", "--no-pictures", "--json"
+    second = json.loads(benchmark(source, "--out", tmp_path / "b", *again, *brief).stdout)
+    assert list(second["curves"]) == ["flcs", "jpeg"]
     assert second["curves"]["jpeg"] == first["curves"]["jpeg"]
     assert [point["setting"] for point in second["curves"]["flcs"]] == [30, 70]
     with pytest.raises(InputError, match="other frames"):
