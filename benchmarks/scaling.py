@@ -1,75 +1,160 @@
-"""The CPU time that reconstruction takes a frame for a large fleet, and the nodes that this allows.
+"""Frames a second of a running `listen`, by the clock, with its parent's CPU time and its workers' memory.
 
-Every node sends a site's frames, a frame each in turn, and there are more nodes than the worker keeps in
-memory. The first round, of key frames, is not timed. Linux only.
+A backlog is a site's clip from each of --nodes nodes, all in the store when `listen` starts. A live fleet
+sends a frame from each of --fleet nodes in turn, as fast as they are taken, so that each frame loads and
+saves a state. The first third of each is not timed, since the pool is still starting. Linux only.
 """
 
+import itertools
 import os
+import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sites import parser, site_folders
 
-from flcs_model.load import load_model
-from flcs_server.reconstruct.images import DEFAULT_CAP
-from flcs_server.worker.loop import Worker
-from flcs_shared.codec.encoder import Encoder, pack_frame
-from flcs_shared.images.files import list_images, read_frame
-from support.ray_cluster import Cluster
-from support.wire import NOON, Depot
+from support.wire import Depot
 
 INTERVAL_S = 900
+FIRST = "SELECT total(reconstructed) FROM nodes"
+SECOND = "SELECT count(*) FROM frames WHERE later NOT NULL"
+
+# Each release stocks its own store.
+_STOCK = """
+import sys
+from pathlib import Path
+from support.wire import Depot
+packets = [path.read_bytes() for path in sorted(Path(sys.argv[2]).iterdir())]
+Depot(Path(sys.argv[1])).ingest.handle({f"cam{number}": packets for number in range(int(sys.argv[3]))})
+"""
 
 
-def cpu_seconds(pids: list[int]) -> float:
-    ticks = 0
-    for pid in pids:
-        with suppress(OSError):
-            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+class Release(NamedTuple):
+    python: Path
+    root: Path
+    packets: Path
+
+    def encode(self, clip: Path, size: tuple[int, int]) -> None:
+        options = "--out", self.packets, "--size", "{}x{}".format(*size)
+        encode = [self.python, "-m", "flcs_edge", "encode", clip, *options]
+        subprocess.run(encode, check=True, stdout=subprocess.DEVNULL)
+
+    @contextmanager
+    def listening(self, nodes: int, *options: str) -> Iterator["Listening"]:
+        with tempfile.TemporaryDirectory() as work:
+            data = Path(work, "data")
+            stock = [self.python, "-c", _STOCK, data, self.packets, str(nodes)]
+            subprocess.run(stock, check=True, cwd=self.root / "tests")
+            listen = [self.python, "-m", "flcs_server", "listen", "--data", data, "--port", "0", "--no-web"]
+            with subprocess.Popen([*listen, *options], stderr=subprocess.DEVNULL) as process:
+                try:
+                    yield Listening(process, data)
+                finally:
+                    process.terminate()
+
+
+class Listening(NamedTuple):
+    process: subprocess.Popen[bytes]
+    data: Path
+
+    def pids(self, *words: str) -> list[int]:
+        """Its descendants whose command has one of the words."""
+        family, found = [self.process.pid], []
+        for pid in family:
+            with suppress(OSError):
+                for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                    family += map(int, children.read_text().split())
+                found += [pid] * any(word in Path(f"/proc/{pid}/cmdline").read_text() for word in words)
+        return found
+
+    def measure(
+        self, label: str, query: str, total: int, feed: Callable[[int], None] = lambda _: None
+    ) -> float:
+        """Print and return the rate at which the query's count goes from a third of `total` to all of it."""
+        marks, done = [], 0
+        with closing(sqlite3.connect(self.data / "store.db", timeout=60)) as db:
+            for goal in total // 3, total:
+                while (done := int(db.execute(query).fetchone()[0])) < goal:
+                    assert self.process.poll() is None, "listen has stopped"
+                    feed(done)
+                    time.sleep(0.05)
+                cpu = [sum(map(cpu_seconds, self.pids(job))) for job in ('"work"', '"follow"')]
+                marks.append((done, time.monotonic(), *cpu))
+        frames, seconds, parent, followers = (end - start for start, end in zip(*marks, strict=True))
+        rate, peaks = frames / seconds, list(map(peak_mb, self.pids("reconstruct.local", "ray::Worker")))
+        print(f"{label}: {rate:.2f} frames a second, or {rate * INTERVAL_S:,.0f} nodes.", flush=True)
+        if peaks:
+            parent, followers = 1000 * parent / frames, 1000 * followers / frames
+            print(f"  CPU a frame: {parent:.1f} ms in the parent, and {followers:.1f} ms for alerts.")
+            print(f"  Peak memory of each worker: {peaks} MB.", flush=True)
+        return rate
+
+
+def cpu_seconds(pid: int) -> float:
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mb(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def live(release: Release, fleet: int, total: int) -> None:
+    packets = [path.read_bytes() for path in sorted(release.packets.iterdir())]
+    turns, sent = itertools.product(packets, range(fleet)), 0
+    with release.listening(0, "--quick") as server:
+        depot = Depot(server.data)
+
+        def feed(done: int) -> None:
+            nonlocal sent
+            for packet, node in itertools.islice(turns, max(done + fleet // 2 - sent, 0)):
+                depot.ingest.handle({f"cam{node}": [packet]})
+                sent += 1
+
+        server.measure("Live fleet, first pass", FIRST, min(total, fleet * len(packets)), feed)
 
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--nodes", type=int, default=40)
-    arguments.add_argument("--rounds", type=int, default=2)
-    arguments.add_argument("--ray", type=int, default=0, metavar="WORKERS")
-    arguments.add_argument("--no-images", action="store_true")
-    options = arguments.parse_args()
-    model = load_model(options.model)
-    site, encoder = next(iter(site_folders(options).values())), Encoder(model.sampler)
-    with ExitStack() as stack:
-        depot = Depot(Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data")
-        depot.store.models.add(model)
-        depot.store.db.execute("PRAGMA synchronous = NORMAL")  # as in `listen`
-        cluster = stack.enter_context(Cluster(options.ray)) if options.ray else None
-        os.environ.update(cluster.variables if cluster else {})
-        cap = 0 if options.no_images else DEFAULT_CAP
-        worker, rounds = Worker(depot.store, image_cap=cap, ray=cluster and cluster.address), []
-
-        def clocks() -> tuple[float, ...]:
-            return time.monotonic(), time.process_time(), cpu_seconds(cluster.processes() if cluster else [])
-
-        for n, path in enumerate(list_images(site / "test")[: options.rounds + 1]):
-            rgb = read_frame(path, options.size)
-            packet = pack_frame(encoder, rgb, stream=1, sequence=n, time=NOON + n * INTERVAL_S).to_bytes()
-            depot.ingest.handle({f"node-{number}": [packet] for number in range(options.nodes)})
-            before = clocks()
-            while worker.step():
-                pass
-            rounds.append([end - start for start, end in zip(before, clocks(), strict=True)])
-        assert all(node.reconstructed == node.received for node in depot.store.nodes.all())
-    wall, here, there = (
-        sum(column) / (options.rounds * options.nodes) for column in zip(*rounds[1:], strict=True)
+    arguments.add_argument("--nodes", type=int, default=4)
+    arguments.add_argument("--fleet", type=int, default=40)
+    arguments.add_argument(
+        "--second", type=int, default=48, metavar="FRAMES", help="second passes to wait for"
     )
-    print(f"A frame: {1000 * here:.0f} ms of CPU in the server, {1000 * there:.0f} ms in the cluster.")
-    print(f"One core of the server serves {INTERVAL_S / here:,.0f} nodes at a frame every {INTERVAL_S} s.")
-    print(f"By the clock: {1 / wall:.1f} frames a second, or {INTERVAL_S / wall:,.0f} nodes.")
+    arguments.add_argument("--ray", action="store_true", help="also run with --ray local")
+    arguments.add_argument("--base", type=Path, metavar="CHECKOUT", help="another release, with its .venv")
+    options = arguments.parse_args()
+    if options.model:
+        arguments.error("it times only the starter")
+    clip = next(iter(site_folders(options).values())) / "test"
+    with tempfile.TemporaryDirectory() as work:
+        ours = Release(Path(sys.executable), Path(__file__).parents[1], Path(work, "ours"))
+        ours.encode(clip, options.size)
+        total = options.nodes * len(list(ours.packets.iterdir()))
+        with ours.listening(options.nodes) as server:
+            rate = server.measure("Backlog, first pass", FIRST, total)
+            server.measure("Backlog, second pass", SECOND, min(options.second, total // 2))
+        with ours.listening(options.nodes, "--quick", "--workers", "1") as server:
+            one = server.measure("Backlog, one worker", FIRST, total // 2)
+        print(f"  All the workers are {rate / one:.2f} times as fast.")
+        live(ours, options.fleet, total)
+        if options.ray:
+            with ours.listening(options.nodes, "--quick", "--ray", "local") as server:
+                server.measure("Backlog, on Ray", FIRST, total)
+        if options.base:
+            base = Release(options.base / ".venv" / "bin" / "python", options.base, Path(work, "base"))
+            base.encode(clip, options.size)
+            with base.listening(options.nodes) as server:
+                before = server.measure("Backlog, the other release", FIRST, total // 2)
+            print(f"  This release is {rate / before:.2f} times as fast.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from flcs_model.load import load_model
 from flcs_server.alerts import view, watch
 from flcs_server.crop import series, traits
 from flcs_server.demo import tray
+from flcs_server.exports.table import trait_table
 from flcs_server.offline.decode import decode_folder
 from flcs_server.reconstruct.images import image_path
 from flcs_server.store import State
@@ -21,6 +23,8 @@ from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.images.files import read_image
 from flcs_shared.wire.packet import Packet, frame_kind
 from support.archives import HOUR, pictures, work_off
+from support.farm import MIDNIGHT, Farm
+from support.other_model import other_model
 from support.wire import NOON, Depot
 
 pytestmark = pytest.mark.slow
@@ -143,3 +147,27 @@ def test_a_thumbnail_is_all_that_a_view_needs():
     rgb = next(tray.frames(1, (320, 240)))
     thumbnail = np.frombuffer(Sight.of(rgb, b"", []).thumbnail, np.uint8).reshape(view.HEIGHT, view.WIDTH, 3)
     np.testing.assert_equal(vars(view.View.of(thumbnail)), vars(view.View.of(rgb)))
+
+
+def test_the_tables_say_which_frames_rest_on_counts(tmp_path):
+    farm, rgb = Farm(tmp_path), next(tray.frames(1, (64, 64)))
+    _, counted = (farm.add(rgb, MIDNIGHT + hours * HOUR) for hours in (11, 12))
+    farm.store.frames.mark_reconstructed([replace(counted, counted_by="canopeo")])
+    for daily, expected in (False, ["counted_by", None, "canopeo"]), (True, ["counted", 1]):
+        columns, rows = trait_table(farm.store, ["cam"], daily=daily)
+        assert [row[-1] for row in (columns, *rows)] == expected
+
+
+def test_a_fresh_store_serves_a_node_with_an_earlier_releases_sampler(tmp_path, monkeypatch):
+    sampler, depot = other_model().sampler, Depot(tmp_path / "data")
+    (tmp_path / "old.npz").write_bytes(sampler.to_bytes())
+    monkeypatch.setattr("flcs_model.load.RELEASED_SAMPLERS", (tmp_path / "old.npz",))
+    body = Encoder(sampler).encode(next(tray.frames(1, (64, 64)))).body
+    with closing(loop.Worker(depot.store)) as worker:
+        worker.stock()
+        assert sampler.id not in depot.store.models.samplers().values()
+        send(depot, [Packet(frame_kind(True), 1, 0, NOON, body)])
+        worker.step()
+    assert [(f.state, f.sampler) for f in depot.store.frames.between("cam")] == [
+        (State.RECONSTRUCTED, sampler.id)
+    ]

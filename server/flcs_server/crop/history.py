@@ -43,6 +43,7 @@ Rows = list[tuple[Any, ...]]
 """Readings as `Traits.of` takes them."""
 
 _PAGE_ROWS = 4000
+_MOST_ROWS = 40_000  # to work out while a page waits: a tenth of a second
 _TALLY = ", ".join(TALLY)
 
 
@@ -174,8 +175,17 @@ def pages(store: Store, key: Key, site: Site, first: int, last: int) -> Iterator
 
 
 def tallies(store: Store, key: Key, site: Site, first: int, last: int) -> Column:
-    """Of the days from `first` to `last`. Those that are not in the store are worked out."""
+    """Of the days from `first` to `last`. Those that are not in the store are worked out.
+
+    If that would take long, as after a change of time zone, the old ones serve until `advance` replaces them.
+    """
     fresh = max(_first_untallied(store, key, site), first)
+    span = site.midnight(fresh), site.midnight(last + 1)
+    if store.db.execute(
+        f"SELECT 1 {_FROM} AND {_WITHIN} LIMIT 1 OFFSET ?5", (*key, *span, _MOST_ROWS)
+    ).fetchone():
+        (newest,) = store.db.execute(f"SELECT max(day) FROM tallies WHERE {_KEY}", key).fetchone()
+        fresh = max(fresh, int(three_days(newest or 0)))
     query = (
         f"SELECT {_TALLY} FROM tallies WHERE node = ? AND region = ? AND day >= ? AND day < ? ORDER BY day"
     )

@@ -134,7 +134,7 @@ class Pool:
         self, channel: Callable[[int], Channel], size: int, *, spare: int = 0, here: Slot | None = None
     ) -> None:
         self.size, self.here = size, here
-        self._channel, self._spare = channel, spare
+        self._channel, self.spare = channel, spare
         self._ready: list[_Worker] = []
         self._starting: list[_Worker] = []
         self._numbers = 0
@@ -189,7 +189,7 @@ class Pool:
         elif self._waiting_since is None or self._starting:
             self._waiting_since = now
         elif now - self._waiting_since > (_GROW_AFTER_S if count else _ALONE_S) and (count or self.size > 1):
-            self._start(min(_GROWTH * (count or 1), self.size + self._spare * spare) - count)
+            self._start(min(_GROWTH * (count or 1), self.size + self.spare * spare) - count)
 
     def _start(self, count: int) -> None:
         for _ in range(count):

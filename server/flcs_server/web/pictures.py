@@ -33,7 +33,12 @@ class Pictures:
         self._changed = threading.Condition()
         self._asked: dict[StoredFrame, float] = {}
         self._made: dict[StoredFrame, bytes] = {}
+        self._expected = threading.Event()
         threading.Thread(target=self._work, daemon=True).start()
+
+    def expect(self) -> None:
+        """Start the worker now, since that takes longer than a picture does."""
+        self._expected.set()
 
     def png(self, frame: StoredFrame) -> bytes | None:
         with Store(self._data) as store:
@@ -55,6 +60,7 @@ class Pictures:
             if frame not in self._made:
                 self._asked[frame] = time.monotonic()
                 self._changed.notify()
+                self.expect()
                 return None
             if not self._made[frame]:
                 del self._made[frame]
@@ -63,7 +69,7 @@ class Pictures:
                 )
             return self._made[frame]
 
-    def _next(self, timeout: float | None) -> StoredFrame | None:
+    def _next(self, timeout: float) -> StoredFrame | None:
         """The frame asked for last: one who scrubs has lost interest in the others."""
         with self._changed:
             self._asked = {
@@ -74,10 +80,13 @@ class Pictures:
 
     def _work(self) -> None:
         """The worker is started when it is needed, and ended when it is idle or failing."""
-        while frame := self._next(None):
+        while self._expected.wait():
             with closing(open_pool(1)) as pool:
-                while frame and self._make(pool, frame):
-                    frame = self._next(IDLE_S)
+                while (frame := self._next(IDLE_S)) and self._make(pool, frame):
+                    pass
+                with self._changed:
+                    if not self._asked:
+                        self._expected.clear()
 
     def _make(self, pool: Pool, frame: StoredFrame) -> bool:
         try:

@@ -105,12 +105,14 @@ class Worker:
             self._commit(order)
         if finished:
             self.image_cache.trim()
-        return self._marked + sum(len(order.frames) for order in finished) or len(pipeline.running) or waiting
+        done = self._marked + sum(len(order.frames) for order in finished)
+        return done or len(pipeline.running) or (waiting and len(pool.starting))
 
     def _hand_out(self, pipeline: Pipeline[StoredFrame]) -> bool:
         """Returns whether work is left waiting.
 
-        Second passes start only while no first picture waits, and leave one worker free for the next.
+        Second passes start only while no first picture waits, and leave a worker free for the next
+        unless there can be only one.
         """
         pool, frames = pipeline.pool, self._store.frames
         while True:
@@ -126,7 +128,7 @@ class Worker:
                 order = self._first_pass(busy, share=share) if room else None
                 spare = len(first) < len(running)
             elif self._second_pass and (frame := frames.next_due(busy, time.time(), leading=False)):
-                room = len(running) < (1 if pool.here else min(ready - 1, pool.size))
+                room = len(running) < min(ready - (pool.size + pool.spare > 1), pool.size)
                 order = self._second(frames.next_due(busy, time.time()) or frame, busy) if room else None
                 spare = True
             else:

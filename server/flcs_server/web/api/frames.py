@@ -54,6 +54,7 @@ class Frame:
 
 @router.get("/nodes/{node}/timeline", summary="A node's reconstructed frames")
 def list_frames(
+    request: Request,
     data: Data,
     node: str,
     span: Range,
@@ -62,7 +63,10 @@ def list_frames(
 ) -> Timeline:
     """A range that holds more than `limit` frames gives an even selection. Shorten it to get them all."""
     with store_with(data, node) as store:
-        return timeline.timeline(store, node, span, daylight=daylight, limit=limit)
+        found = timeline.timeline(store, node, span, daylight=daylight, limit=limit)
+    if not all(stop.ready for stop in found.frames):
+        request.app.state.pictures.expect()
+    return found
 
 
 @router.get("/nodes/{node}/nearest", summary="The frame nearest to a time")
