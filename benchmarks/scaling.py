@@ -81,7 +81,8 @@ class Listening(NamedTuple):
         """Print and return the rate at which the query's count goes from a third of `total` to all of it."""
         marks, done = [], 0
         with closing(sqlite3.connect(self.data / "store.db", timeout=60)) as db:
-            for goal in total // 3, total:
+            for mark in total // 3, total:
+                goal = max(mark, done + 1)
                 while (done := int(db.execute(query).fetchone()[0])) < goal:
                     assert self.process.poll() is None, "listen has stopped"
                     feed(done)

@@ -61,12 +61,11 @@ class Look:
     def __call__(self, made: Made) -> Result:
         assert made.rgb is not None
         frame, sight = made.measurements, None
-        counts = getattr(frame, "counts", None)
         columns = {
             "width": frame.width,
             "height": frame.height,
             "checksum": frame.checksum,
-            "counted_by": counts and counts.rule,
+            "counted_by": frame.counts.rule if frame.counts else None,
             **dict(zip(Neighbours._fields, made.neighbours or (None, None), strict=True)),
         }
         try:

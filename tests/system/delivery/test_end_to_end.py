@@ -207,7 +207,7 @@ def test_listen_restarts_its_children_and_takes_them_with_it(tmp_path, source):
         assert run(*arguments).returncode == 0
         assert server.wait_until_settled("cam", FRAMES).reconstructed == FRAMES
         orphans = children(server.process.pid)
-    assert len(orphans) == 2
+    assert len(orphans) == 3
     wait_until(lambda: not any(map(running, orphans)))
 
 
