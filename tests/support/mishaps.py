@@ -60,13 +60,18 @@ def withered(rgb):
     return np.uint8(share * green * (0.85, 0.6, 0.35) + (1 - share) * rgb)
 
 
-def bannered(rgb):
-    """With a line of text on a blue bar at the top, and another on a black bar at the bottom."""
+def bannered(rgb, lines=14):
+    """With a line of text on a blue bar at the top, and another on a black bar at the bottom.
+
+    The frame is `lines` bars high.
+    """
     rgb, (height, width) = rgb.copy(), rgb.shape[:2]
-    bar = height // 14
+    bar = height // lines
     for top, colour in ((0, (40, 40, 130)), (height - bar, (0, 0, 0))):
         rgb[top : top + bar] = colour
-        cv2.putText(rgb, "FIELD CAM 2   21 C   1013 hPa", (2, top + bar - 2), 0, width / 700, (255, 255, 255))
+        cv2.putText(
+            rgb, "FIELD CAM 2   21 C   1013 hPa", (2, top + bar - 2), 0, width / 50 / lines, (255, 255, 255)
+        )
     return rgb
 
 

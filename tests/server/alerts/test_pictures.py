@@ -148,10 +148,11 @@ def test_every_leaf_turning_brown_is_a_fall_with_or_without_ground_in_view(tmp_p
         assert [alert.kind for alert in alerts] == ["fall"], name
 
 
-@pytest.mark.parametrize("degrees", [-8, 15, 90])
+@pytest.mark.parametrize("degrees", [-5, 15, 90])
 def test_a_banner_hides_no_turn(tmp_path, degrees):
     frames = [*FRAMES[:4], *(mishaps.shifted(rgb, 0, 0, degrees) for rgb in FRAMES[4:7])]
-    assert [alert.kind for alert in play(Farm(tmp_path), map(mishaps.bannered, frames))] == ["moved"]
+    alerts = play(Farm(tmp_path), [mishaps.bannered(rgb, lines=8) for rgb in frames])
+    assert [alert.kind for alert in alerts] == ["moved"]
 
 
 @pytest.mark.slow
