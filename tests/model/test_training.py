@@ -205,3 +205,14 @@ def test_bad_requests_are_refused_before_any_work(folder, tmp_path):
         with pytest.raises(InputError):
             run.train([source], tmp_path / out, options)
     assert not (tmp_path / "m.flcs").exists()
+
+
+def test_the_context_network_cannot_earn_bits_past_its_last_class():
+    sampler = load_model(None).sampler
+    twin, (key,) = ContextNet.of(sampler), simulate(sampler, [next(tray.frames(1, (64, 64)))], 90)
+    with torch.no_grad():
+        twin.logits[-1, 1:] += 5
+        twin.logits[-2, 1:] -= 5
+        for detail in twin.layers[2::3]:
+            detail.bias += 1000
+        assert twin(examples(key.trace))[0] > 0

@@ -31,7 +31,7 @@ from flcs_shared.storage.npz import Arrays
 _POOL = 120_000  # blocks
 _BATCH = 1024
 _REUSE = 4  # how often a block is drawn, on average
-HIDDEN = 32
+HIDDEN = 48
 _TOP = CLIP / ONE
 _STEP_UNIT = 8
 _PRIOR_COUNTS = 50
@@ -197,7 +197,8 @@ class ContextNet(nn.Module):
         bucket = torch.from_numpy(BUCKET_OF)[magnitude[at].long()]
         low = place[at].detach().clamp(0, CLASSES - 2).long()
         shares = self.logits.log_softmax(1)
-        share = torch.lerp(shares[low, bucket], shares[low + 1, bucket], place[at] - low)
+        # Past the last class, extrapolated shares would sum to more than one, leaving the loss no floor.
+        share = torch.lerp(shares[low, bucket], shares[low + 1, bucket], (place[at] - low).clamp(0, 1))
         plain = torch.from_numpy(np.log(2 * BUCKET_SIZE))[bucket].sum().item()
         nats = nats + hazard.sum() - (hazard[at] + _log_nonzero(hazard[at]) + share).sum() + plain
         return nats / math.log(2) / count, waste * _SLOPE / math.log(2) / count
