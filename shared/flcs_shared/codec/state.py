@@ -23,6 +23,7 @@ from flcs_shared.wire.varint import ByteReader, varint
 
 HEAD = "encoder"
 _VERSION = 2
+_HALF, _LOW_BITS = np.int16(1 << FINE_SHIFT - 1), np.int16((1 << FINE_SHIFT) - 1)
 _BANK_ENTRY = struct.Struct("<HI")
 
 
@@ -40,15 +41,13 @@ class CodecState:
         frames: dict[str, BankFrame] = {}
         for index, state in enumerate(self.states):
             frames |= {_name(index, frame.age, frame.check): frame for frame in state.bank}
-            # The bank's newest frame holds all but the low bits of `last`.
-            rest = state.last - _widened(state.bank[-1].rows) if state.bank else state.last
-            packed = _deflate(_split(np.vstack([rest, state.bg_delta, state.vectors, state.history])))
+            packed = _pack_slice(state)
             head += [varint(len(state.bank)), *(_BANK_ENTRY.pack(f.age, f.check) for f in state.bank)]
             head += [varint(len(packed)), packed]
         saved = set(parts) - {HEAD}
         for name in frames.keys() - saved:
             coarse, fine = frames[name].rows
-            parts[name] = _deflate(_split(coarse) + fine.tobytes())
+            parts[name] = _deflate(_split(coarse) + fine.T.tobytes())
         parts[HEAD] = b"".join(head)
         for name in saved - frames.keys():
             del parts[name]
@@ -69,12 +68,29 @@ class CodecState:
                     BankFrame(older, check, partial(_read_rows, parts, _name(index, older, check), blocks))
                     for older, check in entries
                 )
-                rows = _join(zlib.decompress(head.take(head.varint()))).reshape(2 * ROWS + 5, blocks)
-                last, bg_delta, vectors, history = np.split(rows, [ROWS, 2 * ROWS, 2 * ROWS + 2])
-                if bank:
-                    last += _widened(bank[-1].rows)
-                states.append(SliceState(last, bg_delta, vectors, history, bank))
+                states.append(_unpack_slice(head.take(head.varint()), blocks, bank))
         return cls(form, age, states, levels.astype(np.float32) if len(levels) else None)
+
+
+def _pack_slice(state: SliceState) -> bytes:
+    """The bank's newest frame holds nearly all of `last`. Its low bits compress best beside `bg_delta`."""
+    if state.bank:
+        rest = state.last - _widened(state.bank[-1].rows) + _HALF
+        last, bg_delta = rest >> FINE_SHIFT, state.bg_delta << FINE_SHIFT | (rest - _HALF) & _LOW_BITS
+    else:
+        last, bg_delta = state.last, state.bg_delta
+    return _deflate(_split(np.vstack([last, state.vectors, state.history])) + _split(bg_delta.T.copy()))
+
+
+def _unpack_slice(packed: bytes, blocks: int, bank: tuple[BankFrame, ...]) -> SliceState:
+    data, split = zlib.decompress(packed), 2 * (ROWS + 5) * blocks
+    last, vectors, history = np.split(_join(data[:split]).reshape(ROWS + 5, blocks), [ROWS, ROWS + 2])
+    bg_delta = _join(data[split:]).reshape(blocks, ROWS).T.copy()
+    if bank:
+        last <<= FINE_SHIFT
+        last += _widened(bank[-1].rows) + ((bg_delta + _HALF) & _LOW_BITS) - _HALF
+        bg_delta >>= FINE_SHIFT
+    return SliceState(last, bg_delta, vectors, history, bank)
 
 
 def _name(index: int, age: int, check: int) -> str:
@@ -84,7 +100,7 @@ def _name(index: int, age: int, check: int) -> str:
 def _read_rows(parts: Mapping[str, bytes], name: str, blocks: int) -> Rows:
     with _explained():
         data, split = zlib.decompress(parts[name], bufsize=(ROWS + COARSE) * blocks), 2 * COARSE * blocks
-        fine = np.frombuffer(data, np.int8, offset=split).reshape(ROWS - COARSE, blocks)
+        fine = np.frombuffer(data, np.int8, offset=split).reshape(blocks, ROWS - COARSE).T.copy()
         return _join(data[:split]).reshape(COARSE, blocks), fine
 
 

@@ -9,6 +9,7 @@ from flcs_shared.codec.bank import add_to_bank
 from flcs_shared.codec.body import Body, FrameFormat
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.codec.load import load_sampler
+from flcs_shared.codec.slices import SliceState
 from flcs_shared.codec.state import HEAD, CodecState
 from flcs_shared.codec.unpack import Unpacker
 from flcs_shared.errors import ChainError, PacketError
@@ -84,6 +85,20 @@ def test_a_saved_frame_is_written_once_and_read_only_when_a_packet_names_it():
     few = {name: parts[name] for name in (HEAD, parts.read[1])}
     with pytest.raises(ChainError):
         Unpacker(SAMPLER, CodecState.load(few, SAMPLER.id)).unpack(last.body, key=False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_state_is_saved_exactly(seed):
+    rng, form = np.random.default_rng(seed), FrameFormat.of(SAMPLER.id, 64, 64)
+    last, bg_delta, vectors, history = (
+        rng.integers(-most - 1, most + 1, (rows, 16), np.int16)
+        for rows, most in ((384, 8190), (384, 4095), (2, 99), (3, 511))
+    )
+    state = SliceState(last, bg_delta, vectors, history, add_to_bank((), last, seed * 2))
+    CodecState(form, 1, [state]).save(parts := {})
+    (loaded,) = CodecState.load(parts, SAMPLER.id).states
+    for name in ("last", "bg_delta", "vectors", "history"):
+        assert np.array_equal(getattr(loaded, name), getattr(state, name))
 
 
 def test_still_blocks_are_skipped_and_a_change_among_them_gets_through():
