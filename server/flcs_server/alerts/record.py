@@ -158,6 +158,15 @@ def dismiss(store: Store, alert: Alert) -> None:
         end(store, alert.node, alert.kind, time.time(), _DISMISSED, "dismissed")
 
 
+def reopen(store: Store, alert: Alert) -> bool:
+    """Undo a dismissal. False if the alert has ended otherwise, or another of its kind is open."""
+    undo = "UPDATE OR IGNORE alerts SET ended = NULL, ending = NULL WHERE id = ? AND ending = ?"
+    with transaction(store.db):
+        if reopened := store.db.execute(undo, (alert.id, _DISMISSED)).rowcount > 0:
+            _notify(store, alert.id, "raised")
+    return reopened
+
+
 def _notify(store: Store, alert: int, state: str) -> None:
     store.db.executemany(
         "INSERT INTO notices (channel, alert, state, made) "

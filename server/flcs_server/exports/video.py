@@ -1,12 +1,14 @@
 """Frames as an H.264 time-lapse that phones and browsers play."""
 
 from collections.abc import Generator, Iterable, Iterator
+from datetime import datetime, tzinfo
 from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
+from flcs_server.crop import sites
 from flcs_server.exports.output import Pipe, is_stream, whole, write
 from flcs_server.exports.selection import Selection
 from flcs_server.store import Store, StoredFrame
@@ -23,12 +25,21 @@ _OPTIONS = {"crf": "20", "preset": "veryfast", "g": "48", "colorspace": "smpte17
 
 
 def mp4(
-    store: Store, node: str, span: Span = ALWAYS, *, fps: int = 24, nights: bool = False
+    store: Store, node: str, span: Span = ALWAYS, *, fps: int = 24, nights: bool = False, stamp: bool = False
 ) -> Generator[bytes, None, None]:
-    """A fragmented MP4, which needs no index at its end."""
+    """A fragmented MP4, which needs no index at its end. `stamp` writes the site's time on each frame."""
     if not 1 <= fps <= MAX_FPS:
         raise InputError(f"A video can have 1 to {MAX_FPS} frames a second, not {fps}.")
-    return _stream(Selection(store, node, span, nights=nights), fps)
+    frames = Selection(store, node, span, nights=nights)
+    return _stream(_stamped(frames, sites.get(store, node).zone) if stamp else frames, fps)
+
+
+def _stamped(frames: Frames, zone: tzinfo) -> Frames:
+    for frame, rgb in frames:
+        image, size = Image.fromarray(rgb), max(rgb.shape[1] // 32, 8)
+        text, corner = f"{datetime.fromtimestamp(frame.time, zone):%Y-%m-%d %H:%M}", (size // 2, size // 2)
+        ImageDraw.Draw(image).text(corner, text, "white", font_size=size, stroke_width=2, stroke_fill="black")
+        yield frame, np.asarray(image)
 
 
 def write_mp4(out: Path, frames: Frames, fps: int) -> None:

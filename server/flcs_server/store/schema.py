@@ -231,6 +231,15 @@ _CLOCKS_2 = [
 ]
 
 
+_RENAMES_2 = [
+    # The name that its grid gave a cell which has been renamed.
+    "ALTER TABLE regions ADD COLUMN cell TEXT",
+    """CREATE TRIGGER region_renamed AFTER UPDATE OF name ON regions WHEN new.name != old.name BEGIN
+        DELETE FROM attachments WHERE node = new.node AND region = new.name;
+        UPDATE attachments SET region = new.name WHERE node = new.node AND region = old.name; END""",
+]
+
+
 def _change(state: State) -> str:
     return f"(new.state = {state:d}) - (old.state = {state:d})"
 
@@ -309,5 +318,6 @@ MIGRATIONS = [
         *_REPLAYS_2,
         *_WANTS_2,
         *_CLOCKS_2,
+        *_RENAMES_2,
     ],
 ]
