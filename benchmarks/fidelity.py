@@ -1,10 +1,11 @@
-"""Does flcs keep what matters about the plants? Prints JSON, a part for each site.
+"""Does flcs keep what matters about the plants? Prints JSON, a part for each clip.
 
-traits  Mean absolute error in GCC and in canopy cover (percentage points).
-spots   A brown disc, 8 pixels wide, is painted on a leaf for three frames and then removed; each place has a
-        frame and a run of its own. `kept` is the share of its mean colour difference that shows in its first
-        frame, and `left` the share that still shows in the first frame without it. Both are taken against the
-        reconstruction of the same frame in a run with no spot.
+traits  Mean absolute errors of the first pass: of GCC, and of canopy cover in percentage points, in the whole
+        frame and in the cells of a 4x4 grid.
+spots   A disc is painted on a leaf for three frames and then removed, in a run for each place. `kept` is
+        the share of the disc's mean colour difference that shows in its first frame, `left` the share in the
+        first frame without it, and `early` the share in the frame before it. All are taken against the same
+        frame of a run with no spot, in the first pass or, with --second-pass, the second.
 drift   The clip plays back and forth. The same frames are scored in each forward pass, and `drift_db` is the
         last pass's mean PSNR minus the first's.
 """
@@ -19,110 +20,129 @@ import cv2
 import numpy as np
 import sites
 
+from flcs_model import AFTER
 from flcs_model.load import load_model
 from flcs_model.metrics import psnr
 from flcs_model.model import Model
 from flcs_server.bench.codec import load_clip
-from flcs_server.bench.sweep import score
-from flcs_server.crop.traits import canopy_mask
+from flcs_server.crop.traits import canopy_mask, chromatic
 from flcs_shared.codec.encoder import DEFAULT_QUALITY, Encoder
 from flcs_shared.codec.unpack import Measurements, Unpacker
 from flcs_shared.images.resize import Rgb
 from flcs_shared.terminal import console
 
-BROWN = (125, 80, 40)
-SPOT_WIDTH, SPOT_FRAMES = 8, 3
-_OFFSETS = np.arange(SPOT_WIDTH) - (SPOT_WIDTH - 1) / 2
-DISC = np.hypot(_OFFSETS[:, None], _OFFSETS) <= SPOT_WIDTH / 2
+SPOTS = {"brown": ((125, 80, 40), 8), "yellow": ((200, 190, 60), 4)}  # the colour, and the width in pixels
+SPOT_FRAMES = 3
 DRIFT_FRAMES = 16  # in a row, since the encoder may spend more on every few frames
+
+Place = tuple[slice, slice]
 
 
 class Chain:
-    """A node and the server's unpacker, in step."""
+    """A node and a server."""
 
-    def __init__(self, model: Model, quality: int) -> None:
-        self._model, self._quality = model, quality
-        self._encoder, self._unpacker = Encoder(model.sampler, quality=quality), Unpacker(model.sampler)
+    def __init__(self, model: Model, **options: Any) -> None:
+        self.model, self.bytes, self._options = model, 0, options
+        self._encoder, self._unpacker = Encoder(model.sampler, **options), Unpacker(model.sampler)
 
     def send(self, frame: Rgb) -> Measurements:
         coded = self._encoder.encode(frame)
+        self.bytes += len(coded.body)
         return self._unpacker.unpack(coded.body, key=coded.key)
 
     def see(self, frame: Rgb) -> Rgb:
-        return self._model.reconstruct([self.send(frame)])[0]
+        return self.model.reconstruct([self.send(frame)])[0]
 
     def fork(self) -> "Chain":
-        twin, sampler = copy.copy(self), self._model.sampler
+        twin = copy.copy(self)
         self._encoder.save(state := {})
-        twin._encoder = Encoder(sampler, quality=self._quality, state=state)
-        twin._unpacker = copy.deepcopy(self._unpacker, {id(sampler): sampler})
+        twin._encoder = Encoder(self.model.sampler, state=state, **self._options)
+        twin._unpacker = copy.copy(self._unpacker)
         return twin
 
 
-def leaf_place(frame: Rgb, rng: np.random.Generator) -> tuple[slice, slice] | None:
-    """A random square that is all plant, if there is one."""
-    square = np.ones((SPOT_WIDTH, SPOT_WIDTH), np.uint8)
-    plants = canopy_mask(frame).astype(np.uint8)
-    corners = np.argwhere(cv2.erode(plants, square, anchor=(0, 0), borderValue=0))
-    if not len(corners):
-        return None
-    top, left = rng.choice(corners).tolist()
-    return slice(top, top + SPOT_WIDTH), slice(left, left + SPOT_WIDTH)
+class Spot:
+    def __init__(self, kind: str) -> None:
+        self._colour, self._width = SPOTS[kind]
+        offsets = np.arange(self._width) - (self._width - 1) / 2
+        self._disc = np.hypot(offsets[:, None], offsets) <= self._width / 2
+
+    def place(self, frame: Rgb, rng: np.random.Generator) -> Place | None:
+        """A random square that is all plant, if there is one."""
+        square = np.ones((self._width, self._width), np.uint8)
+        corners = np.argwhere(
+            cv2.erode(canopy_mask(frame).view(np.uint8), square, anchor=(0, 0), borderValue=0)
+        )
+        if not len(corners):
+            return None
+        top, left = rng.choice(corners).tolist()
+        return slice(top, top + self._width), slice(left, left + self._width)
+
+    def paint(self, frame: Rgb, place: Place) -> Rgb:
+        painted = frame.copy()
+        painted[place][self._disc] = self._colour
+        return painted
+
+    def share(self, shown: Rgb, clean: Rgb, original: Rgb, place: Place) -> float:
+        shown_colour, clean_colour, own = (
+            image[place][self._disc].mean(0) for image in (shown, clean, original)
+        )
+        change = self._colour - own
+        return round((shown_colour - clean_colour) @ change / (change @ change), 3)
 
 
-def paint(frame: Rgb, place: tuple[slice, slice]) -> Rgb:
-    painted = frame.copy()
-    painted[place][DISC] = BROWN
-    return painted
-
-
-def spot_colour(frame: Rgb, place: tuple[slice, slice]) -> np.ndarray:
-    return frame[place][DISC].mean(axis=0)
-
-
-def traits_and_spots(model: Model, frames: Sequence[Rgb], quality: int, count: int) -> dict[str, Any]:
-    rng = np.random.default_rng(0)
-    starts = rng.integers(1, max(2, len(frames) - SPOT_FRAMES), count if len(frames) > SPOT_FRAMES + 1 else 0)
-    chain, decoded, trials = Chain(model, quality), [], []
-    for index, frame in enumerate(console.progress(frames, "Traits and spots")):
-        for _ in range(np.count_nonzero(starts == index)):
-            if place := leaf_place(frame, rng):
-                spotted = chain.fork()
-                shown = spot_colour(spotted.see(paint(frame, place)), place)
-                for later in frames[index + 1 : index + SPOT_FRAMES]:
-                    spotted.send(paint(later, place))
-                after = spot_colour(spotted.see(frames[index + SPOT_FRAMES]), place)
-                trials.append((index, place, shown, after))
-        decoded.append(chain.see(frame))
-
-    spots = []
-    for index, place, shown, after in trials:
-        change = BROWN - spot_colour(frames[index], place)
-        kept = (shown - spot_colour(decoded[index], place)) @ change / (change @ change)
-        left = (after - spot_colour(decoded[index + SPOT_FRAMES], place)) @ change / (change @ change)
-        where = {"frame": index, "x": place[1].start, "y": place[0].start}
-        spots.append({**where, "kept": round(kept, 3), "left": round(left, 3)})
-    scores = [score(*pair) for pair in zip(frames, decoded, strict=True)]
+def trait_errors(original: Rgb, decoded: Rgb) -> dict[str, float]:
+    cover = 100 * (canopy_mask(decoded).astype(np.float32) - canopy_mask(original))
+    cells = [cell.mean() for band in np.array_split(cover, 4) for cell in np.array_split(band, 4, axis=1)]
     return {
-        "traits": {
-            "psnr": fmean(s.psnr for s in scores),
-            "gcc_error": fmean(s.gcc_error for s in scores),
-            "cover_error": fmean(s.cover_error for s in scores),
-        },
-        "spots": {
-            "count": len(spots),
-            "least_kept": min((spot["kept"] for spot in spots), default=None),
-            "mean_kept": fmean(spot["kept"] for spot in spots) if spots else None,
-            "most_left": max((abs(spot["left"]) for spot in spots), default=None),
-            "places": spots,
-        },
+        "psnr": psnr(original, decoded),
+        "gcc_error": abs(chromatic(decoded).gcc - chromatic(original).gcc),
+        "cover_error": abs(float(cover.mean())),
+        "grid_error": float(np.abs(cells).mean()),
     }
 
 
-def drift(model: Model, frames: Sequence[Rgb], quality: int, total: int) -> dict[str, Any]:
+def traits(chain: Chain, frames: Sequence[Rgb], every: int) -> dict[str, float]:
+    rows = []
+    for index, frame in enumerate(console.progress(frames, "Traits")):
+        measurements = chain.send(frame)
+        if index % every == every // 2:
+            rows.append(trait_errors(frame, chain.model.reconstruct([measurements])[0]))
+    return {"bytes": chain.bytes / len(frames)} | {name: fmean(row[name] for row in rows) for name in rows[0]}
+
+
+def spots(chain: Chain, frames: Sequence[Rgb], spot: Spot, count: int, second: bool) -> dict[str, Any]:
+    rng, model, span = np.random.default_rng(0), chain.model, SPOT_FRAMES + 1 + AFTER * second
+    starts = rng.integers(2, len(frames) - span, count)
+    clean, trials = [], []
+    for index, frame in enumerate(frames[: starts.max() + span]):
+        for _ in range(np.count_nonzero(starts == index)):
+            if place := spot.place(frame, rng):
+                later = frames[index : index + span]
+                later = [spot.paint(rgb, place) if at < SPOT_FRAMES else rgb for at, rgb in enumerate(later)]
+                trials.append((index, place, clean[-2:] + list(map(chain.fork().send, later))))
+        clean.append(chain.send(frame))
+
+    wanted = {"kept": 2, "left": 2 + SPOT_FRAMES} | ({"early": 1} if second else {})
+    shares: dict[str, list[float]] = {name: [] for name in wanted}
+    for index, place, run in console.progress(trials, "Spots"):
+        for name, at in wanted.items():
+            shown, plain = (
+                model.second_pass(window, [at])[0] if second else model.reconstruct([window[at]])[0]
+                for window in (run, clean[index - 2 : index + span])
+            )
+            shares[name].append(spot.share(shown, plain, frames[index], place))
+    if not trials:
+        return {"count": 0}
+    kept = shares.pop("kept")
+    most = {f"most_{name}": max(map(abs, values)) for name, values in shares.items()}
+    return {"count": len(trials), "least_kept": min(kept), "mean_kept": fmean(kept), **most}
+
+
+def drift(chain: Chain, frames: Sequence[Rgb], total: int) -> dict[str, Any]:
     cycle = [*range(len(frames)), *range(len(frames) - 2, 0, -1)]
     scored = range(len(frames))[len(frames) // 3 :][:DRIFT_FRAMES]  # well clear of the first key frame
-    chain, psnrs = Chain(model, quality), []
+    psnrs = []
     for step in console.progress(range(total), "Drift"):
         frame = frames[cycle[step % len(cycle)]]
         if step % len(cycle) in scored:
@@ -142,17 +162,29 @@ def drift(model: Model, frames: Sequence[Rgb], quality: int, total: int) -> dict
 def main() -> None:
     parser = sites.parser(__doc__)
     parser.add_argument("--quality", type=int, default=DEFAULT_QUALITY)
+    parser.add_argument("--plant-quality", type=int)
     parser.add_argument("--frames", type=int, default=96, help="of each clip")
+    parser.add_argument("--every", type=int, default=1, help="take the traits of every Nth frame; 0 of none")
     parser.add_argument("--spots", type=int, default=20)
+    parser.add_argument("--spot", choices=SPOTS, default="brown")
+    parser.add_argument("--second-pass", action="store_true", help="of the spots")
     parser.add_argument("--drift", type=int, default=1000, help="frames to play; 0 leaves it out")
     options = parser.parse_args()
     model, report = load_model(options.model), {}
-    for name, folder in sites.site_folders(options).items():
-        frames = load_clip(folder / "test", options.size, options.frames)
-        report[name] = traits_and_spots(model, frames, options.quality, options.spots)
+
+    def chain() -> Chain:
+        return Chain(model, quality=options.quality, plant_quality=options.plant_quality)
+
+    for name, folder in sites.clip_folders(options).items():
+        frames, part = load_clip(folder, options.size, options.frames), {}
+        if options.every:
+            part["traits"] = traits(chain(), frames, options.every)
+        if options.spots:
+            part["spots"] = spots(chain(), frames, Spot(options.spot), options.spots, options.second_pass)
         if options.drift:
-            report[name]["drift"] = drift(model, frames, options.quality, options.drift)
-    print(json.dumps({"model": model.id, "quality": options.quality, "sites": report}, indent=1))
+            part["drift"] = drift(chain(), frames, options.drift)
+        report[name] = part
+    print(json.dumps({"model": model.id, "quality": options.quality, "clips": report}, indent=1))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     arguments.add_argument(
-        "data", type=Path, help="a folder with timelapse/SITE/test and timelapse/SITE/night"
+        "data", type=Path, help="a folder with timelapse/SITE/{test,night}, and perhaps field/CLIP"
     )
     arguments.add_argument("--model", type=Path, help="default: the starter")
     arguments.add_argument("--sites", nargs="+", metavar="SITE", help="default: all")
@@ -26,3 +26,12 @@ def site_folders(options: argparse.Namespace) -> dict[str, Path]:
     if not names or not set(names) <= set(found):
         raise InputError(f"{options.data} lacks timelapse/SITE/test. Its sites are: {list(found)}.")
     return {name: found[name] for name in names}
+
+
+def clip_folders(options: argparse.Namespace) -> dict[str, Path]:
+    """Each site's test clip, and each clip from the field."""
+    found = {test.parent.name: test for test in sorted(options.data.glob("timelapse/*/test"))}
+    found |= {clip.name: clip for clip in sorted(options.data.glob("field/*/"))}
+    if not found or not set(options.sites or ()) <= set(found):
+        raise InputError(f"{options.data} lacks such a clip. Its clips are: {list(found)}.")
+    return {name: found[name] for name in options.sites or found}
