@@ -58,8 +58,9 @@ def _take(camera: Any, model: str, request: Request) -> Shot:
     name, mode = f"{model} {int(request.camera)}", _full_view_mode(camera.sensor_modes, request)
     gains = request.locked_values(name) if isinstance(request.white_balance, str) else request.white_balance
     controls: dict[str, Any] = {}
-    if (gains or request.white_balance == "daylight") and "ColourGains" in camera.camera_controls:
-        controls |= {"AwbEnable": False, "ColourGains": tuple(gains or _daylight_gains(camera, model))}
+    held = gains or (_daylight_gains(camera, model) if request.white_balance == "daylight" else None)
+    if held and "ColourGains" in camera.camera_controls:
+        controls |= {"AwbEnable": False, "ColourGains": tuple(held)}
     if "AfMode" in camera.camera_controls:
         fixed = {"AfMode": _AF_MANUAL, "LensPosition": request.focus}
         controls |= {"AfMode": _AF_CONTINUOUS} if request.focus is None else fixed
@@ -86,17 +87,17 @@ def _take(camera: Any, model: str, request: Request) -> Shot:
     return Shot(rgb, settled, CameraSettings(metadata["ExposureTime"] / 1e6, gain, red, blue), balance)
 
 
-def _daylight_gains(camera: Any, model: str) -> list[float]:
-    """From the sensor's calibration: a list of kelvin, and the red and blue of grey against its green."""
+def _daylight_gains(camera: Any, model: str) -> list[float] | None:
+    """From the sensor's calibration: a list of kelvin, and the red and blue of grey against its green.
+
+    Without one the balance stays automatic, since guessed gains could turn soil green.
+    """
     if "noir" in model:  # With no infrared filter there is no calibration, and grey is about grey.
         return [1.0, 1.0]
     try:
         curve = camera.find_tuning_algo(camera.load_tuning_file(f"{model}.json"), "rpi.awb")["ct_curve"]
     except (RuntimeError, StopIteration, KeyError):
-        raise CameraError(
-            f"libcamera has no colour calibration for {model}: set white_balance to its red and blue gains, "
-            'or to "lock" once the camera is in place.'
-        ) from None
+        return None
     return [1 / float(np.interp(DAYLIGHT_KELVIN, curve[::3], curve[colour::3])) for colour in (1, 2)]
 
 

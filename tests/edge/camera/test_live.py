@@ -60,6 +60,15 @@ def test_the_default_colours_do_not_depend_on_where_the_node_first_ran(cameras, 
     assert not on_site.gains_changed
 
 
+@pytest.mark.slow
+def test_an_uncalibrated_sensor_works_by_default_and_keeps_nothing_of_the_workbench(cameras, take):
+    cameras.plug(**RIBBON, fault="uncalibrated", auto_gains=[1.0, 3.0])
+    take()
+    cameras.plug(**RIBBON, fault="uncalibrated")
+    on_site = take()
+    assert on_site.rgb[-1, -1].tolist() == GREEN_FIELD and on_site.gains_changed
+
+
 @pytest.mark.parametrize(
     ("kind", "camera", "values"),
     [(RIBBON, "imx219 0", [3, 1.8]), (USB, "0", [11_000])],
@@ -154,7 +163,6 @@ def test_light_that_never_settles_still_gives_a_frame(cameras, take, caplog):
         ({"ribbon": []}, "no ribbon camera 0.*rpicam-hello.*OpenCV cannot open it"),
         ({"no_opencv": True}, r"picamera2 is missing.*OpenCV is missing.*\[usb\]"),
         ({"fault": "opencv"}, r"OpenCV does not load \(ImportError: numpy.core.multiarray"),
-        (RIBBON | {"fault": "uncalibrated"}, "no colour calibration for imx219.*white_balance"),
         ({"ribbon_device": True}, "picamera2 is missing.*opens it and gets no frames"),
         (RIBBON | {"fault": "numpy"}, "numpy 2.*install-pi.sh"),
         (RIBBON | {"fault": "busy", "usb": True}, "resource busy.*other program"),
