@@ -114,6 +114,10 @@ class Config:
         return min(self.outbox_bytes // 10, _AUDIT_OUTBOX_BYTES) if self.audit_every else 0
 
     @property
+    def device(self) -> str:
+        return identity.device_id(self.state, self.node, self.source)
+
+    @property
     def destination(self) -> str:
         return str(self.modem_command[0] if self.modem_command else self.spool or self.broker)
 
@@ -130,8 +134,7 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
     settings = from_file | given
     config = make_config(**settings)
     if "node" not in settings:
-        name = identity.default_node(config.state, config.camera or "0", config.source)
-        config = replace(config, node=name)
+        config = replace(config, node=identity.default_node(config.state, config.source))
     _check_audits(config, settings)
     if path is not None and login:
         config = replace(config, broker=with_login(config.broker, login, path))

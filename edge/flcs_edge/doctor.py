@@ -52,7 +52,7 @@ def examine(config: Config, *, picture: Path | None = None, timeout: float = 10)
         return
     reached = Finding("broker", "ok", f"{config.broker} accepts {config.node}.")
     try:
-        server_time = probe(config.broker, config.node, timeout).time
+        server_time = probe(config.broker, config.node, config.device, timeout).time
     except (BrokerError, InputError) as error:
         yield Finding("broker", "failed", for_terminal(error))
         yield Finding("server", "untested", "Mend the connection to the broker first.")

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from flcs_shared.storage.files import make_private_folder, write_private
 
 ENROLMENT_FILE = "enrolment.json"
 SAMPLER_FILE = "enrolled-sampler.npz"
-NAME_FILE = "first-name"
+NAME_FILE, CAMERA_FILE = "name-mark", "camera-mark"
 
 
 def hardware_id(root: Path = Path("/")) -> str:
@@ -26,30 +25,39 @@ def machine_name() -> str:
     return f"node-{hardware_id()[:8]}"
 
 
-def default_node(state: Path, camera: str, source: Path | None) -> str:
-    """The machine's name and a mark of the camera or source, so that no two cameras share a node.
-
-    A state folder of 0.1.0 keeps the machine's name alone. A replay keeps the name that its state folder
-    began with, so that a renamed or further folder joins the same node.
-    """
-    machine = machine_name()
-    if _is_used(state) and not (state / NAME_FILE).exists():
-        return machine
-    if source and re.fullmatch(rf"{machine}(-[0-9a-f]{{6}})?", first := _read(state / NAME_FILE)):
-        return first
-    seen = os.path.realpath(source) if source else re.sub("://.*@", "://", camera)  # A login may change.
-    return f"{machine}-{hashlib.sha256(os.fsencode(hardware_id() + seen)).hexdigest()[:6]}"
+def default_node(state: Path, source: Path | None) -> str:
+    """The machine's name and the mark that the state folder began with. One from 0.1.0 has no mark."""
+    mark = _read(state / NAME_FILE) if _has_begun(state) else _new_mark(source or state)
+    return f"{machine_name()}-{mark}" if mark else machine_name()
 
 
-def begin_state(state: Path, node: str) -> None:
-    """Note the name with which a new state folder begins. Call it before the outbox is made."""
-    if not _is_used(state):
+def device_id(state: Path, node: str, source: Path | None) -> str:
+    """What the server binds a name to. It differs between cameras, so that two cannot share one enrolment."""
+    mark = _read(state / CAMERA_FILE) if _has_begun(state) else _camera_mark(state, node, source)
+    return hashlib.sha256(os.fsencode(hardware_id() + mark)).hexdigest()[:16] if mark else hardware_id()
+
+
+def begin_state(state: Path, node: str, source: Path | None) -> None:
+    """Note the marks of a new state folder, which it then keeps. Call it before the outbox is made."""
+    if not _has_begun(state):
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_private(state / NAME_FILE, node.encode())
+        write_private(state / CAMERA_FILE, _camera_mark(state, node, source).encode())
+        write_private(state / NAME_FILE, _new_mark(source or state).encode())
 
 
-def _is_used(state: Path) -> bool:
-    return os.path.lexists(state / "outbox.db")
+def _has_begun(state: Path) -> bool:
+    return os.path.lexists(state / NAME_FILE) or os.path.lexists(state / "outbox.db")
+
+
+def _new_mark(place: Path) -> str:
+    """A replay is known by its source, and a camera by its state folder, since an address may change."""
+    return hashlib.sha256(os.fsencode(hardware_id() + os.path.realpath(place))).hexdigest()[:6]
+
+
+def _camera_mark(state: Path, node: str, source: Path | None) -> str:
+    """A replay has none, nor has a node that is named by hand: either may go on from another state folder."""
+    by_hand = node != default_node(state, source) and not (state / ENROLMENT_FILE).exists()
+    return "" if source or by_hand else _new_mark(state)
 
 
 def _mark(root: Path) -> str:

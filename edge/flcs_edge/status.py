@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from flcs_edge.config import Config
-from flcs_edge.identity import hardware_id
 from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
@@ -37,7 +36,7 @@ class NodeStatus:
 
 def node_status(config: Config) -> NodeStatus:
     _require_outbox(config)
-    with closing(Outbox(config.state, hardware_id(), mend=False)) as outbox:
+    with closing(Outbox(config.state, config.device, mend=False)) as outbox:
         totals, clock = outbox.totals(), Clock(outbox)
         one_way, limit = outbox.note(state.ONE_WAY), outbox.note(state.DAILY_BUDGET)
         return NodeStatus(
@@ -63,7 +62,7 @@ def adopt_frames(config: Config) -> int:
     _require_outbox(config)
     with (
         sole_use(config.state, "flcs-edge capture", "--state"),
-        closing(Outbox(config.state, hardware_id())) as outbox,
+        closing(Outbox(config.state, config.device)) as outbox,
     ):
         return outbox.adopt()
 

@@ -7,8 +7,13 @@ import pytest
 
 from flcs_edge.capture.loop import capture
 from flcs_edge.config import load_config
-from flcs_edge.identity import hardware_id
+from flcs_edge.errors import NodeRejectedError
+from flcs_edge.identity import begin_state, hardware_id, install
+from flcs_server.access.roster import Access
 from flcs_server.demo import tray
+from flcs_shared.codec.load import load_sampler
+from support.brokers import free_port
+from support.services import Server
 
 
 def name(state, **options):
@@ -23,18 +28,40 @@ def replay(state, source):
     return config.node
 
 
-def test_each_camera_and_source_of_a_machine_is_a_node_whatever_its_state_folder(tmp_path):
-    inputs = [{"camera": camera} for camera in ("0", "1", "rtsp://127.0.0.1/1", "rtsp://127.0.0.1/2")]
-    inputs += [{"source": tmp_path / folder} for folder in ("north", "south")]
-    names = [name(tmp_path / "a", **options) for options in inputs]
-    assert len(set(names)) == len(inputs)
-    assert [name(tmp_path / "b", **options) for options in inputs] == names
+def test_each_camera_and_source_of_a_machine_is_a_node(tmp_path):
+    cameras = [name(tmp_path / state, camera="0") for state in "ab"]
+    sources = [name(tmp_path / "a", source=tmp_path / folder) for folder in ("north", "south")]
+    assert len({*cameras, *sources}) == 4
+    assert name(tmp_path / "b", source=tmp_path / "north") == sources[0]
 
 
-def test_a_new_password_is_no_new_camera(tmp_path):
-    (file := tmp_path / "node.toml").write_text('camera = "rtsp://admin:secret@127.0.0.1/1"')
-    file.chmod(0o600)
-    assert load_config(file, state=tmp_path).node == name(tmp_path, camera="rtsp://127.0.0.1/1")
+def test_a_camera_keeps_its_name_with_a_new_address_and_a_moved_or_emptied_state_folder(tmp_path):
+    state = tmp_path / "state"
+    first = load_config(state=state, camera="rtsp://127.0.0.1/1")
+    began = first.node, first.device
+    begin_state(state, first.node, None)
+    for folder in (state.rename(tmp_path / "moved"), state):
+        later = load_config(state=folder, camera="rtsp://127.0.0.2/main")
+        assert (later.node, later.device) == began
+
+
+@pytest.mark.slow
+def test_a_second_camera_cannot_send_with_the_enrolment_of_the_first(tmp_path, cameras):
+    cameras.plug(ribbon=["imx219", "imx219"])
+    data, file, port = tmp_path / "data", tmp_path / "file", free_port()
+    Access(data).enroll("north", file, load_sampler().to_bytes(), host="127.0.0.1", port=port)
+
+    def send(camera):
+        install(file, tmp_path / camera)
+        capture(load_config(state=tmp_path / camera, camera=camera, size="96x72", once=True))
+
+    with Server(data, "--bind", "127.0.0.1", "--workers", 1) as server:
+        server.wait_for("Listening on")
+        send("0")
+        with pytest.raises(NodeRejectedError, match="another device"):
+            send("1")
+        send("0")
+        assert server.status("north").received == 2
 
 
 @pytest.mark.slow

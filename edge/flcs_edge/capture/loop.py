@@ -15,7 +15,7 @@ from flcs_edge.camera import Camera, CameraError, Frame
 from flcs_edge.capture.recorder import Recorder, Stored
 from flcs_edge.config import Config
 from flcs_edge.errors import UndeliveredError
-from flcs_edge.identity import begin_state, hardware_id
+from flcs_edge.identity import begin_state
 from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget, Share
 from flcs_edge.outbox.clock import Clock
@@ -54,11 +54,11 @@ def capture(config: Config, *, connect: Connect | None = None, make_clock: MakeC
     check_size(config.size)
     if config.once:
         config = replace(config, camera_timeout=min(config.camera_timeout, config.deadline * 2 / 3))
-    begin_state(config.state, config.node)
+    begin_state(config.state, config.node, config.source)
     cap = config.outbox_bytes - config.audit_outbox_bytes
     with (
         sole_use(config.state, "flcs-edge capture", "--state"),
-        closing(Outbox(config.state, hardware_id(), cap=cap)) as outbox,
+        closing(Outbox(config.state, config.device, cap=cap)) as outbox,
         closing(Node(config, outbox, connect=connect, make_clock=make_clock)) as node,
         node.uplink,
     ):

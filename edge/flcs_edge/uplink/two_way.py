@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from flcs_edge.errors import NoAnswerError, NodeRejectedError, OverBudgetError, UndeliveredError
-from flcs_edge.identity import hardware_id
 from flcs_edge.outbox import state
 from flcs_edge.outbox.budget import Budget
 from flcs_edge.outbox.clock import Clock
@@ -357,11 +356,11 @@ def _greet(transport: Transport, node: str, timeout: float) -> Pong:
     raise NoAnswerError(node)
 
 
-def probe(broker: Broker, node: str, timeout: float = 10) -> Pong:
+def probe(broker: Broker, node: str, device: str, timeout: float = 10) -> Pong:
     """Ask whether the server would take this node's frames, at no cost to the budget. Raises if not."""
     with closing(MqttTransport(broker, node, timeout=timeout)) as transport:
         pong = _greet(transport, node, timeout)
-    if pong.hardware not in (None, bytes.fromhex(hardware_id())):
+    if pong.hardware not in (None, bytes.fromhex(device)):
         raise _refusal(Reason.OTHER_HARDWARE, node)
     if pong.reason:
         raise _refusal(pong.reason, node)
