@@ -89,7 +89,6 @@ class Discovery:
     def _state(self, row: StoredNode, verdict: Verdict) -> tuple[dict[str, Any], dict[str, str]]:
         """The values, and the names of the regions among them."""
         store, node, raised = self._store, row.name, {reason.alert for reason in verdict.reasons}
-        raised -= {alert.kind for alert in record.history_of(store, node)}
         state: dict[str, Any] = {kind.value: "ON" if kind in raised else "OFF" for kind in Kind}
         state |= {"health": verdict.title, "unwell": "OFF" if verdict.level is Level.OK else "ON"}
         if (battery := row.health.battery_percent) is not None:

@@ -49,6 +49,7 @@ TITLES = {
 }
 
 _LINGERS = f"ending = '{_DISMISSED}' AND kind NOT IN ('{Kind.MOVED}', '{Kind.FALL}')"
+_STANDS = f"(ended IS NULL OR {_LINGERS})"
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,9 @@ def open_now(store: Store, node: str | None = None) -> list[Alert]:
     return _select(store, "ended IS NULL AND a.node = ?", store.nodes.id(node))
 
 
-def standing(store: Store, node_id: int) -> list[Alert]:
-    return _select(store, f"a.node = ? AND (ended IS NULL OR {_LINGERS}) ORDER BY kind", node_id)
-
-
-def history_of(store: Store, node: str) -> list[Alert]:
-    """The node's open alerts that old frames raised."""
-    return _select(store, "ended IS NULL AND history AND a.node = ?", store.nodes.id(node))
+def standing(store: Store, node_id: int, *, history: bool = True) -> list[Alert]:
+    """`history` says whether to include those that old frames raised."""
+    return _select(store, f"a.node = ? AND {_STANDS} AND history <= ? ORDER BY kind", node_id, history)
 
 
 def recent(store: Store, node: str | None = None, limit: int = 100) -> list[Alert]:
@@ -129,11 +126,12 @@ def begin(
 def make_live(store: Store, node: str) -> None:
     """Tell of what old frames raised and new ones have not ended, as after a long outage."""
     with transaction(store.db):
-        for (alert,) in store.db.execute(
-            "UPDATE alerts SET history = 0 WHERE node = ? AND ended IS NULL AND history RETURNING id",
+        for alert, ended in store.db.execute(
+            f"UPDATE alerts SET history = 0 WHERE node = ? AND {_STANDS} AND history RETURNING id, ended",
             (store.nodes.id(node),),
         ).fetchall():
-            _notify(store, alert, "raised")
+            if ended is None:
+                _notify(store, alert, "raised")
 
 
 def end(store: Store, node: str, kind: Kind, ended: float, ending: str, state: str = "recovered") -> None:

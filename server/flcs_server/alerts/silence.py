@@ -8,6 +8,7 @@ import time
 from array import array
 from bisect import bisect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -114,6 +115,8 @@ class Silence:
 
     def step(self) -> None:
         if (since := self._listening_since()) is not None:
+            with suppress(OSError):  # A full disk must not stop the watch.
+                (self._store.data / verdict.LISTENED).touch()
             self.check(time.time(), since)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Whether a node is well. `status`, the pages, the metrics, Home Assistant and the alerts all ask here."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -16,12 +17,15 @@ MISSED = 3
 LOW_BATTERY, CHARGED = 15, 25  # percent
 
 NEVER_CONNECTED = "It is enrolled and has never connected. Run `flcs-edge doctor` on it."
+LISTENED = "listened"
+"""A file in the data folder, which `listen` touches for as long as it can hear nodes."""
+
 FAULTS = {
     Activity.CAMERA_FAILED: "Its camera fails",
     Activity.CANNOT_STORE: "It cannot store its frames",
 }
 
-_SILENT_S = 2 * DAY_S
+_SILENT_S, _DEAF_S = 2 * DAY_S, 300
 _PROBLEMS = {"gap": "Frames missing", "undecodable": TITLES[Kind.UNDECODABLE]}
 
 
@@ -53,7 +57,7 @@ class Verdict:
 def judge(store: Store, node: StoredNode, now: float, trouble: str | None) -> Verdict:
     """`trouble` says why the server stores no frames, if it does not."""
     reasons = faults(store, node, now)
-    for alert in record.standing(store, node.id):
+    for alert in record.standing(store, node.id, history=False):
         if not any(reason.alert is alert.kind for reason in reasons):
             reasons.append(_fault(alert.kind, alert.message))
     if trouble:
@@ -97,6 +101,9 @@ def _refuses(problem: Problem, node: StoredNode, now: float) -> bool:
 def _warnings(store: Store, node: StoredNode, now: float) -> Iterator[tuple[str, str]]:
     """Titles and texts."""
     activity, audited = node.activity, drift.verdict(store, node.id)
+    with suppress(OSError):  # No `listen` has ever run on some stores.
+        if abs(now - (store.data / LISTENED).stat().st_mtime) > _DEAF_S:
+            yield "Not listening", "Nothing can be heard from it. Check that `flcs-server listen` is running."
     if node.last_seen is None:
         yield "Never connected", NEVER_CONNECTED
     elif activity in FAULTS:

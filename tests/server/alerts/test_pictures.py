@@ -175,7 +175,8 @@ def test_old_frames_tell_nobody_unless_new_ones_show_the_same(tmp_path, today, n
     farm, now = Farm(tmp_path), MIDNIGHT + 2 * DAY
     for index, rgb in enumerate([*FRAMES[:4], *map(mishaps.misted, FRAMES[4:8])]):
         farm.add(rgb, MIDNIGHT + index * 900, received=now)
-    assert [alert.kind for alert in record.history_of(farm.store, "cam")] == ["covered"]
+    assert [alert.kind for alert in record.open_now(farm.store)] == ["covered"]
+    assert record.standing(farm.store, farm.store.nodes.id("cam"), history=False) == []
     assert told(farm) == []
     play(farm, [today] * 2, now)
     assert told(farm) == notices

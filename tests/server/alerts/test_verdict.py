@@ -1,6 +1,7 @@
 """One verdict on a node's health, wherever it is shown."""
 
 import json
+import os
 import time
 
 import httpx
@@ -9,7 +10,7 @@ import pytest
 
 from flcs_server.access.roster import Access
 from flcs_server.admin.status import node_status
-from flcs_server.alerts import home_assistant, record
+from flcs_server.alerts import home_assistant, record, verdict
 from flcs_server.alerts.silence import Silence
 from flcs_server.cli.store import status
 from flcs_server.demo.tray import Tray
@@ -173,6 +174,32 @@ def test_an_enrolled_node_has_a_day_to_connect(tmp_path):
 def test_no_node_is_well_while_the_server_cannot_store(farm):
     folder.write_trouble(farm.data, "The disk is full.")
     assert title(farm) == "Not stored"
+
+
+def test_no_node_is_well_while_nothing_listens(farm):
+    Silence(farm.store, time.time).step()
+    assert title(farm) == "OK"
+    os.utime(farm.data / verdict.LISTENED, (time.time() - HOUR,) * 2)
+    Silence(farm.store, lambda: None).step()  # as while the broker is away
+    assert title(farm) == "Not listening"
+    Silence(farm.store, time.time).step()
+    assert title(farm) == "OK"
+
+
+@pytest.mark.parametrize("dismissed", [False, True])
+def test_an_alert_from_old_frames_is_no_fault_until_new_ones_show_the_same(tmp_path, monkeypatch, dismissed):
+    farm, now, blank = Farm(tmp_path), int(time.time()), np.full_like(PICTURE, 128)
+    for step, rgb in enumerate([PICTURE] * 4 + [blank] * 4):
+        farm.add(rgb, now - 2 * DAY + 900 * step, received=now)
+    (alert,) = record.open_now(farm.store)
+    if dismissed:
+        record.dismiss(farm.store, alert)
+    monkeypatch.setattr(home_assistant, "_POLL_S", 0)
+    discovery = home_assistant.Discovery(farm.store)
+    state = json.loads(dict([*discovery.news(), *discovery.news()])["flcs/cam/state"])
+    assert (title(farm), state["unwell"], state["covered"]) == ("OK", "OFF", "OFF")
+    show(farm, "cam", [blank], -60)
+    assert title(farm) == "Camera covered"
 
 
 def test_one_node_is_read_without_the_others(farm):
