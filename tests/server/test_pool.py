@@ -14,6 +14,7 @@ from flcs_server.admin.backup import back_up, faults
 from flcs_server.alerts import watch
 from flcs_server.reconstruct import pool
 from flcs_server.reconstruct.pipeline import open_pool
+from flcs_server.reconstruct.runner import Runner
 from flcs_server.store import Store
 from flcs_server.worker import loop
 from flcs_server.worker.reprocess import Totals, reprocess
@@ -100,3 +101,10 @@ def test_listen_names_its_device_and_finishes_both_passes_though_it_is_killed(tm
 def test_ingest_still_needs_no_numpy():
     check = "import sys, flcs_server.listen; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_worker_names_the_cpu_when_its_gpu_is_too_old(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("torch.cuda.set_device", lambda _: None)
+    monkeypatch.setattr("flcs_model.model._cuda_works", lambda: False)
+    assert Runner().hello()[1:] == ("the CPU", None)

@@ -9,6 +9,7 @@ import logging
 import socket
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -113,14 +114,15 @@ class Runner:
         import torch
 
         import flcs_model.load  # noqa: F401
+        from flcs_model.model import choose_device, describe_device
 
-        if not (gpus := torch.cuda.device_count()):
-            return Hello(socket.gethostname(), "the CPU", None)
-        torch.cuda.set_device(self._number % gpus)
-        gpu = torch.cuda.get_device_properties(self._number % gpus)
-        return Hello(
-            socket.gethostname(), f"the GPU, {gpu.name}", gpus * max(gpu.total_memory // _GPU_BYTES, 1)
-        )
+        if gpus := torch.cuda.device_count():
+            with suppress(RuntimeError):  # `choose_device` says why torch cannot use it.
+                torch.cuda.set_device(self._number % gpus)
+        device, most = choose_device(None), None
+        if device.type == "cuda":
+            most = gpus * max(torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES, 1)
+        return Hello(socket.gethostname(), describe_device(device), most)
 
     def lend(self, model: Model) -> None:
         """Use a model that is loaded already."""
