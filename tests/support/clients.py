@@ -1,13 +1,29 @@
 """A plain MQTT client that waits for the broker's answers."""
 
+import os
 import queue
+import sys
 import threading
+from contextlib import contextmanager
 
+import pytest
 from paho.mqtt import client as paho_client
 
 from flcs_shared.mqtt.broker import connect, new_client, refusal
 
 PATIENCE = 60
+
+
+@contextmanager
+def as_nobody():
+    """Sockets that are opened meanwhile belong to another account."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        pytest.skip("needs root")
+    os.seteuid(65534)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
 
 
 def _mqtt5_client(broker):

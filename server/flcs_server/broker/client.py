@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from amqtt.adapters import BufferReader, ReaderAdapter, StreamReaderAdapter, WriterAdapter
@@ -13,6 +14,7 @@ from amqtt.mqtt.packet import DISCONNECT, PUBLISH, MQTTFixedHeader
 from amqtt.mqtt.publish import PublishPacket
 from amqtt.mqtt.subscribe import SubscribePacket
 
+from flcs_server.access.accounts import is_trusted
 from flcs_shared.mqtt import topics
 from flcs_shared.mqtt.broker import MAX_MESSAGE_BYTES
 
@@ -135,6 +137,10 @@ class Client(ReaderAdapter, WriterAdapter):
     def get_peer_info(self) -> tuple[str, int]:
         peer: Any = self._writer.get_extra_info("peername") or ("unknown", 0)
         return peer[0], peer[1]
+
+    @cached_property
+    def trusted(self) -> bool:
+        return is_trusted(self.get_peer_info(), self._writer.get_extra_info("sockname"))
 
     def get_ssl_info(self) -> ssl.SSLObject | None:
         return None

@@ -101,8 +101,8 @@ class Router(Broker):
     ) -> None:
         assert session and topic is not None and data is not None  # only a will could lack them
         if self._barred(session, topic, reading=False):
-            if (sender := self._get_handler(session)) and sender.writer:
-                await sender.writer.close()
+            if sender := self._client(session):
+                await sender.close()
             return
         names = [topic, *(name for name in self._wildcards if self._matches(topic, name))]
         for receiver in [receiver for name in names for receiver, _ in self.subscriptions.get(name, ())]:
@@ -110,10 +110,16 @@ class Router(Broker):
             if handler and not self._barred(receiver, topic, reading=True):
                 await handler.mqtt_publish(topic, data, 0, retain=False)
 
+    def _client(self, session: Session) -> Client | None:
+        handler = self._get_handler(session)
+        return handler.writer if handler and isinstance(handler.writer, Client) else None
+
     def _barred(self, session: Session, topic: str, *, reading: bool) -> bool:
-        """Whether this is a guest on an enrolled node's topic. It may read alerts, which hold no frame."""
+        """Whether this is a guest on an enrolled node's topic. A trusted account may read its alerts."""
         node = topics.subject(topic) if str(session.client_id).startswith(_GUEST) else None
-        if node is None or (reading and topic in (topics.alert(node), topics.SERVER_STATUS)):
+        if node is None or (reading and topic == topics.SERVER_STATUS):
+            return False
+        if reading and topic == topics.alert(node) and (client := self._client(session)) and client.trusted:
             return False
         try:
             if node not in self._access.roster().logins:

@@ -20,6 +20,7 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from flcs_server.access.accounts import is_trusted
 from flcs_server.crop.outlines import MAX_MASK_BYTES
 from flcs_server.web import render
 from flcs_server.web.password import Password, Record
@@ -162,7 +163,7 @@ class Guard:
             return self._app
         record = request.state.password = self._logins.password.read()
         if record is None:
-            if self._local and _asked_here(request):
+            if self._local and _asked_here(request) and (path == "/metrics" or _trusted(request)):
                 return self._app
             raise HTTPException(403, _LOCKED)
         if path == "/login" or await self._logins.signed_in(request, record):
@@ -177,6 +178,11 @@ def _asked_here(request: Request) -> bool:
     """Another site can point its own name at 127.0.0.1, and a proxy brings strangers there."""
     named = _LOOPBACK_HOST.fullmatch(request.headers.get("host", ""))
     return bool(named) and not any(name in request.headers for name in _PROXY_HEADERS)
+
+
+def _trusted(request: Request) -> bool:
+    """The metrics do not ask, as they hold no picture and Prometheus runs under an account of its own."""
+    return request.client is not None and is_trusted(request.client, request.scope["server"])
 
 
 def _check_site(request: Request) -> None:

@@ -19,7 +19,7 @@ from flcs_shared.mqtt import topics
 from flcs_shared.mqtt.broker import Broker, LoginError
 from flcs_shared.wire import protocol
 from support.brokers import accepts, free_port, wait_until
-from support.clients import PATIENCE, Client
+from support.clients import PATIENCE, Client, as_nobody
 from support.wire import Card, Depot
 
 GOLDEN = Path(__file__).parents[2] / "golden/1/packets/one-way"
@@ -59,6 +59,15 @@ def test_a_guest_reads_only_the_alerts_of_an_enrolled_node(site):
         for topic in (*PRIVATE, told.alert(NODE), topics.down("free")):
             server.publish(topic, b"")
         assert [guest.next()[0] for _ in range(2)] == [told.alert(NODE), topics.down("free")]
+
+
+def test_another_account_cannot_read_even_the_alerts(site):
+    with as_nobody():
+        guest = Client(site.guest)
+    with guest.subscribe("#").subscribe(told.alert(NODE)), Client(site.server) as server:
+        for topic in (*PRIVATE, told.alert(NODE), told.alert("free")):
+            server.publish(topic, b"")
+        assert guest.next()[0] == told.alert("free")
 
 
 @pytest.mark.parametrize("topic", [*PRIVATE, told.alert(NODE), told.SERVER_STATUS])
