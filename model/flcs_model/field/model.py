@@ -55,9 +55,8 @@ class FieldModel(Model):
         self.has_second_pass = second is not None
         self.phi = TorchSampler(sampler.phi).to(self.device)
         self.backdrop = backdrop and Backdrop(backdrop.image, backdrop.gate.to(self.device))
-        bytes(
-            31 << 20
-        )  # After freeing such a block, glibc keeps freed memory and need not fault it in again.
+        # After freeing such a block, glibc keeps freed memory and need not fault it in again.
+        bytes(31 << 20)
 
     def _placed(self, decoder: Decoder) -> Decoder:
         placed: Decoder = decoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

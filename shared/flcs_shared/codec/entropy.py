@@ -43,10 +43,8 @@ _BUCKETS: list[tuple[int, int]] = list(zip(BUCKET_START.tolist(), BUCKET_SIZE.to
 _BATCH = 30_000  # values coded together, which bounds the memory that it takes
 _MARK = CLASSES
 _EVEN = np.array([27], np.uint8)  # the class in which zero is about as likely as not
-_FILLED, _SET = (
-    32766,
-    32767,
-)  # stand in an EntropyWriter's lists for the mark of a filled line, and other marks or flags
+# In a writer's lists, these stand for the mark of a filled line, and for other marks and set flags.
+_FILLED, _SET = 32766, 32767
 _PLAIN = 1 << 16  # slots for plainly written positions, so the longest line
 _SIGNED = 2 * SHARE_TOTAL
 _SURVIVAL = accumulate(range(HAZARD_CAP), lambda s, _: s * 1023 >> 10, initial=1 << 30)
