@@ -53,7 +53,7 @@ def simulate(sampler: FieldSampler, clip: Clip, quality: int) -> Iterator[Simula
     tile, state = Tile(0, 0, grid), None
     form = FrameFormat(sampler.id, grid[1] * BLOCK, grid[0] * BLOCK, (1, 1)).predicting("")
     for age, pixels in enumerate(clip):
-        quantiser, picture = quantiser_for(quality, age), Picture(pixels)
+        quantiser, picture = quantiser_for(quality, age, len(clip)), Picture(pixels)
         trace = TracedQuantiser(sampler, picture, sampler.measure(picture), float(STEPS[quantiser.level]))
         state, values = walk_slice(sampler, form, tile, state, quantiser, None, trace)
         piece = DecodedSlice.of(state, values, alone=age == 0)

@@ -32,7 +32,7 @@ from flcs_shared.wire.packet import Flag, Packet, frame_kind, overhead, wire_tim
 DEFAULT_QUALITY = 50
 DEFAULT_KEY_INTERVAL = 256
 _LEVEL_AT_ZERO = 126
-_KEY_OFFSET = -14
+_KEY_OFFSETS = ((16, 64, 256), (-14, -18, -22))  # by the key interval, since more frames reuse a finer one
 _CYCLE = ((-4, 10), (4, 4), (2, 5), (4, 4))  # for four frames in turn: the level's offset, and the emphasis
 
 _MOST_BYTES_A_PIXEL = 4  # noise at the finest quantiser takes under half of this
@@ -42,11 +42,11 @@ _COUNTS_SHARE = 0.25  # of a byte limit; plant counts that would take more are l
 _SPARE_STATES = 4  # up to this many slices, a trial's states are kept beside the old ones
 
 
-def quantiser_for(quality: int, age: int) -> Quantiser:
+def quantiser_for(quality: int, age: int, key_interval: int) -> Quantiser:
     """`age` counts frames since the key frame. Bits go where later frames will reuse them."""
     level = _LEVEL_AT_ZERO - quality
     if age == 0:
-        return Quantiser(level + _KEY_OFFSET, 0)
+        return Quantiser(level + round(np.interp(key_interval, *_KEY_OFFSETS)), 0)
     offset, emphasis = _CYCLE[age % len(_CYCLE)]
     return Quantiser(level + offset, emphasis)
 
@@ -112,7 +112,9 @@ class Encoder:
         frame = self._begin(image, key, max_bytes)
         form, past, predicts = frame.form, frame.past, isinstance(self._sampler, FieldSampler)
         age = past.age if past else 0
-        quantiser = replace(quantiser_for(self._quality, age), plants=self._plants * bool(frame.counts))
+        quantiser = replace(
+            quantiser_for(self._quality, age, self._key_interval), plants=self._plants * bool(frame.counts)
+        )
         body = states = None
         most = _MOST_BYTES_A_PIXEL * form.width * form.height if predicts else math.inf
         if max_bytes is not None and max_bytes < most:
