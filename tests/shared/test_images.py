@@ -2,7 +2,6 @@ import io
 import struct
 import sys
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from PIL import Image, ImageCms
 from flcs_server.demo.tray import Tray
 from flcs_shared.errors import InputError
 from flcs_shared.images import files
+from flcs_shared.images.files import list_images, read_frame
 from flcs_shared.images.resize import area_resize, default_size, fit_to_clip, parse_size, resize
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
@@ -115,9 +115,18 @@ def test_no_size_squashes_a_picture(source, size, fitted):
     np.testing.assert_array_equal(resize(rgb, size), area_resize(rgb, *fitted))
 
 
-def test_an_image_of_another_shape_is_cropped_to_fit_a_clip():
-    wide = np.pad(RGB, ((0, 0), (10, 10), (0, 0)))
-    np.testing.assert_array_equal(fit_to_clip(wide, Path("wide.png"), (32, 24)), RGB)
+def test_training_evaluation_and_benchmarks_take_the_exact_size(tmp_path):
+    Image.fromarray(RGB).save(path := tmp_path / "photo.png")
+    square = area_resize(RGB, 64, 64)
+    np.testing.assert_array_equal(read_frame(path, (64, 64)), square)
+    np.testing.assert_array_equal(fit_to_clip(RGB, path, (32, 24), (64, 64)), square)
+
+
+def test_an_ordinal_day_is_no_thumbnail(tmp_path):
+    paths = [tmp_path / f"July {day}, 2021.png" for day in ("21st", "25th")]
+    for path in paths:
+        Image.fromarray(RGB).save(path)
+    assert list_images(tmp_path) == paths
 
 
 @pytest.mark.parametrize("size", [(70_000_000, 1), (1, 70_000_000)])

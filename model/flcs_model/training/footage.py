@@ -14,8 +14,8 @@ import numpy as np
 from flcs_shared.codec.body import MIN_SIDE
 from flcs_shared.codec.layout import BLOCK, Floats
 from flcs_shared.errors import InputError
-from flcs_shared.images.files import list_images, read_frames, read_image
-from flcs_shared.images.resize import Rgb, Size, area_resize
+from flcs_shared.images.files import list_images, read_frame, read_frames
+from flcs_shared.images.resize import Rgb, Size
 from flcs_shared.terminal.console import say
 
 Clip = list[Rgb]
@@ -71,7 +71,7 @@ def are_photos(paths: Sequence[Path]) -> bool:
     """Whether an image's edges say nothing of the next one's."""
 
     def edges(path: Path) -> Floats:
-        grey = area_resize(read_image(path), 32, 32).mean(2, dtype=np.float32)
+        grey = read_frame(path, (32, 32)).mean(2, dtype=np.float32)
         detail: Floats = (grey - cv2.blur(grey, (5, 5))).ravel()
         return detail
 

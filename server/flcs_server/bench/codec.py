@@ -56,13 +56,17 @@ def load_clip(folder: Path, size: Size | None, limit: int | None = None) -> list
     return list(read_clip(folder, size, limit).values())
 
 
-def read_clip(folder: Path, size: Size | None, limit: int | None = None) -> dict[Path, Rgb]:
-    """The first `limit` readable images. A video has one size, so all take that of the first."""
+def read_clip(
+    folder: Path, size: Size | None, limit: int | None = None, *, fit: bool = False
+) -> dict[Path, Rgb]:
+    """The first `limit` readable images, all at one size. With `fit` it keeps the first one's aspect."""
     paths = list_images(folder)
     frames: dict[Path, Rgb] = {}
+    first = None
     for _, (path, rgb) in zip(progress(paths[:limit], "Reading"), readable(paths), strict=False):
-        size = size if frames and size else fit_size(size_of(rgb), size)
-        frames[path] = fit_to_clip(rgb, path, size)
+        first = first or size_of(rgb)
+        size = size if size and (frames or not fit) else fit_size(first, size)
+        frames[path] = fit_to_clip(rgb, path, first, size)
     if len(frames) == limit and paths[-1] not in frames:
         say(f"Using the first {limit} of {len(paths)} images.")
     if not frames:

@@ -56,7 +56,7 @@ def drawn(count: int, size: Size | None) -> Scene:
 
 
 def from_folder(folder: Path, count: int, size: Size | None, time_format: str | None = None) -> Scene:
-    clip = read_clip(folder, size, count)
+    clip = read_clip(folder, size, count, fit=True)
     known = capture_times(list(clip), time_format)
     times = [known.get(path) or path.stat().st_mtime for path in clip]
     return Scene("your time-lapse", list(clip.values()), times)

@@ -76,7 +76,7 @@ class Clips:
             raise InputError(f"Every image in {self._folder} is dark or unreadable. Give daylight frames.")
         frames = [rgb for path in paths if (rgb := self._read(path, width)) is not None]
         first = size_of(frames[0])  # A video has one size.
-        frames = [fit_to_clip(rgb, path, first) for path, rgb in zip(paths, frames, strict=True)]
+        frames = [fit_to_clip(rgb, path, first, first) for path, rgb in zip(paths, frames, strict=True)]
         check_size(first)
         times = [time for path in paths if (time := self._time(path)) is not None]
         gaps = [abs(b - a) for a, b in pairwise(times)] if len(times) == len(paths) else []

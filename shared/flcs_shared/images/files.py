@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageFilter, ImageOps, Uni
 
 from flcs_shared.errors import InputError
 from flcs_shared.extras import install_hint
-from flcs_shared.images.resize import MAX_SOURCE_PIXELS, MAX_SOURCE_SIDE, Rgb, Size, resize
+from flcs_shared.images.resize import MAX_SOURCE_PIXELS, MAX_SOURCE_SIDE, Rgb, Size, area_resize, resize
 from flcs_shared.storage.files import replacing
 from flcs_shared.terminal.console import progress, say
 
@@ -34,7 +34,7 @@ _UNFINISHED = _suffixes("part partial filepart tmp crdownload")
 _HEIC = re.compile(rb"....ftyp(he[iv].|m[is]f1(?!.*avif))", re.DOTALL)
 # TIFF is not among these, since a raw file starts as one and would be read as its own preview.
 _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|....ftypavif|" + _HEIC.pattern, re.DOTALL)
-_THUMBNAIL = re.compile(r"(?<![a-z])(thumb(nail)?s?|thm|th|tn|previews?)(?![a-z])", re.IGNORECASE)
+_THUMBNAIL = re.compile(r"(?<![a-z])(thumb(nail)?s?|thm|(?<!\d)th|tn|previews?)(?![a-z])", re.IGNORECASE)
 _THUMBNAIL_SIDE = 400
 _COPY_ROWS = 64
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -126,8 +126,8 @@ def read_image(path: Path) -> Rgb:
 
 
 def read_frame(path: Path, size: Size | None = None) -> Rgb:
-    """The image scaled to fit `size`, or to the default size."""
-    return resize(read_image(path), size)
+    """The image at the default size, or stretched to exactly `size`, as training and evaluation take it."""
+    return area_resize(read_image(path), *size) if size else resize(read_image(path))
 
 
 def read_frames(paths: Sequence[Path], size: Size | None, label: str) -> Iterator[Rgb]:

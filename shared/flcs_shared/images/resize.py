@@ -4,6 +4,7 @@ Pillow's BOX filter is no substitute. It gives each source pixel wholly to one o
 such as 1296 to 640 shifts and aliases detail, and every codec then needs more bytes for the same PSNR.
 """
 
+import math
 import re
 from pathlib import Path
 from typing import TypeAlias
@@ -65,22 +66,21 @@ def resize(rgb: Rgb, size: Size | None = None) -> Rgb:
     size = fit_size((width, height), size)
     if size[0] * size[1] > MAX_SOURCE_PIXELS or max(size) > MAX_SOURCE_SIDE:
         raise InputError(f"A picture of {width}x{height} is too narrow to scale. Crop it first.")
-    return rgb if size == (width, height) else area_resize(rgb, *size)
+    return area_resize(rgb, *size)
 
 
-def fit_to_clip(rgb: Rgb, path: Path, size: Size) -> Rgb:
-    """Scale an image to its clip's one `size`. One of another shape is named, and cropped to its middle."""
+def fit_to_clip(rgb: Rgb, path: Path, first: Size, size: Size) -> Rgb:
+    """Scale an image to its clip's one `size`. Say so if its shape is not that of the `first` image."""
     height, width = rgb.shape[:2]
-    if fit_size((width, height), size) == size:
-        return resize(rgb, size)
-    say(f"{path} is of another shape than the first image, and is cropped to {size[0]}x{size[1]}.")
-    scale = min(width / size[0], height / size[1])
-    left, top = int(width - size[0] * scale) // 2, int(height - size[1] * scale) // 2
-    return area_resize(rgb[top : height - top, left : width - left], *size)
+    if not math.isclose(width * first[1], height * first[0], rel_tol=0.03):
+        say(f"{path} is of another shape than the first image, and is stretched to {size[0]}x{size[1]}.")
+    return area_resize(rgb, *size)
 
 
 def area_resize(image: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
     """Each output pixel is the mean of the (H, W, C) source over the exact area that it covers."""
+    if image.shape[:2] == (height, width):
+        return image
     channels = image.shape[2]
     rows, row_weights = _taps(image.shape[0], height)
     columns, column_weights = _taps(image.shape[1], width)
