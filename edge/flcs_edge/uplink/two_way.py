@@ -234,8 +234,8 @@ class TwoWaySender:
             backlog.asked,
         )
         # A lone frame from a clock that was right needs no reading, which spares a node that powers off.
-        timed = backlog.asked is None and not self._audits
-        timed = timed and (self._outbox.totals().frames > 1 or not self._clock.was_right())
+        several = backlog.asked is not None or self._outbox.totals().frames > 1
+        timed = not self._audits and (several or not self._clock.was_right())
         for poll in range(_POLLS):
             if poll or upto is None:
                 clock = (wire_time(time.time()), self._clock.uptime()) if timed else None

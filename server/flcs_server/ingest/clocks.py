@@ -6,18 +6,20 @@ is then timed by its uptime. Others take the offset of a neighbour from which th
 The rest cannot be known. They stay flagged, and are spread in order between their neighbours.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise, takewhile
 
-from flcs_server.store import Store, StoredFrame, streams
+from flcs_server.store import State, Store, StoredFrame, streams
 from flcs_shared.errors import PacketError
 from flcs_shared.terminal.text import DAY_S
 from flcs_shared.wire.packet import CLOCK_DOUBT_S, CLOCK_ERROR_S, Flag, Uptime, wire_time
 
 _FRESH_S = 120  # A reading that came longer than this before a frame may be of another boot.
 _HEALTH_WAIT_S = 5
-_BACKLOG_WAIT_S = 60
+_QUIET_S = 60
+_LONGEST_WAIT_S = 3600  # On a link that is slower than its camera, a backlog never ends.
 _REBOOT_S = 120
 _LONGEST_PAUSE_S = 365 * DAY_S
 _USUAL_INTERVAL_S = 900
@@ -33,17 +35,21 @@ class Stamp:
     doubtful: bool = False
 
     @property
+    def known(self) -> float:
+        """The true time, or else the clock's."""
+        return self.wall if self.time is None else self.time
+
+    @property
     def offset(self) -> float:
-        return (self.wall if self.time is None else self.time) - self.wall
+        return self.known - self.wall
 
 
 class Clocks:
-    """Each node's latest reading, and when the first and the last of its untimed frames came."""
+    """Holds each node's latest reading. After a start at `now`, frames wait as if they had just come."""
 
     def __init__(self, store: Store, now: float) -> None:
-        self._store = store
+        self._store, self._started = store, now
         self._readings: dict[int, Stamp] = {}
-        self._waiting = dict.fromkeys(store.frames.untimed_nodes(), (now, now))
 
     def read(self, node_id: int, wall: int, uptime: Uptime | None, now: float) -> None:
         """A node gives its uptime only when that is needed, so a reading without one does not replace it."""
@@ -51,54 +57,34 @@ class Clocks:
         if uptime or not (last and last.uptime):
             self._readings[node_id] = Stamp(wall, uptime, now)
 
-    def wait(self, node_id: int, now: float) -> None:
-        """Call when a frame has been stored as untimed."""
-        self._waiting[node_id] = self._waiting.get(node_id, (now, now))[0], now
+    def due(self, now: float) -> Iterator[tuple[int, bool]]:
+        """Each node of which no more can be learned by waiting, and whether its reading is fresh."""
+        for node_id, first, last, in_doubt in self._store.frames.untimed_nodes():
+            waited, quiet = (abs(now - max(came, self._started)) for came in (first, last))
+            reading = self._readings.get(node_id)
+            fresh = reading is not None and reading.known > now - waited - _FRESH_S
+            complete = not streams.expects_more(self._store, node_id)
+            measured = fresh or not in_doubt or waited >= _HEALTH_WAIT_S
+            if (complete and measured) or quiet >= _QUIET_S or waited >= _LONGEST_WAIT_S:
+                yield node_id, fresh
 
-    def due(self, now: float) -> list[int]:
-        """The nodes of which no more can be learned by waiting."""
-        return [
-            node_id
-            for node_id, (first, last) in self._waiting.items()
-            if abs(now - last) >= _BACKLOG_WAIT_S
-            or (
-                not streams.expects_more(self._store, node_id)
-                and (
-                    now - first >= _HEALTH_WAIT_S
-                    or self._is_fresh(node_id)
-                    or not self._store.frames.any_untimed_in_doubt(node_id)
-                )
-            )
-        ]
-
-    def settle(self, node_id: int) -> None:
+    def settle(self, node_id: int, fresh: bool) -> None:
         """Give the node's untimed frames their times, and so pass them on to reconstruction."""
-        frames, reading = self._store.frames, self._readings.get(node_id)
-        for run in frames.untimed_runs(node_id):
-            stamps = [self._stamp(frame) for frame in run]
-            before, after = (
-                replace(self._stamp(near), time=near.time) if near else None for near in frames.around(run)
-            )
-            interval = self._store.nodes[node_id].health.interval_s
-            arrival = max(frame.received for frame in run)
-            _Timing(reading, self._is_fresh(node_id), arrival, interval).find([before, *stamps, after])
-            for frame, stamp in zip(run, stamps, strict=True):
-                frames.mark_timed(frame, wire_time(stamp.wall + stamp.offset), doubtful=stamp.doubtful)
-
-    def forget(self, node_ids: list[int]) -> None:
-        """Call once what `settle` did for them is committed."""
-        for node_id in node_ids:
-            del self._waiting[node_id]
-
-    def _is_fresh(self, node_id: int) -> bool:
-        reading = self._readings.get(node_id)
-        return bool(reading and reading.wall + reading.offset > self._waiting[node_id][0] - _FRESH_S)
+        interval = self._store.nodes[node_id].health.interval_s
+        for frames in self._store.frames.around_untimed(node_id):
+            line = [self._stamp(frame) for frame in frames]
+            untimed = [pair for pair in zip(frames, line, strict=True) if pair[1].time is None]
+            arrival = max(frame.received for frame, _ in untimed)
+            _Timing(self._readings.get(node_id), fresh, arrival, interval).find(line)
+            for frame, stamp in untimed:
+                self._store.frames.mark_timed(frame, wire_time(stamp.known), doubtful=stamp.doubtful)
 
     def _stamp(self, frame: StoredFrame) -> Stamp:
         uptime = None
         with suppress(PacketError):  # Reconstruction reports a damaged packet.
             uptime = Uptime.from_extensions(self._store.frames.packet(frame).extensions)
-        return Stamp(frame.captured, uptime, doubtful=Flag.DOUBTFUL_CLOCK in Flag(frame.flags))
+        time = None if frame.state == State.UNTIMED else frame.time
+        return Stamp(frame.captured, uptime, time, Flag.DOUBTFUL_CLOCK in Flag(frame.flags))
 
 
 @dataclass(frozen=True)
@@ -110,23 +96,22 @@ class _Timing:
     arrival: float
     interval: float
 
-    def find(self, line: list[Stamp | None]) -> None:
-        """`line` is the run between its stored neighbours, either of which may be None."""
+    def find(self, line: list[Stamp]) -> None:
+        """Give a time to each of a stream's frames that lacks one."""
         now = self.reading
-        for stamp in filter(None, line[1:-1]):
+        for stamp in (stamp for stamp in line if stamp.time is None):
             if now and now.uptime and stamp.uptime and stamp.uptime.boot == now.uptime.boot:
-                taken = now.wall + now.offset - (now.uptime.seconds - stamp.uptime.seconds)
-                self._correct(stamp, taken - stamp.wall)
+                self._correct(stamp, now.known - (now.uptime.seconds - stamp.uptime.seconds) - stamp.wall)
             elif not (self.fresh or stamp.doubtful):
                 stamp.time = stamp.wall
         for rule in (self._by_offset, self._spread):
-            untimed = [(at, stamp) for at, stamp in enumerate(line) if stamp and stamp.time is None]
-            for _, group in groupby(enumerate(untimed), lambda item: item[1][0] - item[0]):
-                places, stamps = zip(*(item for _, item in group), strict=True)
-                rule(line[places[0] - 1], list(stamps), line[places[-1] + 1])
+            runs = [list(run) for _, run in groupby(line, lambda stamp: stamp.time is None)]
+            for before, run, after in zip([None, *runs], runs, [*runs[1:], None], strict=False):
+                if run[0].time is None:
+                    rule(before[-1] if before else None, run, after[0] if after else None)
 
     def _by_offset(self, before: Stamp | None, stamps: list[Stamp], after: Stamp | None) -> None:
-        earliest = before.wall + before.offset if before else 0
+        earliest = before.known if before else 0
         before = None if before and before.doubtful else before
         after = self._measured(stamps[-1]) if after is None else None if after.doubtful else after
         unbroken = before and after and all(_runs_on(*pair) for pair in pairwise([before, *stamps, after]))
@@ -169,11 +154,11 @@ class _Timing:
     def _spread(self, before: Stamp | None, stamps: list[Stamp], after: Stamp | None) -> None:
         """Keep the clock's own spacing where it ran on, and share the rest of the time among its breaks."""
         line = [stamp for stamp in (before, *stamps, after) if stamp]
-        end = after.wall + after.offset if after else self.arrival
+        end = after.known if after else self.arrival
         steps = [max(b.wall - a.wall, 1) * self._steady(a, b) for a, b in pairwise(line)]
         breaks = steps.count(0)
         start = end - sum(steps) - breaks * (self.interval or _USUAL_INTERVAL_S)
-        start = before.wall + before.offset if before else start
+        start = before.known if before else start
         slack = end - start - sum(steps)
         if breaks and slack > 0:
             spans = [step or slack / breaks for step in steps]

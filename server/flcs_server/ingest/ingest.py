@@ -49,12 +49,11 @@ class Ingest:
         answers: dict[str, list[Message]] = {}
         if not self._trouble:
             try:
-                if batch or self._clocks.due(time.time()):
+                if batch or any(self._clocks.due(time.time())):
                     with transaction(self._db):
                         answers = {node: self._isolated(node, messages) for node, messages in batch.items()}
-                        for node_id in (timed := self._clocks.due(time.time())):
-                            self._clocks.settle(node_id)
-                    self._clocks.forget(timed)
+                        for node_id, fresh in self._clocks.due(time.time()):
+                            self._clocks.settle(node_id, fresh)
             except sqlite3.Error as error:
                 self._failed_at = time.monotonic()
                 full = error_code(error) == sqlite3.SQLITE_FULL
@@ -111,8 +110,6 @@ class Ingest:
                         touched.add(packet.stream)
             except PacketError as error:
                 reject = error
-        if streams.untimed:
-            self._clocks.wait(streams.id, now)
         if reject:
             self._reject(node, reject)
         if ask:
@@ -122,7 +119,7 @@ class Ingest:
         return answers + [ack for label in touched if (ack := streams.ack(label, news))]
 
     def _one_way(self, node: str, messages: Sequence[bytes], now: float) -> list[bytes]:
-        """Take the one-way messages, which get no answer. Returns the others."""
+        """Take the one-way messages, which get no answer and measure no clock. Returns the others."""
         taken = list(map(one_way.Message.from_bytes, filter(one_way.is_one_way, messages)))
         for data in self._intake.add(node, taken) if taken else ():
             streams, packet = NodeStreams(self._store, node, now), Packet.from_bytes(data)
@@ -133,8 +130,6 @@ class Ingest:
                     streams.add_one_way(packet, data)
             except PacketError as error:
                 self._reject(node, error)
-            if streams.untimed:  # A one-way message may have waited for days, so it measures no clock.
-                self._clocks.wait(streams.id, now)
         return [message for message in messages if not one_way.is_one_way(message)]
 
     def _control(self, streams: NodeStreams, hello: Message, now: float) -> list[Message]:

@@ -107,8 +107,8 @@ class Frames:
 
     def add(
         self, node_id: int, stream: int, packet: Packet, data: bytes, base: bytes, chain: bytes, now: float
-    ) -> State:
-        """Returns the state in which it starts. The trigger `frame_added` counts a frame in `nodes`."""
+    ) -> None:
+        """The trigger `frame_added` counts a frame in `nodes`."""
         flags = packet.flags | (Flag.DOUBTFUL_CLOCK if packet.time > now + _FUTURE_S else Flag.NONE)
         time = wire_time(now) if Flag.DOUBTFUL_CLOCK in flags else packet.time
         picture = packet.extensions.get(Extension.PICTURE)
@@ -123,7 +123,6 @@ class Frames:
             (*identity, packet.kind, flags.value, packet.time, now, time, len(data), state, picture),
         ).lastrowid
         self._db.execute("INSERT INTO packets VALUES (?, ?)", (frame, data))
-        return state
 
     def mark_timed(self, frame: StoredFrame, time: int, *, doubtful: bool) -> None:
         flags = frame.flags & ~Flag.DOUBTFUL_CLOCK.value | Flag.DOUBTFUL_CLOCK * doubtful
@@ -262,29 +261,20 @@ class Frames:
         found = f"SELECT id FROM ({queue}) q WHERE NOT ?3 OR kind = ?4 OR NOT EXISTS ({follows}) LIMIT 1"
         return self._first(f"f.id = ({found})", json.dumps(skip), value, leading, Kind.KEY)
 
-    def untimed_nodes(self) -> list[int]:
-        return [node for (node,) in self._db.execute(f"SELECT DISTINCT node FROM frames WHERE {_UNTIMED}")]
+    def untimed_nodes(self) -> list[tuple[int, float, float, int]]:
+        """Each that has untimed frames, when the first and the last came, and whether any is flagged."""
+        facts = f"node, min(received), max(received), max(flags & {Flag.DOUBTFUL_CLOCK:d})"
+        query = f"SELECT {facts} FROM frames INDEXED BY frames_untimed WHERE {_UNTIMED} GROUP BY node"
+        return self._db.execute(query).fetchall()
 
-    def any_untimed_in_doubt(self, node_id: int) -> bool:
-        return bool(self._first(f"f.node = ? AND {_UNTIMED} AND flags & ?", node_id, Flag.DOUBTFUL_CLOCK))
-
-    def untimed_runs(self, node_id: int) -> list[list[StoredFrame]]:
-        """The node's untimed frames, cut wherever a stream ends or has another frame between them."""
-        runs: list[list[StoredFrame]] = []
-        for frame in self._select(f"f.node = ? AND {_UNTIMED} ORDER BY f.stream, f.sequence", node_id):
-            following = self.around([runs[-1][-1]])[1] if runs else None
-            if not following or following.id != frame.id:
-                runs.append([])
-            runs[-1].append(frame)
-        return runs
-
-    def around(self, run: list[StoredFrame]) -> tuple[StoredFrame | None, StoredFrame | None]:
-        """The nearest stored frames of the stream before and after these."""
-        stream, first, last = run[0].stream, run[0].sequence, run[-1].sequence
-        return (
-            self._first("f.stream = ? AND f.sequence < ? ORDER BY f.sequence DESC", stream, first),
-            self._first("f.stream = ? AND f.sequence > ? ORDER BY f.sequence", stream, last),
-        )
+    def around_untimed(self, node_id: int) -> Iterator[list[StoredFrame]]:
+        """For each stream, its frames from the one before its first untimed to the one after its last."""
+        query = f"SELECT stream, min(sequence), max(sequence) FROM frames WHERE node = ? AND {_UNTIMED}"
+        for ends in self._db.execute(f"{query} GROUP BY stream", (node_id,)).fetchall():
+            start = "coalesce((SELECT max(sequence) FROM frames WHERE stream = ?1 AND sequence < ?2), ?2)"
+            end = "coalesce((SELECT min(sequence) FROM frames WHERE stream = ?1 AND sequence > ?3), ?3)"
+            among = f"f.stream = ?1 AND f.sequence BETWEEN {start} AND {end}"
+            yield self._select(f"{among} ORDER BY f.sequence", *ends)
 
     def oldest_with_images(self, limit: int) -> list[StoredFrame]:
         return self._select("f.image_bytes > 0 ORDER BY f.id LIMIT ?", limit)

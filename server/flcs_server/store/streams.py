@@ -47,8 +47,6 @@ class NodeStreams:
         self._now = now
         self.name = node
         self.id = store.nodes.hear(node, now)
-        self.untimed = False
-        """A frame has been stored whose time is yet to be found."""
 
     def ack(
         self, label: int, news: bool, nonce: int = 0, partials: dict[int, int] | None = None
@@ -152,8 +150,7 @@ class NodeStreams:
                     f"Two different frames came as number {packet.sequence} of one stream, as after a "
                     "restored or copied card. Both are kept.",
                 )
-        state = self._store.frames.add(self.id, stream.id, packet, data, base, chain, self._now)
-        self.untimed |= state is State.UNTIMED
+        self._store.frames.add(self.id, stream.id, packet, data, base, chain, self._now)
         if Flag.GAINS_CHANGED in packet.flags:
             text = f"The colour gains changed at frame {packet.sequence}, so greenness may step there."
             self._store.nodes.report(self.name, "gains", text)

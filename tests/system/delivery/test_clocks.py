@@ -181,3 +181,26 @@ def test_one_way_frames_of_1970_keep_their_spacing_and_flag_through_a_restart_of
     frames = list(restarted.store.frames.between("cam"))
     assert [b.time - a.time for a, b in pairwise(frames)] == [HOUR] * 4
     assert (frames[-1].time, {(frame.flags, frame.state) for frame in frames}) == (NOON, {(1, State.PENDING)})
+
+
+def test_frames_that_are_sent_again_after_the_clock_was_set_get_their_true_times(field, tmp_path):
+    field.error = 200
+    field.boot()
+    field.take(5)
+    field.deliver()
+    field.error, field.depot = 0, Depot(tmp_path / "restored")
+    with field.side(True):  # a new run in the same boot
+        field.card = Card(tmp_path / "state", boot=str(NOON - 30), uptime=lambda: field.now - NOON + 30)
+    field.deliver()
+    assert field.filed() == [(0, False)] * 5
+
+
+def test_a_backlog_that_never_ends_holds_no_frame_for_over_an_hour(field):
+    field.take(3)
+    field.deliver()
+    field.depot.store.db.execute("UPDATE streams SET announced = 9")
+    field.depot.store.db.execute(f"UPDATE frames SET state = {State.UNTIMED:d}")
+    field.now += HOUR
+    field.depot.store.db.execute("UPDATE frames SET received = ? WHERE sequence = 2", (field.now,))
+    field.handle({})
+    assert field.filed() == [(0, False)] * 3
