@@ -1,8 +1,10 @@
 """Where an export goes: to a file that appears only when it is whole, or to a reader piece by piece."""
 
+import fcntl
+import glob
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from flcs_shared.errors import InputError
@@ -43,9 +45,15 @@ def check(out: Path) -> None:
 
 @contextmanager
 def whole(out: Path) -> Iterator[Path]:
-    """A hidden file that takes the place of `out` if all goes well."""
+    """A hidden file that takes the place of `out` if all goes well. Those of killed exports are deleted."""
     check(out)
-    with replacing(out.resolve()) as partial:
+    with replacing(out.resolve()) as partial, partial.open("xb") as mine:
+        with suppress(OSError):  # A file system without locks keeps what was left.
+            fcntl.flock(mine, fcntl.LOCK_EX)
+        for other in partial.parent.glob(f"{glob.escape(partial.stem[:-16])}{'[0-9a-f]' * 16}.part"):
+            with suppress(OSError), other.open("r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails while its writer lives
+                other.unlink()
         yield partial
 
 

@@ -153,3 +153,12 @@ def test_the_csv_takes_no_more_memory_for_more_frames(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.3 * peaks[0]
+
+
+def test_an_export_deletes_what_a_killed_one_left_and_spares_a_running_one(tmp_path):
+    out = tmp_path / "t[1].csv"
+    (tmp_path / f".{out.name}.{'a1' * 8}.part").write_text("half")
+    with output.whole(out) as running:
+        running.write_text("last")
+        output.write(out, [b"first"])
+    assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(out, "last")]
