@@ -101,7 +101,7 @@ def verify(
     data: DataOption = None,
     decode: Annotated[bool, typer.Option("--decode", help="Also unpack every frame. Slow.")] = False,
 ) -> None:
-    """Check that every stored packet and model is still what was received, and that no frame is lost."""
+    """Check that every stored packet and model is still what was received, and count lost frames."""
     from flcs_server.admin.backup import faults, losses
 
     count = 0
@@ -109,7 +109,7 @@ def verify(
         for count, fault in enumerate(faults(store, decode=decode), 1):
             if count <= _LISTED_FAULTS:
                 say(fault)
-        lost = list(losses(store))
+        lost, undecodable = list(losses(store)), any(node.undecodable for node in store.nodes.all())
     for loss in lost:
         say(loss)
     if count:
@@ -117,11 +117,10 @@ def verify(
             f"The store has {count} faults. If any is left once the nodes have next sent, keep the store and "
             "restore a backup to a new folder."
         )
-    if lost:
-        raise FlcsError(
-            "The store is undamaged, but not whole. Nodes send what they still keep when they next connect."
-        )
-    print("The store is sound.")
+    whole = "undamaged, but not whole. Nodes send what they still keep when they next connect"
+    if decode and undecodable:
+        raise FlcsError(f"The store is {whole}.")
+    print(f"The store is {whole if lost else 'sound'}.")
 
 
 def add_model(file: Annotated[Path, typer.Argument(metavar="MODEL")], data: DataOption = None) -> None:

@@ -15,6 +15,7 @@ from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.terminal.text import DAY_S
 from flcs_shared.wire.packet import Packet
 from flcs_shared.wire.protocol import is_control
+from support.services import run
 from support.wire import Card, Depot, sql
 
 
@@ -177,3 +178,16 @@ def test_a_released_outbox_that_loses_its_header_loses_no_frame(tmp_path, reques
     with (folder / FILE).open("r+b") as file:
         file.write(bytes(4096))
     assert Card(folder).outbox.totals().foreign_frames == 2
+
+
+@pytest.mark.slow
+def test_a_gap_that_is_there_for_good_is_said_and_fails_no_nightly_script(tmp_path, card, depot):
+    card.take(4)
+    sql(card.outbox, "UPDATE packets SET data = x'00' WHERE sequence = 1")
+    card.deliver(depot)
+    depot.store.frames.mark_undecodable(depot.store.frames[2], "Its parent is missing.")
+    assert run("server", "backup", "--data", depot.store.data, "--out", tmp_path / "b").returncode == 0
+    checked = run("server", "verify", "--data", tmp_path / "b")
+    assert (checked.returncode, "not whole" in checked.stdout) == (0, True)
+    assert "cam: 1 frames are missing." in checked.stderr
+    assert run("server", "verify", "--decode", "--data", tmp_path / "b").returncode == 1
