@@ -94,7 +94,7 @@ class Node:
         self._clock = clock = make_clock(outbox)
         budget = None if config.daily_budget is None else Budget(config.daily_budget, outbox, clock)
         self._recorder = Recorder(config, outbox, self._samplers.current, budget)
-        self.camera = camera or open_camera(config, self._recorder)
+        self.camera = camera or open_camera(config, outbox)
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
         share = Share(budget) if budget else None
         self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
@@ -221,6 +221,7 @@ class Node:
         if frame is not None:
             check_size((frame.rgb.shape[1], frame.rgb.shape[0]))
         elif not self._stored and not self._skipped:
+            self._reporter.forget()  # Only by connecting does the node learn that a server has lost frames.
             log.warning(
                 "No frame was taken: earlier runs took every picture that can be read in %s. To send them to "
                 "another server or as another --node, give another --state folder.",
@@ -291,12 +292,12 @@ class Node:
             self._outbox.save(state.UNSENT_RUNS.set(0))
 
 
-def open_camera(config: Config, ledger: Recorder | None = None) -> Camera:
-    """The configured camera or source. A replay passes over what the `ledger` has taken."""
+def open_camera(config: Config, outbox: Outbox | None = None) -> Camera:
+    """The configured camera or source. A replay passes over what the `outbox` marks as taken."""
     if config.source is not None:
         from flcs_edge.camera.replay import Replay
 
-        return Replay(config.source, config, ledger)
+        return Replay(config.source, config, outbox)
     if config.camera is None:
         raise InputError("There is nothing to capture from. Give --camera 0, or --source FOLDER.")
     from flcs_edge.camera.live import LiveCamera

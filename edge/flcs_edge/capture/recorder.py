@@ -2,10 +2,9 @@
 
 import json
 import logging
-import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -32,10 +31,6 @@ class Stored:
     bytes: int
 
 
-def _taken(*marks: bytes | None) -> list[state.Change]:
-    return [state.taken(mark).set(True) for mark in marks if mark]
-
-
 class Recorder:
     def __init__(
         self, config: Config, outbox: Outbox, sampler: Sampler, budget: Budget | None = None
@@ -46,7 +41,6 @@ class Recorder:
         self.sampler = sampler
         """May be changed between frames, which starts a new stream."""
         self._source = json.dumps(config.source and os.path.realpath(config.source))
-        self._position = state.position(self._source)
         self._warm: tuple[tuple[int, int], Encoder] | None = None  # with the stream and frame that come next
         self._full_pace = None
         if config.daily_budget is not None:
@@ -65,20 +59,6 @@ class Recorder:
             return pace.less_side_share()
         return pace
 
-    def has_taken(self, mark: bytes) -> bool:
-        """With the next three, this is a replay's `Ledger`."""
-        return self._outbox.note(state.taken(mark))
-
-    def note_taken(self, marks: list[bytes]) -> None:
-        self._outbox.save(*_taken(*marks))
-
-    def position(self) -> tuple[str | int, float] | None:
-        saved = self._outbox.note(self._position)
-        return (json.loads(saved)[1], self._outbox.note(state.STORED_AT) or math.inf) if saved else None
-
-    def drop_position(self) -> None:
-        self._outbox.save(self._position.set(None))
-
     def skip_for_budget(self) -> bool:
         """Whether this turn must be left out to pay for earlier frames. If so, it has now been counted."""
         if self._pace is None:
@@ -94,27 +74,37 @@ class Recorder:
 
         `clock` is the packet's extensions from `Clock.extensions`.
         """
-        extensions = frame.exposure.to_extensions() | (clock or {})
+        picture = {int(Extension.PICTURE): frame.picture} if frame.picture else {}
         slot = self._outbox.next_slot(self._context(frame))
         flags = Flag.DOUBTFUL_CLOCK if doubtful else Flag.NONE
         if frame.gains_changed or self._outbox.note(state.GAINS_CHANGED):
             flags |= Flag.GAINS_CHANGED
+        pack = partial(
+            pack_frame,
+            stream=slot.stream,
+            sequence=slot.sequence,
+            time=frame.time,
+            max_packet=self._config.max_packet,
+            cut=self._config.cut,
+            flags=flags,
+            extensions=frame.exposure.to_extensions() | (clock or {}) | picture,
+        )
         try:
             if resumed := self._resume(slot):
-                packet = self._fit(resumed, frame, slot, flags, extensions, key=False)
+                packet = self._fit(partial(pack, resumed, frame.rgb), key=False)
                 if not (packet.key and self._pace):  # A key frame is coded again, with its larger allowance.
                     return self._commit(packet, resumed, frame)
         except ChainError:
             log.warning("The saved prediction state cannot be used, so this frame is a key frame.")
         encoder = Encoder(self.sampler, **self._config.encoder_options)
-        return self._commit(self._fit(encoder, frame, slot, flags, extensions, key=True), encoder, frame)
+        return self._commit(self._fit(partial(pack, encoder, frame.rgb), key=True), encoder, frame)
 
     def pass_over(self, frame: Frame) -> None:
         """Save a skipped frame's white-balance change and replay marks."""
         if frame.gains_changed:
             self._outbox.save(state.GAINS_CHANGED.set(True))
         if frame.picture:
-            self._outbox.save(*_taken(frame.picture, frame.file))
+            self._outbox.save(*state.take(frame.picture, frame.file))
 
     def _context(self, frame: Frame) -> str:
         """What a stream's frames share. Each folder or video is a stream apart, and single images are not."""
@@ -134,7 +124,7 @@ class Recorder:
             state.FRAME_TIME.set(frame.time),
             state.STORED_AT.set(time.time()),
             state.GAINS_CHANGED.set(False),
-            *_taken(frame.picture, frame.file),
+            *state.take(frame.picture, frame.file),
         ]
         if pace := self._pace:
             changes.append(state.CREDIT.set(pace.after(*self._account(pace), cost)))
@@ -151,38 +141,15 @@ class Recorder:
             return warm[1]
         return Encoder(self.sampler, state=slot.encoder_state, **self._config.encoder_options)
 
-    def _fit(
-        self,
-        encoder: Encoder,
-        frame: Frame,
-        slot: Slot,
-        flags: Flag,
-        extensions: dict[int, bytes],
-        *,
-        key: bool,
-    ) -> Packet:
+    def _fit(self, pack: Callable[..., Packet], *, key: bool) -> Packet:
         """Encode the frame within the first of its byte limits that it can meet."""
         config, pace = self._config, self._pace
-        picture = {int(Extension.PICTURE): frame.picture} if frame.picture else {}
-        pack = partial(
-            pack_frame,
-            encoder,
-            frame.rgb,
-            stream=slot.stream,
-            sequence=slot.sequence,
-            time=frame.time,
-            key=key,
-            max_packet=config.max_packet,
-            cut=config.cut,
-            flags=flags,
-            extensions=extensions | picture,
-        )
         *targets, most = self._limits(pace, key)
         for target in targets:
             with suppress(FrameTooLargeError):
-                return pack(max_bytes=target)
+                return pack(key=key, max_bytes=target)
         try:
-            return pack(max_bytes=most)
+            return pack(key=key, max_bytes=most)
         except FrameTooLargeError:
             if not pace or most is None or most < pace.ceiling:
                 raise

@@ -118,8 +118,8 @@ def encode(
 ) -> None:
     """Turn a folder of images into packets, a file each.
 
-    They are the payloads that capture would send. An image that cannot be used is named and skipped, and the
-    exit code is then 1.
+    They are the payloads that capture would send, less the 9 B in which a replay names each picture. An image
+    that cannot be used is named and skipped, and the exit code is then 1.
     """
     from flcs_edge.capture.folder import encode_folder
     from flcs_edge.config import make_config

@@ -212,31 +212,26 @@ class Outbox:
     @_guarded
     def backlog(self, *, max_bytes: int, max_packets: int) -> Backlog | None:
         """The oldest stream of this hardware that the server does not know in full, or None."""
-        while row := self._db.execute(
+        row = self._db.execute(
             "SELECT stream, confirmed, next, chain FROM streams WHERE hardware = ? AND confirmed < next "
             f"AND {_NOT_LEFT_OUT} ORDER BY id",
             (self.hardware, json.dumps(self.left_out)),
-        ).fetchone():
-            stream, confirmed, end, chain = row
-            backlog, sequence = self._read(Run(stream, confirmed, end), chain, max_bytes, max_packets)
-            if sequence is None:
-                return backlog
+        ).fetchone()
+        if row is None:
+            return None
+        backlog, damaged = self._read(Run(*row[:3]), row[3], max_bytes, max_packets)
+        for sequence in damaged:
             log.error("Frame %d was damaged in the outbox and is lost. Check the SD card.", sequence)
             with transaction(self._db):
-                self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence = ?", (stream, sequence))
+                self._db.execute("DELETE FROM packets WHERE stream = ? AND sequence = ?", (row[0], sequence))
                 self._count_dropped(1)
-                self.want_key(stream, sequence)
-        return None
+                self.want_key(backlog.stream, sequence)
+        return backlog
 
     @_guarded
     def kept(self, wanted: Run, *, max_bytes: int, max_packets: int) -> Backlog:
         """The first packets of `wanted` that are still here and sound. There may be none."""
-        run = wanted
-        while True:
-            backlog, damaged = self._read(run, CHAIN_START, max_bytes, max_packets)
-            if damaged is None:
-                return replace(backlog, asked=wanted.first)
-            run = run._replace(first=damaged + 1)
+        return replace(self._read(wanted, CHAIN_START, max_bytes, max_packets)[0], asked=wanted.first)
 
     @_guarded
     def last_kept(self, name: str, *, before: int | None = None) -> tuple[Run, bytes] | None:
@@ -333,13 +328,10 @@ class Outbox:
             raise schema.DamageError
         return bytes(row[0]) if row else None
 
-    def _read(self, run: Run, base: bytes, max_bytes: int, max_packets: int) -> tuple[Backlog, int | None]:
-        """The run's first packets, and the sequence of the very first if it is damaged.
-
-        `base` is the backlog's if there are none.
-        """
+    def _read(self, run: Run, base: bytes, max_bytes: int, max_packets: int) -> tuple[Backlog, list[int]]:
+        """The run's first sound packets, and the damaged sequences before them. With none, `base` stands."""
         packets: list[Held] = []
-        damaged = None
+        damaged = []
         with closing(self._db.cursor()) as rows:
             rows.execute(
                 "SELECT sequence, base, chain, data FROM packets "
@@ -347,11 +339,12 @@ class Outbox:
                 run,
             )
             for sequence, before, after, data in rows:
-                if not schema.is_sound(before, after, data):
-                    damaged = None if packets else sequence
+                sound = schema.is_sound(before, after, data)
+                if packets and not (sound and sequence == packets[-1].sequence + 1):
                     break
-                if packets and sequence != packets[-1].sequence + 1:
-                    break
+                if not sound:
+                    damaged.append(sequence)
+                    continue
                 base = base if packets else before
                 packets.append(Held(sequence, data))
                 max_bytes -= len(data)

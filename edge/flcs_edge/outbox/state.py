@@ -89,6 +89,10 @@ def taken(mark: bytes) -> Note[bool]:
     return Note(f"taken {mark.hex()}", False)
 
 
+def take(*marks: bytes | None) -> list[Change]:
+    return [taken(mark).set(True) for mark in marks if mark]
+
+
 # Delivery
 CLOCK = Note[Anchor | None]("clock", None)  # What ties this node's clocks to the server's.
 SPENT = Note[Spending]("spent", ())  # All that counts against the daily budget.

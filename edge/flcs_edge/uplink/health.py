@@ -32,6 +32,10 @@ class Reporter:
         self._last = outbox.note(state.REPORTED)
         self.activity = Activity.STORED
 
+    def forget(self) -> None:
+        """Make a report due."""
+        self._last = None
+
     def due(self) -> bool:
         if self._last is None:
             return True

@@ -40,10 +40,10 @@ class Shot:
         return read_image(self.path) if self.pixels is None else self.pixels
 
     def identity(self) -> bytes:
-        """Eight bytes from the content and the time as written, which no renaming or copying changes."""
+        """Six bytes from the content and the time as written, which no renaming or copying changes."""
         content = _digest(self.path) if self.pixels is None else self.pixels.tobytes()
         written = self.taken.written.isoformat() if self.taken else ""
-        return hashlib.sha256(f"{written} {self.number} ".encode() + content).digest()[:8]
+        return hashlib.sha256(f"{written} {self.number} ".encode() + content).digest()[:6]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,7 +88,8 @@ class Times:
         self._starts: Counter[str] = Counter()
         numbers: dict[tuple[str, int], set[int]] = defaultdict(set)
         days, zoned = set(), set()
-        for stamp in filter(None, map(_path_stamp, paths)):
+        stamps = {path: _path_stamp(path) for path in paths}
+        for stamp in filter(None, stamps.values()):
             self._orders[stamp.re] &= _dates(stamp).keys()
             days.add(stamp.group(1, 2, 3))
             zoned.add(bool(stamp["offset"]))
@@ -97,6 +99,7 @@ class Times:
                 numbers[kind].add(int(stamp["clock"]))
         self._counters = {kind for kind, values in numbers.items() if _is_counter(values, kind[1])}
         self._one_day, self._all_zoned = len(days) == 1, False not in zoned
+        self._named = {path: self._from_path(path, stamp) for path, stamp in stamps.items()}
         first, last = (_exif_times(path)[0] for path in (paths[0], paths[-1]))
         self._stuck = first if len(paths) > 1 and first == last else None
 
@@ -104,7 +107,7 @@ class Times:
         """From the path, unless it gives no time of day or EXIF says otherwise."""
         written, doubt = self._formatted(path), None
         if written is None:
-            written, doubt = self._from_path(path)
+            written, doubt = self._named[path]
             original, modified = _exif_times(path, thorough=not isinstance(written, datetime))
             if not isinstance(written, datetime):
                 written, doubt = (exif, None) if (exif := original or modified) else (written, doubt)
@@ -121,7 +124,7 @@ class Times:
 
     def in_path(self, path: Path) -> bool:
         """Whether the name or its folders give a time of day. It opens no file."""
-        return isinstance(self._formatted(path) or self._from_path(path)[0], datetime)
+        return isinstance(self._formatted(path) or self._named[path][0], datetime)
 
     def report(self, tell: Callable[[str], None], left_out: Container[Path] = ()) -> None:
         """Give a line for each kind of doubt that `of` has met, in the command line's spelling."""
@@ -136,9 +139,9 @@ class Times:
                     return moment if re.search("%[HI]", self._format) else moment.date()
         return None
 
-    def _from_path(self, path: Path) -> tuple[date | None, str | None]:
+    def _from_path(self, path: Path, stamp: re.Match[str] | None) -> tuple[date | None, str | None]:
         """What the name and its folders say, and any doubt about it."""
-        stamp, name = _path_stamp(path), path.name.lower()
+        name = path.name.lower()
         if not (stamp and stamp["clock"] and stamp.string == name) and (unix := _UNIX.search(name)):
             return datetime.fromtimestamp(int(unix[1]), UTC), None
         if stamp and self._starts[stamp[0]] > 2 and not (stamp := _stamp(stamp.string[stamp.end() :])):
@@ -208,11 +211,16 @@ def _stamp(text: str, *, last: bool = False) -> re.Match[str] | None:
 
 def _dates(stamp: re.Match[str]) -> dict[str, date]:
     """The date by each order that gives one."""
+    return _dates_of(stamp.groups()[:3], _FORMS[stamp.re])
+
+
+@lru_cache(4096)
+def _dates_of(parts: tuple[str, ...], orders: tuple[str, ...]) -> dict[str, date]:
     dates = {}
-    for order in _FORMS[stamp.re]:
+    for order in orders:
         field = {
             letter: int(text) if text.isdigit() else _MONTHS.index(text[:3]) + 1
-            for letter, text in zip(order, stamp.groups(), strict=False)
+            for letter, text in zip(order, parts, strict=False)
         }
         year = field["y"] + 2000 * (field["y"] < 100)
         with suppress(ValueError):
@@ -270,7 +278,8 @@ def _exif_times(path: Path, *, thorough: bool = False) -> tuple[datetime | None,
         tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
 
         def read(moment: int, offset: int) -> datetime | None:
-            stamp = _stamp("".join(str(tags.get(key, "")).strip("\0 ") for key in (moment, offset)).lower())
+            text = "".join(str(tags.get(key, "")).strip("\0 ") for key in (moment, offset))
+            stamp = _stamp(text.lower()) if text else None
             days = set(_dates(stamp).values()) if stamp else set()
             return _moment(days.pop(), stamp) if stamp and len(days) == 1 else None
 

@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -8,6 +9,8 @@ from PIL import Image
 
 from flcs_edge.capture.loop import open_camera
 from flcs_edge.config import Config
+from flcs_edge.outbox import state
+from flcs_edge.outbox.queue import Outbox
 from flcs_shared.errors import InputError
 from flcs_shared.images.timelapse import Shot
 
@@ -17,14 +20,10 @@ def paint(path, red):
     Image.new("RGB", (96, 64), (red, 50, 10)).save(path)
 
 
-class Ledger(set):
-    has_taken, note_taken = set.__contains__, set.update
-
-    def __bool__(self):
-        return True
-
-    def position(self):
-        return None
+@pytest.fixture
+def ledger(tmp_path_factory):
+    with closing(Outbox(tmp_path_factory.mktemp("state"), "00" * 8)) as outbox:
+        yield outbox
 
 
 def replay(source, ledger=None, most=None, **settings):
@@ -32,7 +31,7 @@ def replay(source, ledger=None, most=None, **settings):
     for frame in islice(iter(camera.take, None), most):
         frames.append(frame)
         if ledger is not None:
-            ledger.update({frame.picture, frame.file} - {None})
+            ledger.save(*state.take(frame.picture, frame.file))
     return frames
 
 
@@ -40,8 +39,7 @@ def reds(frames):
     return [int(frame.rgb[0, 0, 0]) for frame in frames]
 
 
-def test_a_folder_resumes_although_files_came_and_went(tmp_path):
-    ledger = Ledger()
+def test_a_folder_resumes_although_files_came_and_went(ledger, tmp_path):
     for number in (1, 2, 10):
         paint(tmp_path / f"img{number}.png", number)
     assert reds(replay(tmp_path, ledger, 2)) == [1, 2]
@@ -61,8 +59,7 @@ def test_a_file_that_comes_or_is_replaced_during_a_run_is_taken(tmp_path):
     assert reds(iter(camera.take, None)) == [1, 6]
 
 
-def test_a_file_that_was_taken_is_not_opened_again_even_after_one_renaming(tmp_path, monkeypatch):
-    ledger = Ledger()
+def test_a_file_that_was_taken_is_not_opened_again_even_after_one_renaming(ledger, tmp_path, monkeypatch):
     paint(tmp_path / "a" / "1.png", 1)
     replay(tmp_path / "a", ledger)
     assert replay((tmp_path / "a").rename(tmp_path / "b"), ledger) == []
@@ -70,8 +67,7 @@ def test_a_file_that_was_taken_is_not_opened_again_even_after_one_renaming(tmp_p
     assert replay(tmp_path / "b" / ".." / "b", ledger) == []
 
 
-def test_a_thumbnail_is_not_taken_at_the_next_run_either(tmp_path):
-    ledger = Ledger()
+def test_a_thumbnail_is_not_taken_at_the_next_run_either(ledger, tmp_path):
     paint(tmp_path / "20270101T120000Z-small.png", 1)
     Image.new("RGB", (192, 128), (1, 50, 10)).save(tmp_path / "20270101T120000Z.png")
     assert [frame.rgb.shape for frame in replay(tmp_path, ledger)] == [(128, 192, 3)]
@@ -86,23 +82,23 @@ def test_times_come_from_the_name_or_else_the_file(tmp_path):
     assert [frame.time for frame in replay(tmp_path)] == [noon, 1_700_000_000]
 
 
-def test_a_half_written_last_image_is_named_and_taken_at_the_next_run(tmp_path, caplog):
+def test_a_half_written_last_image_is_named_and_taken_at_the_next_run(ledger, tmp_path, caplog):
     paint(tmp_path / "1.png", 1)
     (tmp_path / "2.png").write_bytes((tmp_path / "1.png").read_bytes()[:60])
-    assert reds(replay(tmp_path, ledger := Ledger())) == [1]
+    assert reds(replay(tmp_path, ledger)) == [1]
     assert "2.png" in caplog.text
     paint(tmp_path / "2.png", 2)
     assert reds(replay(tmp_path, ledger)) == [2]
 
 
-def test_one_image_is_a_new_frame_at_every_run(tmp_path):
+def test_one_image_is_a_new_frame_at_every_run(ledger, tmp_path):
     paint(tmp_path / "now.PNG", 7)
-    (frame,) = replay(tmp_path / "now.PNG", ledger := Ledger(), size=(192, 192))
+    (frame,) = replay(tmp_path / "now.PNG", ledger, size=(192, 192))
     assert frame.rgb.shape == (128, 192, 3)
     assert reds(replay(tmp_path / "now.PNG", ledger)) == [7]
 
 
-def test_a_video_is_rgb_timed_from_its_name_and_resumes(tmp_path):
+def test_a_video_is_rgb_timed_from_its_name_and_resumes(ledger, tmp_path):
     cv2 = pytest.importorskip("cv2")
     path = tmp_path / "é 20270101T120000Z.avi"
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"FFV1"), 2, (96, 64))
@@ -114,7 +110,7 @@ def test_a_video_is_rgb_timed_from_its_name_and_resumes(tmp_path):
     noon = datetime(2027, 1, 1, 12, tzinfo=UTC).timestamp()
     assert [frame.time - noon for frame in frames] == [0, 0.5, 1, 1.5]
     assert [frame.time - noon for frame in replay(path, taken_every=12)] == [0, 12, 24, 36]
-    replay(path, ledger := Ledger(), 2)
+    replay(path, ledger, 2)
     assert reds(replay(path, ledger)) == [140, 160]
     assert replay(path.rename(tmp_path / "bed 20270101T120000Z.avi"), ledger) == []
 

@@ -66,7 +66,8 @@ def test_a_second_folder_leans_on_no_earlier_frame_and_an_empty_store_then_gets_
     replay(folders[0])
     fresh = replay(folders[1], data="fresh")
     assert Packet.from_bytes(fresh.packets()[0]).key
-    assert (days(fresh), fresh.status().missing) == ([4, 5, 6, 1, 2, 3], 0)
+    # Lost packets go whenever no new frame waits, so they may come between the new ones.
+    assert (days(fresh)[0], sorted(days(fresh)), fresh.status().missing) == (4, [1, 2, 3, 4, 5, 6], 0)
 
 
 @pytest.mark.parametrize("once", [False, True])
@@ -173,3 +174,9 @@ def test_a_size_of_another_aspect_gives_the_true_area(replay, tmp_path):
     reconstruct(store)
     plant, width = store.db.execute("SELECT plant, width FROM traits").fetchone()
     assert plant * (60 / width) ** 2 == pytest.approx(225, rel=0.08)
+
+
+@pytest.mark.parametrize("once", [False, True])
+def test_a_finished_replay_that_is_run_again_at_once_fills_a_restored_store(replay, folders, once):
+    replay(folders[0])
+    assert days(replay(folders[0], data="restored", once=once)) == [1, 2, 3]
