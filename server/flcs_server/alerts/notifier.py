@@ -10,10 +10,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from flcs_server.access import topics
@@ -38,6 +39,8 @@ _BROKER_S = 20
 _BODY_REFUSED = (400, 413, 415, 422)
 _SHORT_BREAK_S = 30  # Nodes try again for longer than this, so it hides none of them.
 
+_Job = Callable[[Store], AbstractContextManager[Callable[[], None]]]  # It gives the step to repeat.
+
 
 @dataclass(frozen=True)
 class Outlets:
@@ -52,26 +55,16 @@ class Outlets:
         return cls(check_url(webhook) if webhook else None, home_assistant, broker)
 
 
-class _Job(Protocol):
-    def step(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
 class Notifier:
     def __init__(self, data: Path, broker: Broker, outlets: Outlets) -> None:
         self._data = data
         self._stop = threading.Event()
         self._since = self._heard = 0.0
-        broker = outlets.broker or broker
-        jobs: list[tuple[str, float, Callable[[Store], _Job]]] = [
-            ("The watch for late nodes", _CHECK_S, lambda store: Silence(store, self._listening_since)),
-            ("The webhook", _TELL_S, lambda store: Webhook(store, outlets.webhook)),
-            (
-                "Publishing",
-                _TELL_S,
-                lambda store: Publisher(store, broker, home_assistant=outlets.home_assistant),
-            ),
+        broker, since = outlets.broker or broker, self._listening_since
+        jobs: list[tuple[str, float, _Job]] = [
+            ("The watch for late nodes", _CHECK_S, lambda store: nullcontext(Silence(store, since).step)),
+            ("The webhook", _TELL_S, lambda store: nullcontext(partial(_post_all, store, outlets.webhook))),
+            ("Publishing", _TELL_S, lambda store: Publisher(store, broker, outlets.home_assistant)),
         ]
         self._threads = [threading.Thread(target=self._run, args=job, daemon=True) for job in jobs]
 
@@ -96,12 +89,12 @@ class Notifier:
     def _listening_since(self) -> float | None:
         return self._since if abs(time.time() - self._heard) <= _SHORT_BREAK_S else None
 
-    def _run(self, name: str, period: float, make: Callable[[Store], _Job]) -> None:
-        with Store(self._data) as store, closing(make(store)) as job:
+    def _run(self, name: str, period: float, make: _Job) -> None:
+        with Store(self._data) as store, make(store) as step:
             wait, complain = period, LogOnce(log, level=logging.ERROR)
             while not self._stop.wait(wait):
                 try:
-                    job.step()
+                    step()
                     wait = period
                     complain.reset()
                 except Exception as error:
@@ -125,25 +118,15 @@ def check_url(url: str) -> str:
     return url
 
 
-class Webhook:
-    """Posts alerts by HTTP. A webhook's address is often its secret, so messages name only the host.
-
-    With no address it discards its notices, so that adding a webhook later does not replay old alerts.
-    """
-
-    def __init__(self, store: Store, url: str | None) -> None:
-        self._store, self._url = store, url
-
-    def step(self) -> None:
-        for notice in record.waiting(self._store, "webhook"):
-            if self._url:
-                _post(self._url, notice)
-
-    def close(self) -> None:
-        pass
+def _post_all(store: Store, url: str | None) -> None:
+    """With no address it discards the notices, so that adding a webhook later does not replay old alerts."""
+    for notice in record.waiting(store, "webhook"):
+        if url:
+            _post(url, notice)
 
 
 def _post(url: str, notice: record.Notice) -> None:
+    """A webhook's address is often its secret, so messages name only the host."""
     import httpx
 
     host = urlsplit(url).hostname
@@ -167,7 +150,7 @@ class Publisher:
     It connects when it first has something to say, and runs paho's loop itself, on the caller's thread.
     """
 
-    def __init__(self, store: Store, broker: Broker, *, home_assistant: bool) -> None:
+    def __init__(self, store: Store, broker: Broker, home_assistant: bool) -> None:
         self._store, self._broker = store, broker
         self._client: Client | None = None
         self._discovery = None
@@ -186,7 +169,10 @@ class Publisher:
             for topic, payload in self._discovery.news():
                 self._publish(topic, payload)
 
-    def close(self) -> None:
+    def __enter__(self) -> Callable[[], None]:
+        return self.step
+
+    def __exit__(self, *_: object) -> None:
         if self._client and self._discovery:
             self._client.publish(topics.SERVER_STATUS, b"offline")
         self._drop()

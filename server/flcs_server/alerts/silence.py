@@ -119,9 +119,6 @@ class Silence:
                 (self._store.data / verdict.LISTENED).touch()
             self.check(time.time(), since)
 
-    def close(self) -> None:
-        pass
-
     def check(self, now: float, listening_since: float) -> None:
         """A node is not blamed for the time before `listening_since`, when the server could not hear it."""
         for node in self._store.nodes.all(self._access.roster().nodes):

@@ -17,9 +17,7 @@ Map: TypeAlias = NDArray[Any]  # (HEIGHT, WIDTH) of float32 or bool
 
 WIDTH, HEIGHT = 128, 96
 
-_BANNER = (
-    HEIGHT // 8
-)  # Rows at the top and the bottom. What is burnt in there stays put when the camera turns.
+_BANNER = HEIGHT // 8  # Rows at the top and the bottom. What is burnt in there stays put in a turn.
 _TURNS = (-26, -20, -15, -10, -5, 5, 10, 15, 20, 26)  # Degrees.
 _BLACK = 10  # Added before logarithms, so that noise in shadows is not taken for detail.
 _FAINT = 0.015  # Contrast under this is not stretched.

@@ -9,11 +9,13 @@ router checks that as it passes each message on, since a name can be enrolled at
 """
 
 import asyncio
+import itertools
 import logging
 import socket
 import ssl
-import time
+from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from amqtt.adapters import BufferReader
@@ -36,26 +38,12 @@ log = logging.getLogger("flcs_server.broker.launch")
 POLL_SECONDS = 0.25
 LOGIN_SECONDS = 30
 MAX_CLIENTS = 4  # for one login; a fifth replaces the oldest
-MAX_WARNINGS = 100  # a minute
+MAX_WARNINGS = 100  # a minute, and each once, so that a client in a loop cannot fill the disk
 _MQTT_311 = 4
 _MQTT_5 = b"\x00\x04MQTT\x05"  # how its CONNECT begins, which amqtt cannot read
 _NOT_MQTT_5 = b"\x20\x03\x00\x84\x00"  # its CONNACK for "unsupported protocol version"
 _REFUSED = 0x80
 _GUEST = "guest/"  # begins a guest's client id
-
-
-class Warnings:
-    """Logs each message once a minute, so that a client in a loop cannot fill the disk."""
-
-    def __init__(self) -> None:
-        self._once = LogOnce(log, most=MAX_WARNINGS)
-        self._since = time.monotonic()
-
-    def __call__(self, message: str) -> None:
-        if time.monotonic() - self._since > 60:
-            self._once.reset()
-            self._since = time.monotonic()
-        self._once(message)
 
 
 class Router(Broker):
@@ -66,7 +54,7 @@ class Router(Broker):
     pyproject.toml holds it to one minor release.
     """
 
-    def __init__(self, access: Access, warn: Warnings) -> None:
+    def __init__(self, access: Access, warn: LogOnce) -> None:
         super().__init__(
             {
                 "listeners": {"default": {"type": "external"}},
@@ -142,19 +130,13 @@ class Router(Broker):
 class LoginGate:
     """`server_hash` is that of the password with which the `listen` that started this broker logs in."""
 
-    def __init__(self, access: Access, router: Router, server_hash: str, warn: Warnings) -> None:
+    def __init__(self, access: Access, router: Router, server_hash: str, warn: LogOnce) -> None:
         self._access = access
         self._router = router
         self._server_hash = server_hash
         self._warn = warn
         # By user name and password hash, oldest first.
         self._clients: dict[tuple[str, str], list[Client]] = {}
-
-    async def from_loopback(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await self._serve(Client(reader, writer, self._warn), local=True)
-
-    async def from_network(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await self._serve(Client(reader, writer, self._warn), local=False)
 
     def drop_revoked(self, roster: Roster) -> None:
         for (name, known), clients in self._clients.items():
@@ -163,7 +145,8 @@ class LoginGate:
                 for client in clients:
                     client.abort()
 
-    async def _serve(self, client: Client, *, local: bool) -> None:
+    async def serve(self, reader: StreamReader, writer: StreamWriter, local: bool = False) -> None:
+        client = Client(reader, writer, self._warn)
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
                 header, body = await client.receive()
@@ -258,7 +241,7 @@ class TlsPort:
     async def _open(self, port: int) -> None:
         try:
             server = await asyncio.start_server(
-                self._gate.from_network, self._bind, port, ssl=self._context, backlog=socket.SOMAXCONN
+                self._gate.serve, self._bind, port, ssl=self._context, backlog=socket.SOMAXCONN
             )
         except OSError as error:
             raise BrokerError(
@@ -275,16 +258,19 @@ async def serve(
     data: Path, listener: socket.socket, bind: str | None, server_hash: str, ready: Callable[[], None]
 ) -> None:
     """Call `ready` once the ports take connections, and then follow the enrolments for ever."""
-    access, warn = Access(data), Warnings()
+    access, warn = Access(data), LogOnce(log, most=MAX_WARNINGS)
     router = Router(access, warn)
     await router.start()
     gate = LoginGate(access, router, server_hash, warn)
     tls = TlsPort(access, gate, bind)
     await tls.follow()
-    async with await asyncio.start_server(gate.from_loopback, sock=listener, backlog=socket.SOMAXCONN):
+    on_loopback = partial(gate.serve, local=True)
+    async with await asyncio.start_server(on_loopback, sock=listener, backlog=socket.SOMAXCONN):
         ready()
-        while True:
+        for poll in itertools.count(1):
             await asyncio.sleep(POLL_SECONDS)
+            if poll * POLL_SECONDS % 60 == 0:
+                warn.reset()
             try:
                 await tls.follow()
             except (FlcsError, OSError) as error:

@@ -27,23 +27,19 @@ _OUT_OF_DATE = (9, 10)  # X509_V_ERR_CERT_NOT_YET_VALID and X509_V_ERR_CERT_HAS_
 
 
 class BrokerError(FlcsError):
-    """A broker that cannot be started, reached or trusted."""
+    """A broker that cannot be started, reached or trusted. `cause` leaves out a remedy that is for nodes."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}".strip())
+        self.cause = cause
 
 
 class UnreachableError(BrokerError):
-    """Nothing answers at the broker's address. `cause` says so without the remedy, which is for nodes."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"{cause} Start `flcs-server listen` there, and check the address and the firewall.")
-        self.cause = cause
+    """Nothing answers at the broker's address."""
 
 
 class UntrustedError(BrokerError):
-    """A broker whose certificate does not check out. `cause` says so without the remedy."""
-
-    def __init__(self, cause: str, remedy: str) -> None:
-        super().__init__(f"{cause} {remedy}")
-        self.cause = cause
+    """A broker whose certificate does not check out."""
 
 
 class LoginError(BrokerError):
@@ -175,7 +171,8 @@ def connect(client: Client, broker: Broker, *, keepalive: int = 60, timeout: flo
         ) from None
     except OSError as error:
         raise UnreachableError(
-            f"Cannot reach the broker at {broker} ({error.strerror or 'timed out'})."
+            f"Cannot reach the broker at {broker} ({error.strerror or 'timed out'}).",
+            "Start `flcs-server listen` there, and check the address and the firewall.",
         ) from None
 
 
