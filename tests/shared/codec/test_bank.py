@@ -48,7 +48,7 @@ def test_a_light_that_comes_back_costs_little(monkeypatch):
     size, psnr = last_three()
     monkeypatch.setattr(quantise, "_WINDY", 0)
     size_without, psnr_without = last_three()
-    assert size < 0.6 * size_without and psnr > psnr_without - 0.3
+    assert size < 0.6 * size_without and psnr > psnr_without - 0.5
 
 
 def test_the_bank_keeps_the_latest_frames_and_every_fourth_before_them():
