@@ -17,11 +17,16 @@ test: .venv/dev.done
 test-fast:
 	$(MAKE) test ARGS="-m 'not slow' $(ARGS)"
 
-lint: .venv/dev.done
+lint: .venv/dev.done node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/eslint --max-warnings 0 server/flcs_server/web/static
+
+# ESLint, and axe-core for the browser tests. It needs Node.js 20.19 or later.
+node_modules/.package-lock.json: package.json package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
 
 # Built once, since two builds at a time would share setuptools' build folder.
 wheel: .venv/dev.done

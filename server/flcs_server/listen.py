@@ -58,7 +58,7 @@ def listen(
         sole_use(data, "flcs-server listen", "--data"),
         Store(data, create=True) as store,
         open_broker(data, broker, port=port, bind=bind) as running,
-        Dashboard(data, web) if web else nullcontext() as dashboard,
+        Dashboard(data, web, running.login) if web else nullcontext() as dashboard,
         WorkerProcess(
             data, model, refine=refine, image_cap=image_cap, second_pass=not quick, workers=workers, ray=ray
         ) as worker,

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import tempfile
 import unicodedata
 from collections.abc import Sequence
@@ -103,12 +102,6 @@ def grid(
         )
         for row, column in product(range(rows), range(columns))
     }
-
-
-def is_cell(region: str, grid: str) -> bool:
-    """Whether `region` has the name of a cell of the grid called `grid`."""
-    prefix = check_name(f"{grid} A1").removesuffix("A1")
-    return bool(re.fullmatch(re.escape(prefix) + "[A-Z]{1,3}[0-9]{1,4}", region))
 
 
 def mask(path: Path, frame: Size | None = None, drawn_on: Size | None = None) -> Shape:

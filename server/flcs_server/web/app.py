@@ -19,8 +19,11 @@ _ABOUT = (
 )
 
 
-def create_app(data: Path, *, local: bool) -> FastAPI:
-    """`local` says that it will be served on loopback only, where it needs no password."""
+def create_app(data: Path, *, local: bool, broker: str | None = None) -> FastAPI:
+    """`local` says that it will be served on loopback only, where it needs no password.
+
+    `broker` is the address that a node here must be given, if its default will not do.
+    """
     app = FastAPI(
         title="flcs",
         version=version("flcs"),
@@ -33,6 +36,7 @@ def create_app(data: Path, *, local: bool) -> FastAPI:
         exception_handlers=dict.fromkeys(render.EXPLAINED, render.explain),
     )
     app.state.data, app.state.logins, app.state.pictures = data, Logins(data), Pictures(data)
+    app.state.broker = broker
     for part in (nodes, frames, regions, downloads):
         app.include_router(part.router, prefix="/api")
     app.include_router(metrics.router)

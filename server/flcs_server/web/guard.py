@@ -37,7 +37,8 @@ MAX_BODY = 2**20
 _HEADERS = {
     # Plotly writes its own style sheet into the page.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "img-src 'self' blob:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "img-src 'self' blob: data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
     "X-Frame-Options": "DENY",
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -169,7 +170,8 @@ class Guard:
         if path == "/login" or await self._logins.signed_in(request, record):
             return self._app
         if render.wants_page(request):
-            return RedirectResponse(f"/login?{urlencode({'next': path})}", 303)
+            wanted = f"{path}?{request.query_params}" if request.query_params else path
+            return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)
         challenge = {"WWW-Authenticate": 'Bearer realm="flcs"'}  # Basic would make a browser ask by itself.
         raise HTTPException(401, "Sign in, or send the dashboard's password by HTTP Basic.", challenge)
 
@@ -202,7 +204,7 @@ def _check_site(request: Request) -> None:
 
 
 def _check_size(request: Request) -> None:
-    limit = MAX_MASK_BYTES if request.scope["path"].endswith("/regions/mask") else MAX_BODY
+    limit = MAX_MASK_BYTES if request.scope["path"].endswith("/mask") else MAX_BODY
     if "transfer-encoding" in request.headers:
         raise HTTPException(411, "Send the body with a Content-Length.")
     if int(request.headers.get("content-length", 0)) > limit:

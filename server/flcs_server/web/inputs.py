@@ -1,10 +1,11 @@
 """What many routes take from a request."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi import Path as PathPart
+from pydantic import ConfigDict
 
 from flcs_server.store import Store
 from flcs_server.times import Span, parse_span
@@ -29,7 +30,12 @@ Data = Annotated[Path, Depends(_data)]
 """A route opens its own Store here, as a connection belongs to one thread."""
 Range = Annotated[Span, Depends(_span)]
 Id = Annotated[int, PathPart(ge=0, lt=2**63)]
-Time = Annotated[str, Query(min_length=1, description=_TIME)]
+Time = Annotated[str, Query(min_length=1, description=_TIME, examples=["2027-05-01T12:00Z"])]
+
+
+def example(**body: Any) -> ConfigDict:
+    """For a request's body, which takes no unknown field and no number as text. The API page shows `body`."""
+    return ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [body]})
 
 
 def store_with(data: Path, node: str) -> Store:

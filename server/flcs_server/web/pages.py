@@ -1,14 +1,19 @@
 """The pages. What is quick to say is in the HTML, and scripts fetch pictures and series from the API."""
 
 import re
-from urllib.parse import parse_qs
+from shlex import quote
+from urllib.parse import parse_qs, urlencode
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from flcs_server.alerts import record
-from flcs_server.crop import regions
+from flcs_server.alerts.record import Alert, Kind
+from flcs_server.crop import regions, sites
+from flcs_server.crop.previews import PREVIEW_WIDTH, Stop
 from flcs_server.store import Store
+from flcs_server.store.folder import data_folder
+from flcs_server.web import timeline
 from flcs_server.web.fleet import read_fleet, read_node
 from flcs_server.web.guard import SESSION_S, cookie_name
 from flcs_server.web.inputs import Data
@@ -17,13 +22,42 @@ from flcs_server.worker.observer import frames_behind
 
 router = APIRouter(include_in_schema=False)
 
-_OWN_PAGE = re.compile(r"/(\w[\w./-]*)?", re.ASCII)
+_OWN_PAGE = re.compile(r"/(\w[\w./-]*)?(\?[\w%&=+.~-]*)?", re.ASCII)
+_SEEN = (Kind.MOVED, Kind.COVERED, Kind.FALL)
+
+
+class _Lookups:
+    """What a template asks of the store about each picture and alert that it shows."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def picture(self, frame_id: int) -> str:
+        """The address changes with the picture, so that an open page shows a second pass."""
+        frame = self._store.frames.get(frame_id)
+        query = {"width": PREVIEW_WIDTH, "wait": "true", "made": frame and frame.making}
+        return f"/api/frames/{frame_id}.jpg?{urlencode(query)}"
+
+    def first_frame(self, alert: Alert) -> Stop | None:
+        """Of an alert that was raised by what the camera saw."""
+        seen = alert.kind in _SEEN
+        return timeline.nearest(self._store, alert.node, alert.started, daylight=False) if seen else None
+
+    def utc_offset(self, node: str) -> float:
+        return sites.get(self._store, node).utc_offset
 
 
 @router.get("/")
 def fleet(request: Request, data: Data) -> Response:
+    broker = request.app.state.broker
+    options = {
+        "data": ""
+        if data.resolve() == data_folder(None).resolve()
+        else f" --data {quote(str(data.resolve()))}",
+        "broker": f" --broker {quote(broker)}" if broker else "",
+    }
     with Store(data) as store:
-        return page(request, "fleet", fleet=read_fleet(store))
+        return page(request, "fleet", fleet=read_fleet(store), options=options, look_up=_Lookups(store))
 
 
 @router.get("/nodes/{node}")
@@ -31,7 +65,7 @@ def node_page(request: Request, data: Data, node: str) -> Response:
     with Store(data) as store:
         shown = read_node(store, node)
         if shown.last_seen is None:
-            return page(request, "unseen", node=shown)
+            return page(request, "unseen", node=shown, look_up=_Lookups(store))
         newest = store.frames.last_reconstructed(node)
         width, height = regions.frame_size(store, node) or (4, 3)
         return page(
@@ -41,7 +75,7 @@ def node_page(request: Request, data: Data, node: str) -> Response:
             newest=newest.time if newest else 0,
             aspect=width / height,
             behind=frames_behind(store, node),
-            region_ids=[region.id for region in regions.of_node(store, node)],
+            look_up=_Lookups(store),
             recent=record.recent(store, node, 5),
         )
 
@@ -49,13 +83,14 @@ def node_page(request: Request, data: Data, node: str) -> Response:
 @router.get("/alerts")
 def alerts(request: Request, data: Data) -> Response:
     with Store(data) as store:
-        return page(request, "alerts", current=record.open_now(store), recent=record.recent(store))
+        current, recent = record.open_now(store), record.recent(store)
+        return page(request, "alerts", current=current, recent=recent, look_up=_Lookups(store))
 
 
 @router.get("/api")
 def reference(request: Request) -> Response:
     """FastAPI's own pages load from the internet."""
-    return page(request, "api", spec=request.app.openapi())
+    return page(request, "api", spec=request.app.openapi(), origin=str(request.base_url).rstrip("/"))
 
 
 @router.get("/login")

@@ -19,11 +19,13 @@ from flcs_server.children import Child, run_child
 from flcs_server.web.password import Password
 from flcs_shared.errors import InputError
 from flcs_shared.extras import require
+from flcs_shared.mqtt.broker import PLAIN_PORT, Broker
 from flcs_shared.storage.files import make_private_folder, write_private
 
 log = logging.getLogger("flcs_server.web")
 
 DEFAULT_PORT = 8760
+LOCAL_BROKER = Broker("127.0.0.1", PLAIN_PORT)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class Dashboard(Child):
     # Once the dashboard is killed, multiprocessing frees what its pool held, and would warn that it does.
     ENV: ClassVar = {"PYTHONWARNINGS": "ignore:resource_tracker"}
 
-    def __init__(self, data: Path, web: Web) -> None:
+    def __init__(self, data: Path, web: Web, broker: Broker = LOCAL_BROKER) -> None:
+        """An empty fleet's page tells how to reach `broker`."""
+        self._broker = str(broker)
         self._data = data
         self._web = web
 
@@ -71,7 +75,14 @@ class Dashboard(Child):
             self.stop()
 
     def start(self) -> None:
-        self._spawn(__name__, self._socket, data=self._data, local=self._local, certificate=self._certificate)
+        self._spawn(
+            __name__,
+            self._socket,
+            data=self._data,
+            local=self._local,
+            certificate=self._certificate,
+            broker=self._broker,
+        )
 
 
 def _open_port(host: str, wanted: int | None) -> socket.socket:
@@ -126,7 +137,7 @@ def own_certificate(data: Path, host: str) -> Path:
     return private
 
 
-def _serve(data: str, descriptor: int, local: bool, certificate: str | None) -> None:
+def _serve(data: str, descriptor: int, local: bool, certificate: str | None, broker: str) -> None:
     import uvicorn
 
     from flcs_server.web.app import create_app
@@ -134,7 +145,7 @@ def _serve(data: str, descriptor: int, local: bool, certificate: str | None) -> 
     # SQLite lets go of the interpreter at every row, and would wait this long for it behind a busy thread.
     sys.setswitchinterval(0.0002)
     config = uvicorn.Config(
-        create_app(Path(data), local=local),
+        create_app(Path(data), local=local, broker=None if broker == str(LOCAL_BROKER) else broker),
         ssl_certfile=certificate,
         ws="none",
         lifespan="off",

@@ -3,6 +3,7 @@
 Every value in a page is escaped, so names and messages stay text.
 """
 
+import re
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,6 +13,7 @@ import jinja2
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
+from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 
 from flcs_server.alerts import record
@@ -24,6 +26,11 @@ EXPLAINED = (HTTPException, RequestValidationError, FlcsError)
 def _local(seconds: float, utc_offset: float) -> str:
     clock = datetime.fromtimestamp(seconds + utc_offset * 3600, UTC)
     return f"{clock.day} {clock:%b %Y, %H:%M}"
+
+
+def _prose(text: str) -> Markup:
+    """What stands between backticks becomes code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 TEMPLATES = jinja2.Environment(
@@ -40,6 +47,7 @@ TEMPLATES.filters.update(
     amount=amount,
     duration=duration,
     local=_local,
+    prose=_prose,
     number="{:,}".format,
     percent="{:.1%}".format,
     counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
@@ -49,9 +57,8 @@ TEMPLATES.filters.update(
 def page(request: Request, name: str, **values: Any) -> HTMLResponse:
     has_password = getattr(request.state, "password", None) is not None
     template = TEMPLATES.get_template(f"{name}.html")
-    return HTMLResponse(
-        template.render(name=name, path=request.scope["path"], has_password=has_password, **values)
-    )
+    html = template.render(name=name, path=request.scope["path"], has_password=has_password, **values)
+    return HTMLResponse(html, headers={"Cache-Control": "no-store"})  # Or Back shows it after Sign out.
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,10 @@ def timeline(store: Store, node: str, span: Span, *, daylight: bool, limit: int)
     return Timeline(sorted(chosen, key=lambda stop: (stop.time, stop.id)), complete=False)
 
 
+def oldest(store: Store, node: str, span: Span) -> Stop | None:
+    return next(iter(previews.stops(store, store.nodes.id(node), span, False, 1)), None)
+
+
 def newest(store: Store, node: str, span: Span = ALWAYS, *, daylight: bool = False) -> Stop | None:
     return next(iter(previews.stops(store, store.nodes.id(node), span, daylight, 1, backwards=True)), None)
 

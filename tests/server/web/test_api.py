@@ -14,6 +14,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from flcs_server.alerts import record
+from flcs_server.crop import regions
 from flcs_server.ingest.ingest import Ingest
 from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store
@@ -86,6 +87,49 @@ def test_a_grid_is_saved_as_previewed_and_regions_can_be_removed(web, store):
     assert web.get("/api/nodes/east/regions").json() == saved[1:]
     web.delete("/api/nodes/east/regions")
     assert web.get("/api/nodes/east/regions").json() == []
+
+
+def test_an_edit_is_whole_or_nothing_and_its_swap_undoes_it(web, store):
+    def edit(*pairs):
+        return web.patch(REGIONS, json={"changes": [{"before": old, "after": new} for old, new in pairs]})
+
+    left, bed = ({"name": name, "polygon": LEFT} for name in ("left", "bed"))
+    mask = {"name": "mask", "mask": web.post("/api/nodes/east/mask", content=mask_file((192, 144))).json()}
+    first = edit((None, left), (None, mask)).json()
+    assert first[1]["mask"] == mask["mask"]
+    for stale in ((None, left), (bed, None), (left, left | {"name": "mask"}), (mask | {"name": "left"}, bed)):
+        assert edit((None, left | {"name": "other"}), stale).status_code == 409
+        assert web.get(REGIONS).json() == first
+    revision = regions.revision(store, store.nodes.id("east"))
+    assert edit((left, bed)).json()[0] == first[0] | {"name": "bed"}
+    assert regions.revision(store, store.nodes.id("east")) != revision
+    assert edit((bed, left)).json() == first
+
+
+def test_a_grid_is_known_by_its_cells_whatever_they_are_called_now(web, store):
+    grid = {"name": "tray", "rows": 27, "columns": 2, "corners": [[0.2, 0], [0.8, 0.1], [1, 1], [0, 0.9]]}
+    first, *_ = web.post(f"{REGIONS}/grid", json=grid).json()
+    for name, polygon in (("plot A1", LEFT), ("plot A2", [[0.6, 0.2], [0.9, 0.1], [1, 1], [0.7, 0.8]])):
+        web.post(REGIONS, json={"name": name, "polygon": polygon}).raise_for_status()
+    before = {"name": "tray A1", "polygon": first["polygon"]}
+    rename = {"before": before, "after": before | {"name": "basil", "cell": "tray A1"}}
+    web.patch(REGIONS, json={"changes": [rename]}).raise_for_status()
+    (found,) = web.get("/api/nodes/east/grids").json()
+    assert (found["rows"], found["columns"], found["cells"]["A1"]) == (27, 2, "basil")
+    assert np.allclose(found["corners"], grid["corners"], atol=1e-4)
+    smaller = web.post(f"{REGIONS}/grid", json=grid | {"rows": 1}).json()
+    assert {region["name"] for region in smaller} == {"basil", "tray A2", "plot A1", "plot A2"}
+
+
+def test_a_dismissal_can_be_undone_until_the_cause_ends(web, store):
+    record.begin(store, "east", record.Kind.COVERED, NOON, "It is blank.")
+    (alert,) = record.open_now(store, "east")
+    web.post(f"/api/alerts/{alert.id}/dismiss").raise_for_status()
+    web.post(f"/api/alerts/{alert.id}/reopen").raise_for_status()
+    assert record.open_now(store, "east") == [alert]
+    web.post(f"/api/alerts/{alert.id}/dismiss").raise_for_status()
+    record.end(store, "east", record.Kind.COVERED, NOON + 1, "It sees again.")
+    assert web.post(f"/api/alerts/{alert.id}/reopen").status_code == 409
 
 
 def test_a_scale_gives_areas_and_can_be_cleared(web):
@@ -257,6 +301,9 @@ BAD = [
     ("POST", f"{REGIONS}/grid", {"name": "a", "rows": 10**6, "columns": 10**6}, 400, "grid"),
     ("POST", f"{REGIONS}/mask?name=a", mask_file((50, 50)), 400, "50x50"),
     ("POST", f"{REGIONS}/mask?name=a", b"text", 400, "mask"),
+    ("PATCH", REGIONS, {"changes": [{"after": {"name": "a"}}]}, 400, "polygon or a mask"),
+    ("PATCH", REGIONS, {"changes": [{"after": {"name": "a", "polygon": LEFT[:2]}}]}, 400, "corners"),
+    ("PATCH", REGIONS, {"changes": [{"after": {"name": "a", "mask": "dGV4dA=="}}]}, 400, "mask"),
     ("PATCH", "/api/nodes/east/site", {"width_cm": -1}, 400, "width"),
 ]
 

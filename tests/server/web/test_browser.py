@@ -3,32 +3,57 @@
 import csv
 import functools
 import http.server
+import io
+import json
 import os
+import re
+import shlex
 import shutil
 import threading
-from contextlib import contextmanager
 from pathlib import Path
 
+import av
+import httpx
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import Locator, expect, sync_playwright
 
 from flcs_server.alerts import record
+from flcs_server.crop import outlines, regions
 from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store
+from flcs_server.store.schema import Light
 from flcs_server.times import iso
 from flcs_server.web.password import Password
+from flcs_server.web.process import Dashboard, Web
+from flcs_shared.mqtt.broker import Broker
 from support.brokers import wait_until
+from support.browser import (
+    LAPTOP,
+    NARROW,
+    PHONE,
+    api,
+    click,
+    download,
+    fits,
+    plotted,
+    refresh,
+    says,
+    serious_findings,
+    shows,
+    touch,
+    visit,
+)
 from support.services import Server, run
 from support.wire import NOON
 
 CHROMIUM = shutil.which("chromium")
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 HOSTILE = '=<img src=x onerror=alert(1)><a href="//x">&amp;%{y}'
+SQUARE = [(0.2, 0.2), (0.6, 0.2), (0.6, 0.7), (0.2, 0.7)]
+EAST, EDITOR = "/nodes/east", "/nodes/east?tab=regions"
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="Debian's chromium is not installed")]
-expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
@@ -43,54 +68,61 @@ def server(data):
         yield running
 
 
-@contextmanager
-def visit(browser, server, path, **device):
-    """Fails on a script's error, a breach of the security policy, or a request to anywhere else."""
-    faults, home = [], server.dashboard
-    with browser.new_context(base_url=home, **device) as context:
-        context.set_default_timeout(90_000)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-        page.on("request", lambda r: r.url.removeprefix("blob:").startswith(home) or faults.append(r.url))
-        page.goto(path)
-        yield page
-    assert faults == []
+@pytest.fixture
+def open_page(browser, server):
+    return functools.partial(visit, browser, server.dashboard)
 
 
-def plotted(page, chart, trace, count):
-    """The values of a chart's trace, once it has `count` of them."""
-    values = f"document.querySelector('#{chart}-chart .plot').data?.[{trace}]?.y"
-    wait_until(lambda: len(page.evaluate(values) or []) == count, 90)
-    return page.evaluate(values)
+@pytest.fixture(autouse=True)
+def store(server):
+    with Store(server.data) as opened:
+        yield opened
+        for table in ("regions", "attachments", "notices", "alerts"):
+            opened.db.execute(f"DELETE FROM {table}")
+        opened.db.execute("UPDATE sites SET utc_offset = 0, width_cm = NULL")
 
 
-def touch(page, press, *points):
-    """At fractions of the picture."""
-    box = page.locator("#outlines").bounding_box()
-    for x, y in points:
-        press(page.locator("#outlines"), position={"x": x * box["width"], "y": y * box["height"]})
+@pytest.fixture
+def frames(store):
+    return list(store.frames.between("east"))
+
+
+def clock(frame, hours_ahead=0):
+    return iso(frame.time + 3600 * hours_ahead)[11:16]
+
+
+def saved(store):
+    return {region.name: region for region in regions.of_node(store, "east")}
+
+
+def save_as(page, name):
+    page.get_by_label("Name").fill(name)
+    page.locator("#save").click()
+
+
+def corners(page):
+    places = "handles => handles.map(({style}) => [style.left, style.top].map(at => parseFloat(at) / 100))"
+    return np.array(page.locator(".corner").evaluate_all(places))
 
 
 def scrub_draw_and_download(page, node):
     page.get_by_role("link").filter(has=page.get_by_role("heading", name=node)).click()
-    frames = page.request.get(f"/api/nodes/{node}/timeline?daylight=true").json()["frames"]
+    frames = api(page, f"nodes/{node}/timeline?daylight=true")["frames"]
     picture, slider = page.locator("#stage img"), page.get_by_role("slider")
     expect(picture).to_have_attribute("data-frame", str(frames[-1]["id"]))
     slider.fill("10")
     slider.press("ArrowRight")
     expect(picture).to_have_attribute("data-frame", str(frames[11]["id"]))
-    whole = page.request.get(f"/api/frames/{frames[11]['id']}").json()["traits"][0]
+    whole = api(page, f"frames/{frames[11]['id']}")["traits"][0]
     expect(page.locator("#readings")).to_contain_text(f"{whole['gcc']:.3f}")
 
-    page.get_by_role("button", name="Regions").click()
-    page.get_by_role("button", name="Polygon").click()
+    click(page, "Regions", "Polygon")
     corners = [(0.1, 0.1), (0.6, 0.1), (0.6, 0.7), (0.1, 0.7)]
     touch(page, Locator.click, *corners)
     page.get_by_label("Name").fill(HOSTILE)
     page.locator("#save").click()
-    page.locator("#chips").get_by_text(HOSTILE).click()
-    (region,) = page.request.get(f"/api/nodes/{node}/regions").json()
+    expect(page.locator("#chips").get_by_text(HOSTILE)).to_have_attribute("aria-pressed", "true")
+    (region,) = api(page, f"nodes/{node}/regions")
     assert np.allclose(region["polygon"], corners, atol=0.01)
     charted = plotted(page, "gcc", 2, len(frames))
     page.evaluate(
@@ -99,87 +131,425 @@ def scrub_draw_and_download(page, node):
     expect(page.locator(".hovertext")).to_contain_text(HOSTILE)
     assert page.locator("img[src=x], .plot a").count() == 0
 
-    with page.expect_download() as started:
-        page.get_by_role("link", name="Traits", exact=True).click()
-    with started.value.path().open(encoding="utf-8-sig", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if HOSTILE in row["region"] and row["light"] == "day"]
+    table = csv.DictReader(io.StringIO(download(page, "Traits").read_text("utf-8-sig")))
+    rows = [row for row in table if HOSTILE in row["region"] and row["light"] == "day"]
     assert [float(row["gcc"]) for row in rows] == pytest.approx(charted, abs=1e-4)
     assert not rows[0]["region"].startswith("=")
 
 
-def test_scrub_draw_a_region_and_download_its_traits(browser, server, tmp_path):
+def test_scrub_draw_a_region_and_download_its_traits(open_page, tmp_path):
     mask = tmp_path / "mask.tif"
-    with visit(browser, server, "/") as page:
+    with open_page("/", charts=True) as page:
         page.get_by_label("Find a node").fill("EA")
         expect(page.locator(".node:visible")).to_have_count(1)
         scrub_draw_and_download(page, "east")
+        growth = [day["growth_rate"] for day in api(page, "nodes/east/traits")["days"]]
+        assert plotted(page, "growth", 0, len(growth)) == [rate and 100 * rate for rate in growth]
+        assert "%" not in page.locator("#growth-chart").inner_text()
 
-        page.get_by_role("button", name="Edit").click()
-        page.locator("[data-corner='0']").drag_to(page.locator("#outlines"), target_position={"x": 9, "y": 9})
-        page.get_by_label("Name").fill("bed")
-        page.locator("#save").click()
-        expect(page.locator("#chips button")).to_have_text(["Whole frame", "bed"])
-        assert max(page.request.get("/api/nodes/east/regions").json()[0]["polygon"][0]) < 0.03
+        click(page, "Mask")
+        for size in ((50, 50), (192, 144)):
+            Image.linear_gradient("L").point(lambda level: 255 * (level > 127)).resize(size, 0).save(mask)
+            page.get_by_label("Mask file").set_input_files(shutil.copy(mask, tmp_path / f"{size[0]}.tif"))
+            if size == (50, 50):
+                says(page, "is 50x50, and the frames are 96x72. Draw it on one of them.")
+        expect(page.locator(".draft image")).to_have_count(1)
+        save_as(page, "half")
+        (drawn,) = [one["mask"] for one in wait_until(lambda: api(page, "nodes/east/regions")[1:])]
+        click(page, "Remove half")
+        says(page, "Removed")
+        click(page, "Undo")
+        expect(page.locator("#outlines > image")).to_have_attribute("href", f"data:image/png;base64,{drawn}")
 
-        page.get_by_role("button", name="Mask").click()
-        page.get_by_label("Name").fill("half")
-        Image.linear_gradient("L").point(lambda level: 255 * (level > 127)).resize((192, 144), 0).save(mask)
-        page.get_by_label("Mask file").set_input_files(mask)
-        page.locator("#save").click()
-        expect(page.get_by_role("alert")).to_contain_text("is 192x144, and the frames are 96x72")
-        page.get_by_label("Its size").fill("192x144")
-        page.locator("#save").click()
-        expect(page.locator("#outlines image")).to_have_count(1)
-
-        page.get_by_role("button", name="24 hours").click()
+        click(page, "24 hours")
         plotted(page, "cover", 0, 25)
-        page.get_by_role("button", name="Play").click()
+        click(page, "Play")
         expect(page.locator("#position")).to_have_text("25 of 25")
-        page.get_by_label("First day").fill("2030-01-01")
-        expect(page.get_by_role("alert")).to_contain_text("first day comes after its last")
 
 
-def test_on_a_phone_compare_dates_lay_a_grid_and_set_the_scale(browser, server):
-    def fits():
-        return page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+def test_picture_time_and_numbers_stay_together_when_calls_are_slow_or_fail(open_page, store, frames):
+    with open_page(EAST) as page:
+        shows(page, frames[-1])
+        numbers = page.locator("#readings").inner_text()
+        page.context.set_offline(True)
+        page.get_by_role("slider").fill("9")
+        expect(page.locator("#lapse .failure")).to_contain_text("does not answer")
+        expect(page.locator("#when")).to_contain_text(clock(frames[-1]))
+        assert page.locator("#readings").inner_text() == numbers
+        page.context.set_offline(False)
+        shows(page, frames[9])
+        expect(page.locator("#when")).to_contain_text(clock(frames[9]))
+        expect(page.locator("#lapse .failure")).to_be_hidden()
 
-    with Store(server.data) as store:
-        frames = list(store.frames.between("west"))
-        image_path(store.data, frames[3]).unlink()
-        record.begin(store, "west", record.Kind.MOVED, NOON, "The view has shifted.")
-        store.nodes.report("west", "behind", "The scene has left the model behind.")
-        row = store.nodes.id("west"), frames[-1].time, frames[-1].id, "<i>basil"
-        store.db.execute("INSERT INTO labels VALUES (?, 0, ?, ?, ?, 0.93)", row)
-        store.db.execute("INSERT INTO audits (node, frame, run, psnr) VALUES (?, ?, 1, 31.5)", row[::2])
-    with visit(browser, server, "/", **PHONE) as page:
-        assert fits()
-        page.get_by_role("button", name="Dismiss").tap()
-        expect(page.get_by_text("The view has shifted.")).to_have_count(0)
-        page.goto("/nodes/west")
+        held = []
+        page.route("**/*.jpg", lambda route: held.append(route), times=1)
+        click(page, "Later frame")
+        wait_until(lambda: page.evaluate("1") and held)
+        assert "Loading" in page.locator("#lapse").evaluate("at => getComputedStyle(at, '::after').content")
+        expect(page.locator("#when")).to_contain_text(clock(frames[9]))
+        held[0].continue_()
+        shows(page, frames[10])
+
+        page.route("**/timeline*", lambda route: route.abort())
+        click(page, "24 hours")
+        expect(page.locator("#lapse .failure")).to_be_visible()
+        expect(page.get_by_label("Traits", exact=True)).to_have_attribute("href", re.compile("since="))
+        page.unroute("**/timeline*")
+        expect(page.locator("#position")).to_have_text("1 of 25")
+
+
+def test_a_picture_that_a_second_pass_replaces_is_shown_anew(browser, server, store, frames):
+    frame, path = frames[20], image_path(store.data, frames[20])
+    red = """image => {
+        const canvas = new OffscreenCanvas(1, 1).getContext('2d');
+        canvas.drawImage(image, 0, 0, 1, 1);
+        return canvas.getImageData(0, 0, 1, 1).data[0];
+    }"""
+    with visit(browser, server.dashboard, f"{EAST}?at={frame.time}", charts=True) as page:
+        shows(page, frame)
+        assert page.locator("#stage img").evaluate(red) < 240
+        first = path.read_bytes()
+        try:
+            store.db.execute("UPDATE frames SET earlier = 9 WHERE id = ?", (frame.id,))
+            second = image_path(store.data, store.frames.get(frame.id))
+            Image.new("RGB", (96, 72), "red").save(second)
+            refresh(page)
+            wait_until(lambda: page.locator("#stage img").evaluate(red) > 240)
+        finally:
+            path.write_bytes(first)
+            store.db.execute("UPDATE frames SET earlier = ? WHERE id = ?", (frame.earlier, frame.id))
+
+
+def test_compare_follows_the_daily_line_and_says_when_it_cannot(open_page, store, frames):
+    image_path(store.data, frames[3]).unlink()
+    light = "UPDATE traits SET light = ? WHERE frame = ?"
+    store.db.execute(light, (Light.INFRARED, frames[5].id))
+    with open_page(f"{EAST}?tab=compare&from=2090-01-01&nights=show") as page:
+        first, *_, last = days = [day["canopy_cover_90"] for day in api(page, "nodes/east/traits")["days"]]
+        expect(page.locator("#change")).to_contain_text(
+            f"in {len(days) - 1} days, from {first:.1%} to {last:.1%}"
+        )
+        field = page.get_by_label("First date")
+        field.fill(iso(frames[5].time)[:16])
+        expect(page.locator("#first figcaption")).to_contain_text("is infrared, so it has no traits")
+        field.fill("2090-01-01T12:00")
+        expect(page.locator("#change")).to_contain_text("one of the dates has no picture")
+        field.fill(iso(frames[-2].time)[:16])
+        expect(page.locator("#change")).to_contain_text("from one day")
+        field.fill(iso(frames[3].time)[:16])
+        shows(page, frames[3], "#first")
+    store.db.execute(light, (Light.DAY, frames[5].id))
+
+
+def test_an_alert_shows_its_frame_and_a_double_tap_dismisses_only_it(open_page, store, frames):
+    record.begin(store, "east", record.Kind.COVERED, frames[7].time, "It is blank. Run `flcs-edge doctor`.")
+    record.begin(store, "west", record.Kind.COVERED, frames[8].time, "It is blank. Run `flcs-edge doctor`.")
+    with open_page("/alerts", **PHONE) as page:
+        first = page.locator(".alert").first
+        expect(first.locator("img")).to_have_attribute("src", re.compile(f"/{frames[7].id}.jpg"))
+        expect(first).to_contain_text(clock(frames[7]))
+        assert "`" not in page.locator("main").inner_text()
+        page.clock.install()
+        page.clock.pause_at(2**32)  # The second tap comes at once, however slow this machine is.
+        first.get_by_role("button").tap()
+        expect(page.locator(".alert")).to_have_count(1)
+        first.get_by_role("button").tap()
+        page.clock.resume()
+        assert api(page, "nodes/east")["verdict"]["title"] == "Camera covered"
+        click(page, "Undo")
+        says(page, "Undone")
+        assert [alert.node for alert in record.open_now(store) if alert.kind == "covered"] == ["east", "west"]
+        first.get_by_role("link", name="east").tap()
+        shows(page, frames[7])
+
+
+def test_the_site_follows_other_tabs_and_reads_a_decimal_comma(open_page, server, frames):
+    with open_page(EAST) as page:
+        shows(page, frames[-1])
+        httpx.patch(f"{server.dashboard}/api/nodes/east/site", json={"utc_offset": -3}).raise_for_status()
+        refresh(page)
+        expect(page.locator("#node")).to_contain_text("UTC-3")
+        expect(page.locator("#when")).to_contain_text(clock(frames[-1], -3))
+        width = page.get_by_label("Width of the view")
+        for typed, answer in (("1,200", "not a clear number"), ("60,5", "now 60.5 cm wide")):
+            width.fill(typed)
+            width.press("Enter")
+            says(page, answer)
+        assert api(page, "nodes/east")["site"] == {"width_cm": 60.5, "utc_offset": -3}
+
+        click(page, "Regions", "Scale")
+        touch(page, Locator.click, (0.25, 0.5), (0.75, 0.5))
+        page.get_by_label("Its length in cm").fill("10")
+        page.locator("#save").click()
+        expect(width).not_to_have_value("60.5")
+        assert float(width.input_value()) == pytest.approx(20, rel=0.02)
+        says(page, f"now {width.input_value()} cm wide")
+        click(page, "Undo")
+        expect(width).to_have_value("60.5")
+
+
+def test_an_empty_fleet_gives_commands_that_fit_this_server(browser, tmp_path):
+    data = tmp_path / "my data"
+    with Store(data, create=True) as empty:
+        empty.db.execute("INSERT INTO nodes (name, last_seen) VALUES ('failed', 1)")
+    with (
+        Dashboard(data, Web(port=0), Broker("127.0.0.1", 1999)) as served,
+        visit(browser, served.url, "/", **NARROW) as page,
+    ):
+        lines = [
+            shlex.split(line) for pre in page.locator("pre").all_inner_texts() for line in pre.splitlines()
+        ]
+        assert lines[0][-2:] == ["--broker", "mqtt://127.0.0.1:1999"]
+        assert lines[1][-2:] == ["--data", str(data)]
+        assert ["flcs-server", "demo"] in lines and fits(page)
+        page.get_by_role("heading", name="failed").tap()
+        expect(page.locator("#no-frames")).to_have_text("This node has no picture yet.")
+        expect(page.locator("#no-charts")).to_have_text("Charts appear once the node has a picture.")
+
+
+def test_sign_in_keeps_the_view_and_back_shows_nothing_after_sign_out(open_page, server):
+    Password(server.data).set("green tomatoes")
+    try:
+        with open_page("/?find=ea", charts=True, **NARROW) as page:
+            page.get_by_label("Password").fill("green tomatoes")
+            click(page, "Sign in")
+            expect(page.locator(".node:visible")).to_have_count(1)
+            assert fits(page)
+            page.get_by_role("link", name="Alerts", exact=True).tap()
+            click(page, "Sign out")
+            expect(page.get_by_label("Password")).to_be_visible()
+            for _ in range(2):
+                page.go_back()
+                expect(page.get_by_label("Password")).to_be_visible()
+    finally:
+        Password(server.data).remove()
+
+
+def test_an_unsaved_outline_outlasts_tools_tabs_reload_and_cancel(open_page, store, frames):
+    with open_page(f"{EDITOR}&tool=polygon") as page:
+        touch(page, Locator.click, *SQUARE, (0.4, 0.2))
+        drawn = corners(page)
+        assert np.allclose(drawn, [SQUARE[0], (0.4, 0.2), *SQUARE[1:]], atol=0.01)
+        page.get_by_label("Corner 1").drag_to(page.locator("#corners"), target_position={"x": 20, "y": 20})
+        assert corners(page)[0].max() < 0.1
+        click(page, "Undo step", "Grid", "Compare", "Regions", "Polygon unsaved")
+        page.reload(wait_until="domcontentloaded")
+        click(page, "Cancel", "Undo")
+        expect(page.locator(".corner")).to_have_count(5)
+        assert np.array_equal(corners(page), drawn)
+
+
+def test_a_rename_on_a_phone_keeps_the_outline_history_and_classifier(open_page, store):
+    regions.save(store, "east", {"bed": outlines.polygon(SQUARE)})
+    wait_until(lambda: not regions.measuring(store, "east"))
+    before, node = saved(store)["bed"], store.nodes.id("east")
+    store.db.execute("INSERT OR IGNORE INTO classifiers VALUES ('c', x'')")
+    store.db.execute("INSERT INTO attachments VALUES (?, 'bed', 'c', 'c.npz', 1e12)", (node,))
+    with open_page(EDITOR, **PHONE) as page:
+        click(page, "Edit bed")
+        page.locator("#corners.drawing").scroll_into_view_if_needed()
+        box, top = page.locator("#corners").bounding_box(), page.evaluate("scrollY")
+        finger = page.context.new_cdp_session(page)
+        for kind, rise in (("Start", 0), ("Move", 30), ("Move", 80), ("End", None)):
+            at = [] if rise is None else [{"x": 330, "y": box["y"] + box["height"] - 10 - rise}]
+            finger.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": at})
+        wait_until(lambda: page.evaluate("scrollY") != top)
+        save_as(page, "basil")
+        says(page, "Saved")
+        assert saved(store) == {"basil": regions.Region(before.id, "basil", before.shape)}
+        assert store.db.execute("SELECT region, name FROM attached").fetchall() == [(before.id, "basil")]
+        click(page, "Undo")
+        says(page, "Undone")
+        assert saved(store) == {"bed": before} and fits(page)
+
+
+def test_a_grid_is_reopened_nudged_and_removed_whole_and_nothing_is_overwritten(open_page, store):
+    with open_page(f"{EDITOR}&tool=grid") as page:
+        expect(page.locator(".draft polygon")).to_have_count(12)
+        save_as(page, "A long tray name")
+        expect(page.locator("#outlines text").first).to_contain_text("A1")
+        click(page, "Edit A long tray name A1")
+        save_as(page, "basil")
+        says(page, "Saved “basil”")
+        before = saved(store)
+        click(page, "Grid")
+        save_as(page, "A long tray name")
+        says(page, "already a region called")
+        assert saved(store) == before
+
+        page.locator("#region-list .grid").get_by_text("Edit").click()
+        page.get_by_label("Rows").fill("2")
+        page.get_by_label("All corners").press("Shift+ArrowRight")
+        page.locator("#save").click()
+        says(page, "4 of its cells are gone")
+        nudged = {name: region.shape for name, region in saved(store).items()}
+        assert len(nudged) == 8 and nudged["basil"].polygon[0] == pytest.approx((0.15, 0.1), abs=1e-4)
+        expect(page.locator("#region-list li")).to_have_count(9)
+        page.locator("#region-list .grid").get_by_text("Remove").click()
+        expect(page.locator("#region-list li")).to_have_count(0)
+        click(page, "Undo")
+        expect(page.locator("#region-list li")).to_have_count(9)
+        assert {name: region.shape for name, region in saved(store).items()} == nudged
+
+        click(page, "Edit basil")
+        page.get_by_label("Corner 1").press("ArrowDown")
+        regions.save(store, "east", {"basil": (theirs := outlines.polygon(SQUARE))})
+        page.locator("#save").click()
+        says(page, "changed or removed elsewhere. Your work is kept")
+        assert saved(store)["basil"].shape == theirs
+        page.locator("#save").click()
+        says(page, "Saved “basil”")
+        assert saved(store)["basil"].shape.polygon[0] == pytest.approx((0.15, 0.105), abs=1e-4)
+
+
+def test_the_address_holds_the_view_and_a_chart_leads_to_its_frame(open_page, store, frames):
+    regions.save(store, "east", outlines.grid("", 2, 4))
+    eight = "&".join(f"region={name}" for name in saved(store))
+    with open_page(f"{EAST}?{eight}", charts=True, **LAPTOP) as page:
+        click(page, "Whole frame")
+        says(page, "up to eight")
+        expect(page.locator("#chips [aria-pressed=true]")).to_have_text(list(saved(store)))
+        click(page, "A1", "24 hours")
+        expect(page.locator("#position")).to_have_text("25 of 25")
+        page.keyboard.press("ArrowLeft")
+        shows(page, frames[-2])
+        click(page, "Regions")
+        page.reload()
+        shows(page, frames[-2])
+        expect(page.locator("#editor")).to_be_visible()
+        expect(page.locator("#chips [aria-pressed=true]")).to_have_count(7)
+        page.go_back()
+        expect(page.locator("#editor")).to_be_hidden()
+
+        page.goto(f"{EAST}?days=1")
+        plotted(page, "rcc", 0, 25)
+        page.locator("#rcc-chart .point").nth(4).click(force=True)
+        shows(page, frames[-25 + 4])
+        expect(page.locator("#stage")).to_be_in_viewport(ratio=0.9)
+
+
+def test_zoom_pan_and_full_screen(open_page, frames):
+    with open_page(EAST, **LAPTOP) as page:
+        shows(page, frames[-1])
+        stage, screen = page.locator("#stage"), page.locator("#lapse .screen")
+        assert (width := stage.bounding_box()["width"]) >= 640
+        click(page, "Zoom in")
+        box = stage.bounding_box()
+        assert box["width"] == pytest.approx(2 * width, rel=0.03)
+        screen.drag_to(screen, source_position={"x": 300, "y": 99}, target_position={"x": 200, "y": 99})
+        page.wait_for_url(re.compile("x=0.5[5-9]"), wait_until="commit")
+        assert stage.bounding_box()["x"] == pytest.approx(box["x"] - 100, abs=3)
+        click(page, "Full screen")
+        assert page.locator(".viewer").bounding_box() == {"x": 0, "y": 0, **page.viewport_size}
+        page.keyboard.press("Escape")
+        expect(page.get_by_label("Full screen")).to_have_attribute("aria-pressed", "false")
+
+
+def test_an_empty_or_reversed_range_says_so_and_downloads_follow_the_view(open_page, store, frames):
+    day = iso(frames[-1].time)[:10]
+    with open_page(f"{EAST}?from=2090-01-01") as page:
+        table = page.get_by_label("Traits", exact=True)
+        for place in ("#no-frames", "#no-charts"):
+            expect(page.locator(place)).to_have_text("There are no frames in this range.")
+        expect(page.locator("#frame")).to_be_hidden()
+        page.get_by_label("Last day").fill(day)
+        expect(page.locator("#reversed")).to_be_visible()
+        assert table.get_attribute("href") is None
+        page.get_by_label("First day").fill(day)
+        expect(page.locator("#reversed")).to_be_hidden()
+
+        for hidden in (False, True):
+            page.get_by_label("Hide nights").set_checked(hidden)
+            nights = re.compile(f"nights={str(not hidden).lower()}")
+            for title in ("Frames for PhenoCam", "Frames for PlantCV", "Time-lapse"):
+                expect(page.get_by_label(title, exact=True)).to_have_attribute("href", nights)
+        page.get_by_label("Frames a second").select_option("6")
+        page.get_by_label("Timestamp").check()
+        with page.expect_download() as started:
+            page.get_by_role("link", name="Time-lapse").click()
+        assert started.value.suggested_filename == f"east-{day}.mp4"
+        with av.open(started.value.path()) as video:
+            stamped = list(video.decode(video=0))
+        assert stamped[1].time - stamped[0].time == pytest.approx(1 / 6, abs=0.01)
+        plain = np.asarray(Image.open(image_path(store.data, frames[-1])), int)
+        change = np.abs(stamped[-1].to_ndarray(format="rgb24") - plain).mean((1, 2))
+        assert change[4:14].mean() > 3 * change[30:].mean()
+
+
+def test_on_a_phone_the_first_camera_shows_at_once_and_nothing_is_cut_off(open_page, store, frames):
+    store.nodes.report("east", "behind", "The scene has left the model behind.")
+    row = store.nodes.id("east"), frames[-1].time, frames[-1].id, "<i>basil"
+    store.db.execute("INSERT INTO labels VALUES (?, 0, ?, ?, ?, 0.93)", row)
+    store.db.execute("INSERT INTO audits (node, frame, run, psnr) VALUES (?, ?, 1, 31.5)", row[::2])
+    store.db.execute("UPDATE sites SET width_cm = 20")
+    store.db.execute("DELETE FROM alerts")
+    with open_page("/", charts=True, **NARROW) as page:
+        expect(page.locator(".node img").first).to_be_in_viewport(ratio=1)
+        page.goto(EAST)
         expect(page.get_by_text("left the model behind")).to_be_visible()
         expect(page.locator("#readings")).to_contain_text("<i>basil, 93% sure")
         assert plotted(page, "psnr", 0, 1) == [31.5]
-
-        page.get_by_role("button", name="Compare").tap()
-        expect(page.locator("#change")).to_contain_text("in 2 days")
-        page.get_by_label("First date").fill(iso(frames[3].time)[:16])
-        expect(page.locator("#first img")).to_have_attribute("data-frame", str(frames[3].id))
-        expect(page.locator("#second img")).to_have_attribute("data-frame", str(frames[-1].id))
-
-        page.get_by_role("button", name="Regions").tap()
-        page.get_by_role("button", name="Grid").tap()
-        page.get_by_label("Rows").fill("1")
-        expect(page.locator(".draft polygon")).to_have_count(4)
-        page.get_by_label("Name").fill("Pot")
-        page.locator("#save").tap()
-        expect(page.locator("#region-list li")).to_have_count(4)
-        page.get_by_role("button", name="Scale").tap()
-        touch(page, Locator.tap, (0.25, 0.5), (0.75, 0.5))
-        page.get_by_label("Its length in cm").fill("10")
-        page.locator("#save").tap()
         cover, area = plotted(page, "cover", 0, 60), plotted(page, "area", 0, 60)
         assert area[0] == pytest.approx(cover[0] * 20 * 15, rel=0.03)
-        assert fits()
+        assert fits(page) and page.get_by_label("Last day").bounding_box()["width"] > 150
+
+        page.goto("/api")
+        page.locator("details").evaluate_all("calls => calls.forEach(call => call.open = true)")
+        assert fits(page) and not re.search("`|__|NodeStatus|Stop", page.locator("main").inner_text())
+        assert page.locator(".fields li > code").evaluate_all(
+            "all => all.every(at => at.getClientRects().length == 1)"
+        )
+        example = page.locator("details", has_text="Save a grid").locator("pre").inner_text()
+    *_, url, _, _, _, body = shlex.split(example)
+    assert len(httpx.post(url.replace("bed-1", "east"), json=json.loads(body)).json()) == 12
+
+
+def test_a_region_can_be_drawn_by_keyboard_alone(open_page, store, frames):
+    def tab_to(name):
+        target = page.get_by_role("button", name=name, exact=True)
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if target.evaluate("button => button == document.activeElement"):
+                return page.keyboard.press("Enter")
+        raise AssertionError(f"Tab never reaches {name}.")
+
+    with open_page(EAST) as page:
+        shows(page, frames[-1])
+        for name in ("Regions", "Polygon", "Add corner", "Add corner", "Add corner"):
+            tab_to(name)
+        page.keyboard.press("Shift+ArrowDown")
+        page.get_by_label("Name").press_sequentially("keys\n")
+        says(page, "Saved")
+        assert saved(store)["keys"].shape.polygon == ((0.3, 0.3), (0.7, 0.3), (0.7, 0.75))
+        tab_to("Undo")
+        says(page, "Undone")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_no_page_has_a_serious_axe_finding(open_page, server, store, scheme):
+    record.begin(store, "east", record.Kind.MOVED, NOON, "The view has shifted.")
+    regions.save(store, "east", outlines.grid("tray", 1, 2))
+    with open_page(EAST, charts=True, color_scheme=scheme) as page:
+        plotted(page, "rcc", 0, 60)
+        assert serious_findings(page) == []
+        if scheme == "dark":  # It differs only in its colours, which this page has all of.
+            return
+        for buttons, sign in ((["Compare"], "#change"), (["Regions", "Grid"], ".corner")):
+            click(page, *buttons)
+            expect(page.locator(sign).first).to_be_visible()
+            assert serious_findings(page) == []
+        for path in ("/", "/alerts", "/api", "/nodes/nobody"):
+            page.goto(path)
+            page.locator("details").evaluate_all(
+                "calls => calls.slice(2, 4).forEach(call => call.open = true)"
+            )
+            assert serious_findings(page) == [], path
+        Password(server.data).set("green tomatoes")
+        try:
+            page.goto("/login")
+            assert serious_findings(page) == []
+        finally:
+            Password(server.data).remove()
 
 
 def test_a_page_of_another_site_cannot_drive_a_signed_in_browser(browser, server, tmp_path):
@@ -224,6 +594,6 @@ def test_the_real_time_lapses_as_three_nodes(browser, tmp_path):
             options = "--node", node, "--state", tmp_path / node, "--size", "160x120", "--interval", 0
             assert run("edge", "capture", "--source", clip, "--broker", real.url, *options).returncode == 0
             real.wait_until_settled(node, 1)
-        with visit(browser, real, "/") as page:
+        with visit(browser, real.dashboard, "/", charts=True) as page:
             expect(page.locator(".node img")).to_have_count(len(clips))
             scrub_draw_and_download(page, clips[-1].parent.name)

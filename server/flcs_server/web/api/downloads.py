@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,12 +16,12 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from flcs_server.children import python_command
-from flcs_server.crop import regions
+from flcs_server.crop import regions, sites
 from flcs_server.exports import table
 from flcs_server.exports.selection import LeftOut
 from flcs_server.store import Store
 from flcs_server.times import Span
-from flcs_server.web import jobs
+from flcs_server.web import jobs, timeline
 from flcs_server.web.inputs import Data, Range, store_with
 from flcs_shared.errors import FlcsError
 
@@ -78,7 +79,7 @@ def traits(
     with store_with(data, node) as store:
         export(store).close()
         left_out = LeftOut.of_traits(store, node, span)
-    name = f"{node}-{'daily-' * daily}traits.csv"
+        name = f"{node}-{'daily-' * daily}traits{_days(store, node, span)}.csv"
     return _Download(_in_thread(data, export, measuring), name, "text/csv", left_out)
 
 
@@ -91,17 +92,30 @@ def frames(
     nights: Nights = True,
 ) -> Response:
     """Named for PhenoCam or PlantCV, with the capture time in EXIF."""
-    chunks, left_out = _job(data, node, "frames", span, layout=layout, nights=nights)
-    return _Download(chunks, f"{node}-{layout}.zip", "application/zip", left_out)
+    chunks, days, left_out = _job(data, node, "frames", span, layout=layout, nights=nights)
+    return _Download(chunks, f"{node}-{layout}{days}.zip", "application/zip", left_out)
 
 
 @router.get("/timelapse.mp4", summary="A time-lapse", responses={200: {"content": {"video/mp4": {}}}})
 def timelapse(
-    data: Data, node: str, span: Range, fps: Annotated[int, Query(ge=1, le=60)] = 24, nights: Nights = False
+    data: Data,
+    node: str,
+    span: Range,
+    fps: Annotated[int, Query(ge=1, le=60)] = 24,
+    nights: Nights = False,
+    timestamp: Annotated[bool, Query(description="Write the site's time on each frame.")] = False,
 ) -> Response:
     """H.264 in MP4."""
-    chunks, left_out = _job(data, node, "timelapse", span, fps=fps, nights=nights)
-    return _Download(chunks, f"{node}.mp4", "video/mp4", left_out)
+    chunks, days, left_out = _job(data, node, "timelapse", span, fps=fps, nights=nights, stamp=timestamp)
+    return _Download(chunks, f"{node}{days}.mp4", "video/mp4", left_out)
+
+
+def _days(store: Store, node: str, span: Span) -> str:
+    """For a file's name: the site's days of the first and the last frame in `span`."""
+    zone = sites.get(store, node).zone
+    ends = (timeline.oldest(store, node, span), timeline.newest(store, node, span))
+    days = sorted({f"-{datetime.fromtimestamp(stop.time, zone):%Y-%m-%d}" for stop in ends if stop})
+    return "-to".join(days)
 
 
 async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) -> AsyncGenerator[bytes, None]:
@@ -124,11 +138,12 @@ async def _in_thread(data: Path, export: Export, not_yet: Callable[[], bool]) ->
 
 def _job(
     data: Path, node: str, job: str, span: Span, **options: object
-) -> tuple[AsyncGenerator[bytes, None], LeftOut]:
+) -> tuple[AsyncGenerator[bytes, None], str, LeftOut]:
     with store_with(data, node) as store:
         jobs.JOBS[job](store, node, span, **options).close()
         left_out = LeftOut.of_pictures(store, node, span, nights=bool(options["nights"]))
-    return _output(python_command(jobs.__name__, json.dumps([job, str(data), node, span, options]))), left_out
+        command = python_command(jobs.__name__, json.dumps([job, str(data), node, span, options]))
+        return _output(command), _days(store, node, span), left_out
 
 
 async def _output(command: list[str]) -> AsyncGenerator[bytes, None]:

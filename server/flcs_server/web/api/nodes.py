@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Alert
@@ -14,14 +14,14 @@ from flcs_server.crop.days import Day
 from flcs_server.crop.sites import Site
 from flcs_server.store import Store
 from flcs_server.web.fleet import Fleet, Node, as_object, read_fleet, read_node
-from flcs_server.web.inputs import Data, Id, Range, store_with
+from flcs_server.web.inputs import Data, Id, Range, example, store_with
 from flcs_shared.storage.sqlite import transaction
 
 router = APIRouter()
 
 
 class SiteChange(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = example(width_cm=60)
 
     width_cm: float | None = Field(
         None, description="What the picture spans from left to right. null clears it."
@@ -69,9 +69,21 @@ def alerts(
 def dismiss(data: Data, id: Id) -> None:
     """It ends, and is not raised again for the same event."""
     with Store(data) as store:
-        if not (found := record.get(store, id)):
-            raise HTTPException(404, f"There is no alert {id}.")
-        record.dismiss(store, found)
+        record.dismiss(store, _alert(store, id))
+
+
+@router.post("/alerts/{id}/reopen", summary="Undo a dismissal", status_code=204)
+def reopen(data: Data, id: Id) -> None:
+    """The answer is 409 if its cause has ended since."""
+    with Store(data) as store:
+        if (alert := _alert(store, id)).ended is not None and not record.reopen(store, alert):
+            raise HTTPException(409, "That alert is over, so it cannot be opened again.")
+
+
+def _alert(store: Store, id: int) -> Alert:
+    if found := record.get(store, id):
+        return found
+    raise HTTPException(404, f"There is no alert {id}.")
 
 
 @dataclass(frozen=True)

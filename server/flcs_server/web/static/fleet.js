@@ -1,12 +1,17 @@
 // The fleet's search box.
 
-import { $, $$ } from "./page.js";
+import { $, $$ } from "./common/dom.js";
+import { adjust, viewed } from "./common/view.js";
 
-function filter() {
-  const wanted = $("#search").value.trim().toLowerCase();
+const search = $("#search");
+
+function draw() {
+  search.value = viewed("find") ?? "";
+  const wanted = search.value.trim().toLowerCase();
   for (const card of $$(".node")) card.hidden = !card.dataset.name.toLowerCase().includes(wanted);
   $("#no-match").hidden = !wanted || Boolean($(".node:not([hidden])"));
 }
 
-$("#search").addEventListener("input", filter);
-document.addEventListener("refreshed", filter);
+search.addEventListener("input", () => adjust({ find: search.value || undefined }));
+for (const event of ["viewed", "refreshed"]) document.addEventListener(event, draw);
+draw();

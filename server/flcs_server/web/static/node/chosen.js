@@ -1,0 +1,42 @@
+// Which regions the charts show. The whole frame has the empty name.
+
+import { Refusal } from "../common/api.js";
+import { $, element, morphChildren, onButton } from "../common/dom.js";
+import { adjust, go, viewedAll } from "../common/view.js";
+import { regionName } from "./site.js";
+
+export const COLOURS = ["#2f9155", "#3b7dd8", "#e08a1e", "#a55bc7", "#d6504a", "#17a2a8", "#8c6d46", "#d45c9f"];
+
+const chips = $("#chips");
+
+/** The chosen ones among `names`. A link may name a region that has gone. */
+export function chosen(names) {
+  const known = [...new Set(viewedAll("region"))].filter((name) => names.includes(name));
+  return known.length ? known.slice(0, COLOURS.length) : [""];
+}
+
+const listed = () => [...chips.children].map(({ value }) => value);
+
+/** Chart a region that was just saved, in place of `former` if it was renamed. False if there is no room. */
+export function chart(name, former) {
+  const names = chosen([...listed(), name, former]).map((one) => (one === former ? name : one));
+  const wanted = [...new Set([...names, name])];
+  if (wanted.length <= COLOURS.length) adjust({ region: wanted });
+  return wanted.length <= COLOURS.length;
+}
+
+export function drawChips(names, shown) {
+  const chip = (value) => {
+    const style = shown.includes(value) ? `--colour: ${COLOURS[shown.indexOf(value)]}` : "";
+    return element("button", { value, style, "aria-pressed": shown.includes(value) }, regionName(value));
+  };
+  morphChildren(chips, names.map(chip));
+  chips.hidden = names.length === 1;
+}
+
+onButton(chips, async ({ value }) => {
+  const names = chosen(listed());
+  if (names.includes(value)) return go({ region: names.filter((name) => name !== value) });
+  if (names.length === COLOURS.length) throw new Refusal("The charts show up to eight regions. Turn one off first.");
+  go({ region: [...names, value] });
+});
