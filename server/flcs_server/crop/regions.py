@@ -135,13 +135,13 @@ def grids(known: Sequence[Region]) -> list[Grid]:
 def _fitted(name: str, cells: dict[re.Match[str], Region]) -> Grid | None:
     square, knots, points = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], float), [], []
     for place, region in cells.items():
-        if len(region.shape.polygon or ()) == 4:
+        if len(polygon := region.shape.polygon or ()) == 4:
             row = sum((ord(letter) - ord("@")) * 26**power for power, letter in enumerate(place[3][::-1]))
             knots.append(square + np.array([int(place[4]) - 1, row - 1]))
-            points.append(region.shape.polygon)
+            points.append(np.array(polygon))
     if len(knots) < 2:
         return None
-    warp, fits = cv2.findHomography(np.concatenate(knots), np.reshape(points, (-1, 2)), cv2.RANSAC, 1e-4)
+    warp, fits = cv2.findHomography(np.concatenate(knots), np.concatenate(points), cv2.RANSAC, 1e-4)
     if warp is None or fits.mean() < 0.7:
         return None
     columns, rows = map(int, np.max(knots, (0, 1)))
