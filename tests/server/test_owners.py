@@ -19,6 +19,7 @@ OWNERS = {
     "crop/history.py": "traits unmeasured tallies tallied",
     "crop/previews.py": "previews",
     "crop/labels.py": "labels unlabelled attached",
+    "reconstruct/images.py": "stand_ins",
     "worker/sights.py": "unwatched",
     "alerts/record.py": "alerts notices",
     "alerts/watch.py": "views",

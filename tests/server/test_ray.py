@@ -14,7 +14,6 @@ import pytest
 from flcs_server.admin.backup import back_up
 from flcs_server.reconstruct.pool import PoolError, RayAddress
 from flcs_server.store import State, Store
-from flcs_server.worker.loop import Worker
 from flcs_server.worker.reprocess import Totals, reprocess
 from flcs_shared.errors import InputError
 from support.archives import pictures, stocked, work_off
@@ -29,15 +28,19 @@ _FAULTS = """
 import sys
 from pathlib import Path
 from flcs_server.reconstruct import ray
+from flcs_server.reconstruct.pool import PoolError
 from flcs_server.store import State, Store
 from flcs_server.worker import loop
 
-loop._REJOIN_S = 0
 with Store(Path(sys.argv[1])) as store:
     work = loop.Worker(store, workers=None, ray=sys.argv[2])
     release, ray.RELEASE = ray.RELEASE, "0.0.1"
-    while work.step():
-        pass
+    try:
+        while work.step():
+            pass
+    except PoolError as error:
+        print(error, file=sys.stderr)
+        work.close()
     frames = [frame for node in store.nodes.names() for frame in store.frames.between(node)]
     assert [(frame.state, frame.crashes) for frame in frames] == [(State.PENDING, 0)] * 6
 
@@ -141,10 +144,12 @@ def test_a_local_cluster_names_no_address_but_loopback(tmp_path):
     assert "htons(53)" not in calls
 
 
-def test_frames_wait_while_the_cluster_is_away(tmp_path, nowhere, caplog):
+@pytest.mark.slow
+def test_frames_wait_while_the_cluster_is_away(tmp_path, nowhere):
     store = stocked(tmp_path / "data", ["a"], 2).store
-    assert Worker(store, workers=None, ray=nowhere).step() == 0
-    assert "Cannot join the Ray cluster" in caplog.text
+    with Server(store.data, "--ray", nowhere) as server:
+        server.wait_for("Reconstruction waits. Cannot join the Ray cluster")
+        assert "Starting it again" not in server.output
     assert [(frame.state, frame.crashes) for frame in store.frames.between("a")] == [(State.PENDING, 0)] * 2
     work_off(store)
     with pytest.raises(PoolError, match="leave --ray out"):

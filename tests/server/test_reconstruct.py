@@ -1,5 +1,4 @@
 import shutil
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from flcs_server.demo import tray
 from flcs_server.exports.stills import export
 from flcs_server.reconstruct import images
 from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.images import image_path
+from flcs_server.reconstruct.images import image_path, stand_in_path
 from flcs_server.reconstruct.runner import Runner
 from flcs_server.store import State, folder
 from flcs_server.worker.loop import Worker
@@ -144,8 +143,8 @@ def test_more_streams_than_fit_in_memory_still_cost_one_unpack_a_frame(depot, st
     monkeypatch.setattr("flcs_server.reconstruct.states._WARM_PIXELS", 2 * 64 * 64)
     depot.ingest.handle({f"cam{number}": packets(starter, 4) for number in range(5)})
     frames = sorted(depot.store.frames.rows(depot.store.frames.ids()), key=lambda f: (f.sequence, f.stream))
-    with closing(Chains(depot.store, "test")) as chains:
-        checksums = {(frame.sequence, chains.unpack(frame).measurements.checksum) for frame in frames}
+    chains = Chains(depot.store, "test")
+    checksums = {(frame.sequence, chains.unpack(frame).checksum) for frame in frames}
     assert (len(unpacked), len(checksums)) == (20, 4)
 
 
@@ -166,8 +165,7 @@ def test_a_restart_replays_nothing(depot, starter, unpacked):
     sent = packets(starter, key_interval=256)
     assert after_a_restart(depot, sent[:9], unpacked) == 9
     assert after_a_restart(depot, sent[9:], unpacked) == 1
-    with closing(Chains(depot.store)) as chains:
-        replayed = chains.unpack(list(depot.store.frames.between("cam"))[-1]).measurements
+    replayed = Chains(depot.store).unpack(list(depot.store.frames.between("cam"))[-1])
     assert np.abs(pictures(depot)[-1] - starter.reconstruct([replayed])[0]).max() <= 1
 
 
@@ -239,11 +237,25 @@ def test_the_oldest_images_go_past_the_cap_and_are_made_again_alike(depot, start
     depot.ingest.handle({"cam": packets(starter)})
     finish(depot)
     before, frames = pictures(depot), list(depot.store.frames.between("cam"))
-    Worker(depot.store, image_cap=sum(frame.image_bytes for frame in frames[-3:])).image_cache.trim()
+    small = sum(stand_in_path(depot.store.data, frame).stat().st_size for frame in frames)
+    images.ImageCache(depot.store, small + sum(frame.image_bytes for frame in frames[-3:])).trim()
     assert [image_path(depot.store.data, frame).exists() for frame in frames] == [False] * 7 + [True] * 3
     image_path(depot.store.data, frames[-1]).write_bytes(b"")
     assert np.abs(pictures(depot) - before).max() <= 1
     assert depot.status().reconstructed == 10
+
+
+def test_stand_ins_outlast_images_within_half_of_the_cap(depot, starter):
+    depot.ingest.handle({"cam": packets(starter)})
+    finish(depot)
+    paths = [stand_in_path(depot.store.data, frame) for frame in depot.store.frames.between("cam")]
+    assert np.abs(read_image(paths[0]) - pictures(depot)[0]).mean() < 10
+    for count in 10, 4, 0:
+        cap = 2 * sum(path.stat().st_size for path in paths[10 - count :])
+        assert images.ImageCache(depot.store, cap).trim()
+        assert [path.exists() for path in paths] == [False] * (10 - count) + [True] * count
+        assert sum(path.stat().st_size for path in depot.store.data.rglob("*.[pj][np]g")) <= cap
+        assert depot.store.nodes.image_bytes() <= cap / 2
 
 
 def test_images_give_way_to_packets_on_a_filling_disk(depot, starter, monkeypatch):
@@ -254,7 +266,7 @@ def test_images_give_way_to_packets_on_a_filling_disk(depot, starter, monkeypatc
     monkeypatch.setattr(folder.shutil, "disk_usage", lambda _: usage)
     depot.ingest.handle({"cam": sent[2:]})
     finish(depot)
-    assert list(depot.store.data.rglob("*.png")) == []
+    assert list(depot.store.data.rglob("*.[pj][np]g")) == []
     assert pictures(depot).shape == (4, 64, 64, 3)
 
 

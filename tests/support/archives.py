@@ -7,6 +7,7 @@ import numpy as np
 from flcs_model.load import load_model
 from flcs_server.demo import tray
 from flcs_server.reconstruct.images import frame_images
+from flcs_server.worker.followers import Followers
 from flcs_server.worker.loop import Worker
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.wire.packet import Packet, frame_kind
@@ -30,8 +31,9 @@ def stocked(data, nodes, count, size=(64, 64), start=NOON):
 
 
 def work_off(store, **options):
+    followers = Followers(store)
     with closing(Worker(store, **options)) as worker:
-        while worker.step():
+        while worker.step() or followers.step():
             pass
 
 

@@ -3,7 +3,6 @@
 import logging
 
 from flcs_server.audits import drift, record
-from flcs_server.reconstruct.chains import Chains
 from flcs_server.reconstruct.images import Images
 from flcs_server.reconstruct.models import ModelCache
 from flcs_server.store import Store, StoredFrame
@@ -19,12 +18,7 @@ class Auditor:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._models = ModelCache(store)
-        self._chains = Chains(store, "audits")
-        self._images = Images(store)
-
-    def close(self) -> None:
-        self._chains.close()
-        self._images.close()
+        self._images = Images(store, "audits")
 
     def step(self) -> int:
         """Do a bounded piece of work. Returns 0 when there is none."""
@@ -47,7 +41,7 @@ class Auditor:
         """The PSNR of the frame's image, and how much of it the model added."""
         try:
             audit, model = record.read(self._store, audit_id), self._models.get(frame.model)
-            measurements = self._chains.unpack(frame).measurements
+            measurements = self._images.unpack(frame)
         except (PacketError, ModelError) as error:
             log.warning("%s: the audit of frame %d cannot be measured. %s", frame.node, frame.sequence, error)
             return None, None

@@ -114,11 +114,14 @@ def score(store: Store, audit: int, rebuilds: int, psnr: float | None, gain: flo
 
 
 def like_the_latest(store: Store, node: str) -> Scores:
-    """The node's measured audits that have the settings of its latest, oldest first."""
-    settings = "model, refine, quality, f.width, f.height"
+    """The node's measured audits that have the settings of its latest, oldest first.
+
+    The pass is such a setting. A frame that waits for its second pass counts as the latest only if all do.
+    """
+    settings = "model, refine, later IS NULL, quality, f.width, f.height"
     return store.db.execute(
         f"SELECT run, time, psnr, gain {_SCORED} AND ({settings}) IS "
-        f"(SELECT {settings} {_SCORED} ORDER BY a.id DESC) ORDER BY a.id",
+        f"(SELECT {settings} {_SCORED} ORDER BY f.due NOT NULL, a.id DESC) ORDER BY a.id",
         (store.nodes.id(node),) * 2,
     ).fetchall()
 

@@ -1,7 +1,6 @@
 """Pictures of a node's regions, cut as the labeller cuts them, for a person to sort into classes."""
 
 import re
-from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -26,7 +25,8 @@ def write_crops(store: Store, node: str, out: Path, count: int, span: Span = ALW
     if not lit:
         raise InputError(f"{node} has no reconstructed frames in daylight in that span of time.")
     places, written = regions.of_node(store, node) or [regions.WHOLE], 0
-    with filling(out), closing(Images(store)) as images:
+    images = Images(store)
+    with filling(out):
         for at in progress(np.linspace(0, len(lit) - 1, min(count, len(lit))).round().astype(int), "Cutting"):
             frame = store.frames[lit[at]]
             rgb = images.get(frame)

@@ -51,9 +51,6 @@ class Labeller:
         self._resting: dict[int, float] = {}
         self._last_node = 0
 
-    def close(self) -> None:
-        self._images.close()
-
     def step(self) -> int:
         """Label a few regions of the next node that lacks any. Returns how many, which is 0 when none do."""
         first = None

@@ -124,8 +124,10 @@ def scaled(tallies: Column, site: Site) -> Column:
 
 
 def as_days(tallies: Column, site: Site) -> list[Day]:
-    """Those that have frames in daylight. A day's growth depends on the GROWTH_DAYS before it."""
-    day, frames, _, first, last, *percentiles = tallies[tallies[:, 1] > 0].T
+    """Those that have traits in daylight. A day's growth depends on the GROWTH_DAYS before it."""
+    day, frames, _, first, last, *percentiles = tallies[
+        ~np.isnan(tallies[:, TALLY.index("canopy_cover_90")])
+    ].T
     columns = _dates(day.astype(int)), frames.astype(int).tolist(), *map(values, percentiles)
     days, numbers = [Day(*fields) for fields in zip(*columns, strict=True)], day.tolist()
     # However far apart two frames are, they do not see the hours between.

@@ -177,9 +177,10 @@ def pages(store: Store, key: Key, site: Site, first: int, last: int) -> Iterator
 def tallies(store: Store, key: Key, site: Site, first: int, last: int) -> Column:
     """Of the days from `first` to `last`. Those that are not in the store are worked out.
 
-    If that would take long, as after a change of time zone, the old ones serve until `advance` replaces them.
+    If that would take long, as after a change of time zone, stale days give only their counts and times,
+    which place a chart's frames, until `advance` replaces them.
     """
-    fresh = max(_first_untallied(store, key, site), first)
+    fresh = stale = max(_first_untallied(store, key, site), first)
     span = site.midnight(fresh), site.midnight(last + 1)
     if store.db.execute(
         f"SELECT 1 {_FROM} AND {_WITHIN} LIMIT 1 OFFSET ?5", (*key, *span, _MOST_ROWS)
@@ -192,6 +193,7 @@ def tallies(store: Store, key: Key, site: Site, first: int, last: int) -> Column
     kept = store.db.execute(query, (*key, first, min(fresh, last + 1))).fetchall()
     rest = [tally(traits, site) for _, traits in pages(store, key, site, fresh, last)]
     found = np.concatenate([scaled(np.array(kept, float).reshape(-1, len(TALLY)), site), *rest])
+    found[(found[:, 0] >= stale) & (found[:, 0] < fresh), TALLY.index("gcc_90") :] = np.nan
     return np.asarray(found[(found[:, 0] >= first) & (found[:, 0] <= last)])
 
 

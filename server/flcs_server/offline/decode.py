@@ -13,9 +13,10 @@ from flcs_model.load import load_model, starter_for
 from flcs_model.model import Model
 from flcs_server.offline.spool import Spool, Spooled
 from flcs_server.reconstruct.images import png_of
-from flcs_server.reconstruct.pipeline import HERE, Pipeline, Wanted, open_pool
+from flcs_server.reconstruct.pipeline import HERE, Order, Pipeline, open_pool
 from flcs_server.reconstruct.pool import Pool
 from flcs_server.reconstruct.runner import AFTER_FAILURE, Finish, Link, Neighbours, Recipe
+from flcs_server.reconstruct.states import Lane
 from flcs_server.times import file_stamp
 from flcs_shared.codec.body import FrameFormat, read_format
 from flcs_shared.codec.sampler import Sampler
@@ -128,25 +129,23 @@ def _read(
                 spool.add(path)
         spool.finish()
         pipeline, (ahead, behind) = Pipeline(_Packets(spool, files), pool), tee(progress(spool, "Decoding"))
-        results = pipeline.results(pipeline.orders(_wanted(ahead, recipe), lambda _: finish))
+        results = pipeline.results(_orders(ahead, recipe, finish))
         pairs = ((frame, result) for (_, result), frame in zip(results, behind, strict=True))
         yield from _named(_reported(pairs, totals), totals)
 
 
-def _wanted(frames: Iterable[Spooled], recipe: Callable[[FrameFormat], Recipe]) -> Iterator[Wanted]:
-    stretch, expected = 0, None
+def _orders(
+    frames: Iterable[Spooled], recipe: Callable[[FrameFormat], Recipe], finish: Finish
+) -> Iterator[Order[Packet]]:
+    stretch = 0
     how: Recipe | FlcsError = ChainError(AFTER_FAILURE)
-    for frame in frames:
-        packet = frame.packet
+    for number, _, packet, *_ in frames:
         if packet.key:
             try:
-                stretch, how = frame.number, recipe(read_format(packet.body))
+                stretch, how = number, recipe(read_format(packet.body))
             except PacketError as error:
                 how = error
-        elif expected != (packet.stream, packet.sequence):
-            how = ChainError(AFTER_FAILURE)
-        expected = packet.stream, packet.sequence + 1
-        yield Wanted(packet, stretch, how)
+        yield Order([packet], Lane(stretch), how, finish)
 
 
 def _named(results: Iterable[tuple[Spooled, Any]], totals: Totals) -> Iterator[tuple[str, Any]]:

@@ -1,23 +1,19 @@
 """The store as a source of packets: each frame's way back to its key frame, and how its image is made."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
-from flcs_server.reconstruct.pipeline import HERE, Order, Pipeline, Wanted, open_pool
+from flcs_server.reconstruct.pipeline import HERE, Order, Pipeline, open_pool
+from flcs_server.reconstruct.pool import Pool
 from flcs_server.reconstruct.runner import Finish, Link, Neighbours, Recipe
 from flcs_server.reconstruct.states import Lane
 from flcs_server.store import State, Store, StoredFrame
 from flcs_shared.codec.body import MAX_KEY_INTERVAL, read_format
 from flcs_shared.codec.unpack import Measurements
 from flcs_shared.errors import ChainError, FlcsError, ModelError, PacketError
-
-RecipeOf = Callable[[StoredFrame], Recipe]
 
 
 class NoModelError(ModelError):
@@ -76,16 +72,18 @@ class Packets:
         model = frame.model or self._model(recipe.sampler, frame.node)
         return replace(recipe, model=model, refine=frame.refine, neighbours=seen)
 
-    def wanted(self, frames: Iterable[StoredFrame], recipe: RecipeOf) -> Iterator[Wanted]:
+    def orders(
+        self, frames: Iterable[StoredFrame], recipe: Callable[[StoredFrame], Recipe], finish: Finish
+    ) -> Iterator[Order[StoredFrame]]:
         last, stretch = None, 0
         for frame in frames:
             if frame.key or last != (frame.stream, frame.sequence - 1):
                 stretch = self.stretch(frame)
             last = frame.stream, frame.sequence
             try:
-                yield Wanted(frame, stretch, recipe(frame))
+                yield Order([frame], Lane(stretch), recipe(frame), finish)
             except (PacketError, ModelError) as error:
-                yield Wanted(frame, stretch, error)
+                yield Order([frame], Lane(stretch), error, finish)
 
     def _model(self, sampler: str, node: str | None = None) -> str:
         if (model := self._store.models.for_sampler(sampler, node)) is None:
@@ -93,49 +91,26 @@ class Packets:
         return model
 
 
-def each_stretch(
-    store: Store,
-    pipeline: Pipeline[StoredFrame],
-    frames: Iterable[StoredFrame],
-    recipe: RecipeOf,
-    finish: Callable[[StoredFrame], Finish],
-) -> Iterator[Order[StoredFrame]]:
-    """Do frames that are sorted by stream and sequence, each worker a stretch, and give them as they come."""
-    stretches = groupby(Packets(store).wanted(frames, recipe), attrgetter("stretch"))
-    return pipeline.work(pipeline.orders(list(wanted), finish) for _, wanted in stretches)
-
-
 def checksums(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, int | FlcsError]]:
     """Unpack frames that are sorted by stream and sequence."""
     packets, finish = Packets(store), attrgetter("measurements.checksum")
     with closing(Pipeline(packets, open_pool())) as pipeline:
-        for order in each_stretch(store, pipeline, frames, packets.unpacking, lambda _: finish):
-            yield from zip(order.frames, order.results, strict=True)
-
-
-@dataclass(frozen=True)
-class Unpacked:
-    sampler: str
-    measurements: Measurements
+        yield from pipeline.results(packets.orders(frames, packets.unpacking, finish), in_turn=False)
 
 
 class Chains:
-    """One frame at a time, in this process. A frame that follows a recent one costs only its own unpacking.
+    """One frame at a time, here or in `pool`. A frame that follows a recent one costs only its own unpacking.
 
     With a `name`, each node's latest state is saved in the data folder, and lasts across restarts.
     """
 
-    def __init__(self, store: Store, name: str | None = None) -> None:
-        self.packets, self._name = Packets(store), name
-        self._pipeline = Pipeline(self.packets, open_pool(HERE, data=store.data, serving=True), tries=1)
+    def __init__(self, store: Store, name: str | None = None, pool: Pool | None = None) -> None:
+        self.store, self.packets, self._name = store, Packets(store), name
+        self._pipeline = Pipeline(self.packets, pool or open_pool(HERE, data=store.data, serving=True))
 
-    def close(self) -> None:
-        self._pipeline.close()
-
-    def unpack(self, frame: StoredFrame) -> Unpacked:
+    def unpack(self, frame: StoredFrame) -> Measurements:
         """Raises NoModelError, or another ModelError or PacketError for a frame that cannot be decoded."""
-        recipe = self.packets.unpacking(frame)
-        return Unpacked(recipe.sampler, self.make(frame, recipe, attrgetter("measurements")))
+        return cast(Measurements, self.make(frame, self.packets.unpacking(frame), attrgetter("measurements")))
 
     def make(self, frame: StoredFrame, recipe: Recipe, finish: Finish) -> Any:
         lane = Lane(self.packets.stretch(frame), f"{self._name}/{frame.node}" if self._name else "")

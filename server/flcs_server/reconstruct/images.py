@@ -1,23 +1,23 @@
-"""A stored frame's image: from the cache of PNG files under `frames`, or else made again from its packets."""
+"""A stored frame's image: from the cache of PNG files under `frames`, or else made again from its packets.
 
-from __future__ import annotations
+It owns the table `stand_ins`, which lists the small JPEG files that outlast the images.
+"""
 
 import io
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
 from flcs_server.reconstruct.chains import Chains, Packets
 from flcs_server.reconstruct.pipeline import Pipeline, open_pool
-from flcs_server.reconstruct.runner import Finish, Made
+from flcs_server.reconstruct.runner import Made
 from flcs_server.store import State, Store, StoredFrame, folder
 from flcs_server.times import file_stamp
 from flcs_shared.errors import FlcsError, ModelError, PacketError
@@ -29,7 +29,7 @@ from flcs_shared.terminal.console import LogOnce
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+_BATCH = 32  # images deleted in one transaction
 
 
 def image_name(frame: StoredFrame) -> str:
@@ -39,8 +39,15 @@ def image_name(frame: StoredFrame) -> str:
 
 def image_path(data: Path, frame: StoredFrame) -> Path:
     """Where the frame's image is, if it is still kept."""
-    day = f"{datetime.fromtimestamp(frame.time, UTC):%Y-%m-%d}"
-    return data / "frames" / frame.node / day / image_name(frame)
+    return data / "frames" / _place(frame)
+
+
+def stand_in_path(data: Path, frame: StoredFrame) -> Path:
+    return data / f"stand-ins/{_place(frame).removesuffix('png')}jpg"
+
+
+def _place(frame: StoredFrame) -> str:
+    return f"{frame.node}/{datetime.fromtimestamp(frame.time, UTC):%Y-%m-%d}/{image_name(frame)}"
 
 
 def encode_png(rgb: Rgb) -> bytes:
@@ -57,6 +64,8 @@ def png_of(made: Made) -> bytes:
 
 
 class ImageCache:
+    """Images and stand-ins share `cap`. Stand-ins may take half of it, and go last when the disk fills."""
+
     def __init__(self, store: Store, cap: int = folder.IMAGE_CAP) -> None:
         self._store = store
         self.cap = cap
@@ -64,16 +73,24 @@ class ImageCache:
 
     def save(self, frame: StoredFrame, png: bytes) -> int:
         """Write the image if there is room. Returns its size, or 0."""
-        if not self.cap:
+        return self._write(image_path(self._store.data, frame), png)
+
+    def save_stand_in(self, frame: StoredFrame, jpeg: bytes) -> None:
+        if self._write(stand_in_path(self._store.data, frame), jpeg):
+            query = "INSERT INTO stand_ins SELECT coalesce(max(total), 0) + ?1, ?1, ?2 FROM stand_ins"
+            self._store.db.execute(query, (len(jpeg), frame.id))
+
+    def _write(self, path: Path, data: bytes) -> int:
+        if not (self.cap and data):
             return 0
-        path, cause = image_path(self._store.data, frame), "the disk is nearly full"
+        cause = "the disk is nearly full"
         try:
-            if folder.room_for_images(self._store.data) >= len(png) or self.trim(needed=len(png)):
+            if folder.room_for_images(self._store.data) >= len(data) or self.trim(needed=len(data)):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(path) as partial:
-                    partial.write_bytes(png)
+                    partial.write_bytes(data)
                 self._warn.reset()
-                return len(png)
+                return len(data)
         except OSError as error:
             cause = error.strerror or str(error)
         self._warn(f"New images are not kept ({cause}). `flcs-server frames` makes them on demand.")
@@ -81,66 +98,64 @@ class ImageCache:
 
     def trim(self, needed: int = 0) -> bool:
         """Delete the oldest images past the cap or the disk's room. Returns whether `needed` bytes fit."""
-        over_cap = self._store.nodes.image_bytes() - self.cap
-        excess = max(over_cap, needed - folder.room_for_images(self._store.data))
-        while excess > 0 and (oldest := self._store.frames.oldest_with_images(256)):
-            with transaction(self._store.db):
+        store = self._store
+        query = (
+            "SELECT (SELECT max(total) FROM stand_ins) - total + bytes FROM stand_ins ORDER BY total LIMIT 1"
+        )
+        (stand_ins,) = store.db.execute(query).fetchone() or (0,)
+        over_cap = store.nodes.image_bytes() + stand_ins - self.cap
+        excess = max(over_cap, needed - folder.room_for_images(store.data))
+        excess -= self._drop_stand_ins(stand_ins - self.cap // 2)
+        while excess > 0 and (oldest := store.frames.oldest_with_images(_BATCH)):
+            with transaction(store.db):
                 for frame in oldest:
                     if excess > 0:
-                        self._delete(frame)
+                        _delete(image_path(store.data, frame))
+                        store.frames.forget_image(frame)
                         excess -= frame.image_bytes
-        return excess <= 0
+        return excess <= self._drop_stand_ins(excess)
 
-    def _delete(self, frame: StoredFrame) -> None:
-        path = image_path(self._store.data, frame)
-        with suppress(OSError):  # Already gone, or others are left in the day's folder.
-            path.unlink()
-            path.parent.rmdir()
-        self._store.frames.forget_image(frame)
+    def _drop_stand_ins(self, excess: int) -> int:
+        """Returns the bytes that it freed."""
+        store, freed = self._store, 0
+        oldest = "SELECT total, bytes, frame FROM stand_ins ORDER BY total LIMIT 1"
+        while freed < excess and (row := store.db.execute(oldest).fetchone()):
+            total, size, frame = row
+            _delete(stand_in_path(store.data, store.frames[frame]))
+            store.db.execute("DELETE FROM stand_ins WHERE total = ?", (total,))
+            freed += size
+        return freed
 
 
-class Images:
-    """One image at a time. One that is no longer kept is made again in the way that it was last made.
+def _delete(path: Path) -> None:
+    with suppress(OSError):  # Already gone, or others are left in the day's folder.
+        path.unlink()
+        path.parent.rmdir()
 
-    That is cheap for frames asked for in order, and otherwise unpacks everything since the last key frame.
-    """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._chains = Chains(store)
-
-    def close(self) -> None:
-        self._chains.close()
+class Images(Chains):
+    """One image at a time. One that is no longer kept is made again in the way that it was last made."""
 
     def get(self, frame: StoredFrame) -> Rgb | None:
         """None if the frame cannot be decoded."""
-        rgb = kept(self._store, frame)
+        rgb = kept(self.store, frame)
         if rgb is None and frame.state != State.UNDECODABLE:
             require("server", "torch")
             with suppress(PacketError, ModelError):
-                rgb = self._chains.make(frame, self._chains.packets.as_made(frame), attrgetter("rgb"))
+                rgb = self.make(frame, self.packets.as_made(frame), attrgetter("rgb"))
         return rgb
 
 
 def frame_images(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, Rgb | None]]:
     """Each frame with its image, or with None if it cannot be decoded. Many deleted ones use every core."""
-    return _kept_or_made(store, frames, kept, attrgetter("rgb"))
+    return ((frame, _decoded(png)) for frame, png in frame_files(store, frames))
 
 
 def frame_files(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, bytes | None]]:
     """The same as PNG files. A sound one is copied, which is much quicker than decoding it."""
-    return _kept_or_made(store, frames, kept_file, png_of)
-
-
-def _kept_or_made(
-    store: Store,
-    frames: Iterable[StoredFrame],
-    read: Callable[[Store, StoredFrame], T | None],
-    finish: Finish,
-) -> Iterator[tuple[StoredFrame, T | None]]:
-    packets, pipeline = Packets(store), None
-    found = ((frame, read(store, frame)) for frame in frames)
-    with ExitStack() as stack:
+    packets = Packets(store)
+    found = ((frame, kept_file(store, frame)) for frame in frames)
+    with closing(Pipeline(packets, open_pool())) as pipeline:
         for gone, group in groupby(
             found, lambda pair: pair[1] is None and pair[0].state != State.UNDECODABLE
         ):
@@ -148,9 +163,8 @@ def _kept_or_made(
                 yield from group
                 continue
             require("server", "torch")
-            pipeline = pipeline or stack.enter_context(closing(Pipeline(packets, open_pool())))
-            wanted = packets.wanted((frame for frame, _ in group), packets.as_made)
-            for frame, result in pipeline.results(pipeline.orders(wanted, lambda _: finish)):
+            orders = packets.orders((frame for frame, _ in group), packets.as_made, png_of)
+            for frame, result in pipeline.results(orders):
                 yield frame, None if isinstance(result, FlcsError) else result
 
 
@@ -165,5 +179,8 @@ def kept_file(store: Store, frame: StoredFrame) -> bytes | None:
 
 def kept(store: Store, frame: StoredFrame) -> Rgb | None:
     """The image in the frame's `kept_file`."""
-    data = kept_file(store, frame)
-    return None if data is None else np.array(Image.open(io.BytesIO(data), formats=["PNG"]).convert("RGB"))
+    return _decoded(kept_file(store, frame))
+
+
+def _decoded(png: bytes | None) -> Rgb | None:
+    return None if png is None else np.array(Image.open(io.BytesIO(png), formats=["PNG"]).convert("RGB"))

@@ -9,12 +9,13 @@ from __future__ import annotations
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from flcs_model import BEFORE
 from flcs_server.reconstruct.local import Process, machine_size
@@ -33,7 +34,7 @@ HERE = 0
 """As `workers`: start none, and do all the work in this process."""
 
 _REPLAY_RUNS = 4  # Unpacking this many runs takes about as long as rebuilding one.
-_TICK_S = 0.1
+_AHEAD = 256  # runs for each worker, among which it looks for a stretch of its own
 
 
 def open_pool(
@@ -52,11 +53,9 @@ def open_pool(
 
         assert data
         return RayPool(address, data / "ray", states, workers)
-    if workers == HERE:
-        return Pool(partial(Process, states), 1, here=Slot(Runner(states)))
-    if workers or serving:
-        return Pool(partial(Process, states), workers or machine_size(), spare=serving)
-    return Pool(partial(Process, None), machine_size(), here=Slot(Runner()))
+    here = Slot(Runner(states)) if workers == HERE or not serving else None
+    size = machine_size() if workers is None else max(workers, 1)
+    return Pool(partial(Process, states), size, spare=not here, here=here)
 
 
 class Source(Protocol[F]):
@@ -73,21 +72,13 @@ class Source(Protocol[F]):
         """Of the recipe's model, or else of its sampler. Raises ModelError."""
 
 
-class Wanted(NamedTuple):
-    """A frame, with how to make it or why it cannot be made."""
-
-    frame: Any
-    stretch: int
-    recipe: Recipe | FlcsError
-
-
 @dataclass(eq=False)
 class Order(Generic[F]):
     """Consecutive frames of one stretch, of which only the first may be a key frame."""
 
     frames: list[F]
     lane: Lane
-    recipe: Recipe | FlcsError
+    recipe: Recipe | FlcsError  # or why they cannot be made
     finish: Finish
     save: bool = False
     results: list[Any] = field(default_factory=list)
@@ -114,11 +105,9 @@ class Pipeline(Generic[F]):
         return [order for order, _, _ in self._running.values()] + self._finished
 
     def start(self, order: Order[F]) -> None:
-        slot = self.pool.choose(order.lane)
-        slot.load += 1
-        self._advance(order, slot, self._talk(order), None)
+        self._advance(order, self.pool.choose(order.lane), self._talk(order), None)
 
-    def finished(self, timeout: float = _TICK_S) -> list[Order[F]]:
+    def finished(self, timeout: float = 1) -> list[Order[F]]:
         """Wait until an order is finished or a worker has started. Raises PoolError."""
         end = time.monotonic() + timeout
         while not self._finished:
@@ -127,76 +116,67 @@ class Pipeline(Generic[F]):
             if not (answered := [future for future in self._running if future in done]):
                 break
             for future in answered:
-                self._advance(*self._running.pop(future), future.result())
+                order, slot, talk = self._running.pop(future)
+                slot.load -= 1
+                self._advance(order, slot, talk, future.result())
         finished, self._finished = self._finished, []
         return finished
 
-    def orders(self, wanted: Iterable[Wanted], finish: Callable[[F], Finish]) -> Iterator[Order[F]]:
-        """Join consecutive frames that are made alike. `finish` is asked with each order's first frame."""
-        order: Order[F] | None = None
-        for frame, stretch, recipe in wanted:
-            if order and self._continues(order, frame, stretch, recipe):
-                order.frames.append(frame)
-                continue
-            if order:
-                yield order
-            order = Order([frame], Lane(stretch), recipe, finish(frame))
-        if order:
-            yield order
-
-    def results(self, *lines: Iterable[Order[F]]) -> Iterator[tuple[F, Any]]:
-        """Each frame with its result, in the order of its line."""
-        for order in self.work(lines):
+    def results(self, orders: Iterable[Order[F]], *, in_turn: bool = True) -> Iterator[tuple[F, Any]]:
+        """Each frame of `work` with its result."""
+        for order in self.work(orders, in_turn=in_turn):
             yield from zip(order.frames, order.results, strict=True)
 
-    def work(self, lines: Iterable[Iterable[Order[F]]]) -> Iterator[Order[F]]:
-        """Do the orders, and give those of each line in turn.
+    def work(self, orders: Iterable[Order[F]], *, in_turn: bool) -> Iterator[Order[F]]:
+        """Join orders of one frame each into runs, do them, and give them `in_turn` or in any order.
 
-        Each worker gets a line of its own while there are enough. Those that share one each unpack all of it.
+        Workers that share a stretch each unpack all of it, so they take different ones if any order will do.
         """
-        unopened = map(iter, lines)
-        opened: dict[Iterator[Order[F]], deque[Order[F]]] = {}
-        started: list[deque[Order[F]]] = []
-        more = True
-        while more or any(started):
-            slots = len(self.pool.slots())
-            while more and len(self.running) < slots and sum(map(len, started)) < 2 * slots:
-                line = next((line for line, queue in opened.items() if not queue), None)
-                if not line and (line := next(unopened, None)):
-                    opened[line] = deque()
-                    started.append(opened[line])
-                if not (line := line or min(opened, key=lambda line: len(opened[line]), default=None)):
-                    more = False
-                elif order := next(line, None):
-                    opened[line].append(order)
-                    self.start(order)
-                else:
-                    del opened[line]
-            self.pool.adjust(waiting=more)
-            self.finished()
-            for queue in started:
-                while queue and queue[0].results:
-                    yield queue.popleft()
-            started = [queue for queue in started if queue or any(queue is q for q in opened.values())]
+        runs, reach = self._joined(orders), 1 if in_turn else _AHEAD * self.pool.size
+        ahead: list[Order[F]] = []
+        started: deque[Order[F]] = deque()
+        while (ahead := [*ahead, *islice(runs, reach - len(ahead))]) or started:
+            slots, busy = len(self.pool.slots()), [order.lane for order in self.running]
+            if ahead and len(busy) < slots and len(started) < 2 * slots:
+                started.append(next((order for order in ahead if order.lane not in busy), ahead[0]))
+                ahead.remove(started[-1])
+                self.start(started[-1])
+            else:
+                self.pool.adjust(waiting=bool(ahead))
+                self.finished()
+                while started and started[0].results:
+                    yield started.popleft()
 
-    def _continues(self, order: Order[F], frame: F, stretch: int, recipe: Recipe | FlcsError) -> bool:
+    def _joined(self, orders: Iterable[Order[F]]) -> Iterator[Order[F]]:
+        run: Order[F] | None = None
+        for order in orders:
+            if run and self._continues(run, order):
+                run.frames += order.frames
+                continue
+            if run:
+                yield run
+            run = order
+        if run:
+            yield run
+
+    def _continues(self, run: Order[F], order: Order[F]) -> bool:
         return (
-            isinstance(recipe, Recipe)
-            and (order.lane.stretch, order.recipe) == (stretch, recipe)
-            and len(order.frames) < recipe.run_length
-            and self._source.child(order.frames[-1]) == frame
-            and not self._source.link(frame).key
+            isinstance(run.recipe, Recipe)
+            and (run.lane, run.recipe) == (order.lane, order.recipe)
+            and len(run.frames) < run.recipe.run_length
+            and self._source.child(run.frames[-1]) == order.frames[0]
+            and not self._source.link(order.frames[0]).key
         )
 
     def _advance(self, order: Order[F], slot: Slot, talk: _Talk, answer: Any) -> None:
         try:
             self._running[slot.submit(Runner.run, talk.send(answer))] = order, slot, talk
+            slot.load += 1
             return
         except StopIteration as end:
             order.results = end.value
         except FlcsError as error:
             order.results = [error] * len(order.frames)
-        slot.load -= 1
         self._finished.append(order)
 
     def _talk(self, order: Order[F]) -> _Talk:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
@@ -173,7 +172,7 @@ class Pool:
         """The idlest worker of the machine with the lane's state, and of equals the last to have it."""
         slots, last = self.slots(), self._lanes.pop(lane, None)
         near = [slot for slot in slots if last and slot.host == last.host]
-        slot = min(near or slots, key=partial(_rank, last))
+        slot = min(near or slots, key=lambda slot: (slot.load, slot is not last))
         self._lanes[lane], slot.used = slot, time.monotonic()
         if len(self._lanes) > _LANES:
             self._lanes.popitem(last=False)
@@ -195,10 +194,6 @@ class Pool:
         for _ in range(count):
             self._starting.append(_Worker(self._channel(self._numbers)))
             self._numbers += 1
-
-
-def _rank(last: Slot | None, slot: Slot) -> tuple[int, bool]:
-    return slot.load, slot is not last
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import os
 import secrets
 import site
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
@@ -70,7 +70,9 @@ def start_local(home: Path, cpus: int | None = None) -> str:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ["RAY_AUTH_MODE"] = "token"  # or any user of this machine could run code as this one
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    with _variables({"HOME": str(home.resolve()), "PYTHONUSERBASE": site.getuserbase()}):
+    own_home = str(Path.home())
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home.resolve()))
+    try:
         ray.init(
             "local",
             num_cpus=cpus,
@@ -79,24 +81,14 @@ def start_local(home: Path, cpus: int | None = None) -> str:
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
+    finally:
+        os.environ["HOME"] = own_home
     return str(ray.get_runtime_context().gcs_address)
 
 
 def _hush() -> None:
     os.environ.update(_QUIET)  # for the processes that Ray starts
     ray_constants.ENABLE_RAY_CLUSTER = False  # This one read the variable when it imported Ray.
-
-
-@contextmanager
-def _variables(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in changes:
-            del os.environ[name]
-        os.environ.update(before)
 
 
 class Worker:

@@ -7,7 +7,6 @@ fails the next frame's checksum, and the packets are then unpacked again from th
 import shutil
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,39 +27,8 @@ class Lane(NamedTuple):
     owner: str = ""  # the folder in which its state is saved, such as first/NODE. With none, it is not saved
 
 
-class _Parts(MutableMapping[str, bytes]):
-    """A file for each part of a state."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def __getitem__(self, name: str) -> bytes:
-        try:
-            return self._path(name).read_bytes()
-        except OSError:
-            raise KeyError(name) from None
-
-    def __contains__(self, name: object) -> bool:
-        return self._path(name).exists()
-
-    def __setitem__(self, name: str, data: bytes) -> None:
-        self._path(name).write_bytes(data)
-
-    def __delitem__(self, name: str) -> None:
-        self._path(name).unlink()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter([path.stem for path in self._folder.glob("*.part")])
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def _path(self, name: object) -> Path:
-        return self._folder / f"{name}.part"
-
-
 class States:
-    """The workers of one machine share `folder`."""
+    """The workers of one machine share `folder`, in which each part of a state is a file."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -74,8 +42,9 @@ class States:
         if state := self._warm.get((lane, name)):
             return state
         if (folder := self._place(lane)) and self._saved(lane) == name:
-            with suppress(ChainError):
-                state = CodecState.load(_Parts(folder), sampler)
+            with suppress(OSError, ChainError):
+                parts = {path.stem: path.read_bytes() for path in folder.glob("*.part")}
+                state = CodecState.load(parts, sampler)
         return state if self._saved(lane) == name else None  # Another worker may have saved meanwhile.
 
     def put(self, lane: Lane, name: str, state: CodecState, *, save: bool) -> None:
@@ -114,5 +83,12 @@ class States:
         # States give way to packets, but later than images do.
         if room_for_images(folder) + room_for_packets(folder) < 0:
             raise OSError("the disk is nearly full")
-        state.save(_Parts(folder))
+        saved = {path.stem for path in folder.glob("*.part")}
+        parts = dict.fromkeys(saved, b"")  # Those that stay empty are not written again.
+        state.save(parts)
+        for part in saved | parts.keys():
+            if part not in parts:
+                (folder / f"{part}.part").unlink()
+            elif parts[part]:
+                (folder / f"{part}.part").write_bytes(parts[part])
         (folder / "after").write_text(name)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, partial
@@ -138,11 +137,10 @@ def _on_packets(
     ]
     if len(pairs) < LEAST_FRAMES:
         return None
-    scores = []
-    with closing(Chains(store)) as chains:
-        for stored, frame in progress(pairs, "Checking"):
-            audit, measurements = record.read(store, stored.id), chains.unpack(frame).measurements
-            scores.append([audit.psnr(m.reconstruct([measurements], frame.refine)[0]) for m in (old, new)])
+    scores, chains = [], Chains(store)
+    for stored, frame in progress(pairs, "Checking"):
+        audit, measurements = record.read(store, stored.id), chains.unpack(frame)
+        scores.append([audit.psnr(m.reconstruct([measurements], frame.refine)[0]) for m in (old, new)])
     before, after = map(fmean, zip(*scores, strict=True))
     size = fmean(frame.bytes for _, frame in pairs)
     return Comparison(len(pairs), Score(before, size), Score(after, size), after - before)

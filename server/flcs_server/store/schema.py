@@ -207,6 +207,8 @@ _PASSES_2 = [
     # Measured frames that alerts have yet to see, each with the few pixels that they need.
     """CREATE TABLE unwatched (
         frame INTEGER PRIMARY KEY, node INTEGER NOT NULL, light INTEGER NOT NULL, thumbnail BLOB NOT NULL)""",
+    # The files under `stand-ins`, oldest first. `total` is a running sum of `bytes`.
+    "CREATE TABLE stand_ins (total INTEGER PRIMARY KEY, bytes INTEGER NOT NULL, frame INTEGER NOT NULL)",
 ]
 
 _REPLAYS_2 = [

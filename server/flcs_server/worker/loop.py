@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from flcs_model import AFTER
 from flcs_server.crop import regions
@@ -16,13 +15,12 @@ from flcs_server.reconstruct.chains import NoModelError, Packets
 from flcs_server.reconstruct.images import ImageCache
 from flcs_server.reconstruct.models import stock
 from flcs_server.reconstruct.pipeline import HERE, Order, Pipeline, open_pool
-from flcs_server.reconstruct.pool import PoolError, TaskError
+from flcs_server.reconstruct.pool import TaskError
 from flcs_server.reconstruct.runner import AFTER_FAILURE, RUN_PIXELS, Neighbours, Recipe
 from flcs_server.reconstruct.states import Lane
 from flcs_server.store import State, Store, StoredFrame, streams
 from flcs_server.store.folder import IMAGE_CAP
-from flcs_server.worker.followers import Followers
-from flcs_server.worker.sights import Look, Result, commit
+from flcs_server.worker.sights import Look, commit
 from flcs_shared.errors import FlcsError, ModelError, PacketError
 from flcs_shared.storage.sqlite import transaction
 from flcs_shared.terminal.console import LogOnce
@@ -31,15 +29,13 @@ log = logging.getLogger(__name__)
 
 _MAX_CRASHES = 3
 _MARKS = 32  # frames that cannot be handed out, marked in one step
-_REJOIN_S = 10
+_TRIM_S = 5
+_POLL_S = 0.25
 _QUIET_S, _QUIET_GAPS = (20, 7200), 3  # A stream is quiet after three of its usual gaps, within these limits.
 
 
 class Worker:
-    """First pictures come first. With `second_pass`, workers that have nothing else to do replace them.
-
-    `listen` gives it a pool, and runs the followers in another process. Otherwise it does all of that here.
-    """
+    """First pictures come first. With `second_pass`, workers that have nothing else to do replace them."""
 
     def __init__(
         self,
@@ -55,9 +51,7 @@ class Worker:
         self._workers, self._ray = workers, ray
         self._packets = Packets(store)
         self._pipeline: Pipeline[StoredFrame] | None = None
-        self._followers = Followers(store) if workers == HERE else None
-        self._complain, self._announce = LogOnce(log, level=logging.ERROR), LogOnce(log, level=logging.INFO)
-        self._rejoin_at = 0.0
+        self._announce, self._trim_at = LogOnce(log, level=logging.INFO), 0.0
         self._last_node = self._marked = 0
         self._owed: Counter[int] = Counter()
         self._known_models: int | None = None
@@ -75,35 +69,31 @@ class Worker:
         arguments = self._store.data, model, sampler
         self._bundled = stock(None, *arguments) if self._ray else self._open().pool.call(stock, *arguments)
 
-    def step(self) -> int:
-        """Hand out runs, wait a moment, and commit. Returns 0 when there is nothing to do or wait for."""
-        done = 0
-        try:
-            if time.monotonic() >= self._rejoin_at:
-                done = self._advance(self._open())
-        except PoolError as error:
-            self._complain(f"Reconstruction waits. {error}")
-            self._rejoin_at = time.monotonic() + _REJOIN_S
-            self.close()
-        return done or (self._followers.step() if self._followers else 0)
-
     def _open(self) -> Pipeline[StoredFrame]:
         if not self._pipeline:
             pool = open_pool(self._workers, self._ray, self._store.data, serving=True)
             self._pipeline = Pipeline(self._packets, pool, tries=1)
         return self._pipeline
 
-    def _advance(self, pipeline: Pipeline[StoredFrame]) -> int:
+    def step(self) -> int:
+        """Hand out runs, wait a moment, and commit. Returns 0 when there is nothing to do or wait for.
+
+        After a PoolError, `close` it before the next step.
+        """
+        pipeline = self._open()
         self._marked, pool = 0, pipeline.pool
         self._wake_frames_with_new_models()
         waiting = self._hand_out(pipeline)
         if pool.device:
             where = " of the Ray cluster" if self._ray else ""
             self._announce(f"Reconstructing on {pool.device}, with up to {pool.size} workers{where}.")
-        finished = pipeline.finished()
+        # A new frame is looked for often only while a worker could take it.
+        full = waiting and all(_is_first(order) and not order.replaying for order in pipeline.running)
+        finished = pipeline.finished() if full else pipeline.finished(_POLL_S)
         for order in finished:
             self._commit(order)
-        if finished:
+        if finished or time.monotonic() > self._trim_at:
+            self._trim_at = time.monotonic() + _TRIM_S
             self.image_cache.trim()
         done = self._marked + sum(len(order.frames) for order in finished)
         return done or len(pipeline.running) or (waiting and len(pool.starting))
@@ -118,7 +108,7 @@ class Worker:
         while True:
             running, ready = pipeline.running, len(pool.slots())
             busy = [frame.id for order in running for frame in order.frames]
-            first = [order for order in running if order.frames[0].state == State.PENDING]
+            first = list(filter(_is_first, running))
             if frames.any_pending(busy):
                 # A replay is done in pieces, so it leaves room on its worker for another node's run.
                 working = [order for order in running if not order.replaying]
@@ -227,11 +217,13 @@ class Worker:
             rows = commit(self._store, self.image_cache, order)
             if rows and self._second_pass and order.results[0].improvable:
                 self._store.frames.queue_second_pass(rows[0], rows[-1], AFTER, self._quiet_at(rows[-1]))
-            failed = [pair for pair in zip(order.frames, order.results, strict=True) if _failed(pair[1])]
+            failed = [
+                pair
+                for pair in zip(order.frames, order.results, strict=True)
+                if isinstance(pair[1], FlcsError)
+            ]
             if failed:
                 self._fail([frame for frame, _ in failed], failed[0][1])
-            else:
-                self._complain.reset()
 
     def _quiet_at(self, frame: StoredFrame) -> float:
         """When to give up waiting for the frames after this one."""
@@ -268,5 +260,5 @@ class Worker:
                     streams.ask_for_key(store, frame)
 
 
-def _failed(result: Any) -> bool:
-    return not isinstance(result, Result)
+def _is_first(order: Order[StoredFrame]) -> bool:
+    return order.frames[0].state == State.PENDING

@@ -1,7 +1,6 @@
 """Shows frames to alerts, and measures again those that need it: for a new region, or after a fault."""
 
 import time
-from contextlib import closing
 
 from flcs_server.crop import history, regions, traits
 from flcs_server.reconstruct.images import Images
@@ -21,9 +20,6 @@ class Observer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._images = Images(store)
-
-    def close(self) -> None:
-        self._images.close()
 
     def see(self, frame: StoredFrame, rgb: Rgb) -> None:
         """Take in a frame whose row already says that it is reconstructed."""
@@ -85,10 +81,10 @@ def frames_behind(store: Store, node: str) -> int:
 def catch_up(store: Store, node: str, *, show_progress: bool = True) -> None:
     """Measure all that the node's traits lack, whether or not `listen` is doing the same."""
     node_id = store.nodes.id(node)
-    with closing(Observer(store)) as observer:
-        while behind := frames_behind(store, node):
-            for _ in progress(range(behind), "Measuring") if show_progress else range(behind):
-                if not observer.advance(node_id):
-                    break
+    observer = Observer(store)
+    while behind := frames_behind(store, node):
+        for _ in progress(range(behind), "Measuring") if show_progress else range(behind):
+            if not observer.advance(node_id):
+                break
     while sights.watch_next(store, node_id) or history.advance(store, node_id):
         pass

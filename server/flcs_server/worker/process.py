@@ -22,10 +22,9 @@ from flcs_shared.terminal.console import LogOnce, for_terminal
 log = logging.getLogger("flcs_server.reconstruct")
 
 _CANNOT_START = 78
-_RETRY_S = 2
+_RETRY_S, _REJOIN_S, _CALM_S = 2, 10, 60
 _IDLE_S = 0.1
 _YIELD_S = 0.01
-_TRIM_EVERY_S = 5
 
 
 class FollowerProcess(Child):
@@ -78,10 +77,10 @@ def _work(store: Store, model: str | None, crashed: bool, **options: Any) -> Non
     worker = Worker(store, **options)
     # After a crash the file may have gone, and the store has its copy.
     chosen = Path(model) if model and (not crashed or Path(model).exists()) else None
-    ready, trimmed = False, 0.0
+    ready = False
 
     def step() -> int:
-        nonlocal ready, trimmed
+        nonlocal ready
         if not ready:
             try:
                 worker.stock(chosen)
@@ -93,9 +92,6 @@ def _work(store: Store, model: str | None, crashed: bool, **options: Any) -> Non
             if not crashed:  # This may be a newer release than the one that gave up on them.
                 store.frames.retry_undecodable()
             ready = True
-        if time.monotonic() - trimmed > _TRIM_EVERY_S:
-            trimmed = time.monotonic()
-            worker.image_cache.trim()
         return worker.step()
 
     _repeat(store, step, worker.close)
@@ -114,18 +110,20 @@ def _follow(store: Store) -> None:
 
 
 def _repeat(store: Store, step: Callable[[], int], reset: Callable[[], None] = lambda: None) -> NoReturn:
-    complain = LogOnce(log, level=logging.ERROR)
+    complain, failed = LogOnce(log, level=logging.ERROR), 0.0
     while True:
         try:
             if not step():
                 time.sleep(_IDLE_S)
-            complain.reset()
         except (sqlite3.Error, StorageError, PoolError, TaskError) as error:
             cause = store.explain(error) if isinstance(error, sqlite3.Error) else error
+            if time.monotonic() - failed > _CALM_S:
+                complain.reset()
             complain(f"Reconstruction waits. {cause}")
             if isinstance(error, PoolError):
                 reset()
-            time.sleep(_RETRY_S)
+            time.sleep(_REJOIN_S if isinstance(error, PoolError) else _RETRY_S)
+            failed = time.monotonic()
 
 
 def _main(job: str, data: str, **settings: Any) -> None:

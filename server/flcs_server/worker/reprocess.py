@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from flcs_server.crop import regions
-from flcs_server.reconstruct.chains import Packets, each_stretch
+from flcs_server.reconstruct.chains import Packets
 from flcs_server.reconstruct.images import ImageCache
 from flcs_server.reconstruct.models import ModelCache, stock
 from flcs_server.reconstruct.pipeline import Pipeline, open_pool
@@ -69,15 +71,16 @@ def reprocess(
         neighbours = None if quick else Neighbours()
         return replace(packets.unpacking(frame), model=wanted[frame.id], refine=refine, neighbours=neighbours)
 
-    def look(frame: StoredFrame) -> Look:
-        return Look(regions.of_node(store, frame.node), keep_image=True)
-
+    orders = (
+        order
+        for node, frames in groupby(map(store.frames.__getitem__, wanted), attrgetter("node"))
+        for order in packets.orders(frames, recipe, Look(regions.of_node(store, node), keep_image=True))
+    )
     with closing(Pipeline(packets, open_pool(workers, ray, store.data))) as pipeline:
         if model:
             store.models.keep(model)
-        orders = each_stretch(store, pipeline, map(store.frames.__getitem__, wanted), recipe, look)
         shown = progress(wanted, "Reprocessing")
-        for order in orders:
+        for order in pipeline.work(orders, in_turn=False):
             totals.rebuilt += len(commit(store, images, order))
             for frame, result, _ in zip(order.frames, order.results, shown, strict=False):
                 if isinstance(result, FlcsError):

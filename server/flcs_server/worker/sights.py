@@ -21,6 +21,8 @@ from flcs_shared.storage.sqlite import transaction
 
 log = logging.getLogger(__name__)
 
+_STAND_IN_WIDTH = 240
+
 
 class Sight(NamedTuple):
     """All that traits, previews and alerts need of an image."""
@@ -48,6 +50,7 @@ class Result(NamedTuple):
     columns: dict[str, int | str | None]  # of its row
     improvable: bool
     png: bytes
+    stand_in: bytes
     sight: Sight | None
 
 
@@ -72,7 +75,9 @@ class Look:
             sight = Sight.of(made.rgb, made.body, self.regions)
         except Exception:  # The image is still worth having. The Observer tries again, and reports the fault.
             log.debug("Raised here:", exc_info=True)
-        return Result(columns, made.improvable, encode_png(made.rgb) if self.keep_image else b"", sight)
+        png = encode_png(made.rgb) if self.keep_image else b""
+        stand_in = previews.to_jpeg(made.rgb, 60, width=_STAND_IN_WIDTH) if png else b""
+        return Result(columns, made.improvable, png, stand_in, sight)
 
 
 def commit(store: Store, cache: ImageCache, order: Order[StoredFrame]) -> list[StoredFrame]:
@@ -90,7 +95,9 @@ def commit(store: Store, cache: ImageCache, order: Order[StoredFrame]) -> list[S
                 continue
             assert isinstance(recipe, Recipe)
             new = now.state != State.RECONSTRUCTED
-            size = cache.save(frame, result.png) if result.png and (new or now.image_bytes) else 0
+            if new:
+                cache.save_stand_in(frame, result.stand_in)
+            size = cache.save(frame, result.png) if new or now.image_bytes else 0
             if now.image_bytes and not size:
                 image_path(store.data, frame).unlink(missing_ok=True)
             row = replace(frame, sampler=recipe.sampler, model=recipe.model, refine=recipe.refine)

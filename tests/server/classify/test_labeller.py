@@ -16,6 +16,7 @@ from flcs_server.cli import app
 from flcs_server.crop import labels, regions
 from flcs_server.crop.shapes import Shape
 from flcs_server.exports.table import trait_csv
+from flcs_server.worker.followers import Followers
 from flcs_server.worker.loop import Worker
 from flcs_shared.codec.encoder import Encoder
 from flcs_shared.errors import InputError
@@ -40,6 +41,7 @@ class Bench:
         self.store.models.add(starter, chosen=False)
         self._encoder, self._sent = Encoder(starter.sampler), 0
         self._rng, self._worker = np.random.default_rng(5), Worker(self.store)
+        self._followers = Followers(self.store)
 
     def send(self, *lefts):
         """The right pot is always rusty. None is a frame at night."""
@@ -49,7 +51,7 @@ class Bench:
             packet = Packet(frame_kind(coded.key), 1, self._sent, NOON + 600 * self._sent, coded.body)
             self.depot.ingest.handle({self.node: [packet.to_bytes()]})
             self._sent += 1
-        while self._worker.step():
+        while self._worker.step() or self._followers.step():
             pass
 
     def series(self, region):

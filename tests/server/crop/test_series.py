@@ -231,7 +231,7 @@ def test_stored_tallies_follow_late_frames_a_new_zone_and_a_new_scale(tmp_path, 
     assert series.chart(farm.store, "cam").days == days
 
 
-def test_a_long_chart_shows_the_old_zones_days_until_they_are_tallied_again(tmp_path, monkeypatch):
+def test_a_long_chart_leaves_out_the_old_zones_days_until_they_are_tallied_again(tmp_path, monkeypatch):
     farm, rng = Farm(tmp_path), np.random.default_rng(0)
     for hour in range(0, 400, 13):
         farm.add(rng.integers(0, 200, (8, 8, 3), np.uint8), START + hour * HOUR)
@@ -241,7 +241,10 @@ def test_a_long_chart_shows_the_old_zones_days_until_they_are_tallied_again(tmp_
     sites.put(farm.store, "cam", sites.Site(utc_offset=-9.5))
     new = series.chart(farm.store, "cam").days
     monkeypatch.setattr(history, "_MOST_ROWS", 10)
-    assert series.chart(farm.store, "cam").days[:6] == old[:6] != new[:6]
+    meanwhile = series.chart(farm.store, "cam")
+    assert old[:6] != new[:6] and meanwhile.frames["time"][0] < START + 48 * HOUR
+    assert 0 < len(meanwhile.days) < 6
+    assert [day[:10] for day in meanwhile.days] == [day[:10] for day in new[-len(meanwhile.days) :]]
     while history.advance(farm.store):
         pass
     for found, day in zip(series.chart(farm.store, "cam").days, new, strict=True):

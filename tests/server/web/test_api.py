@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from flcs_server.alerts import record
 from flcs_server.crop import regions
 from flcs_server.ingest.ingest import Ingest
-from flcs_server.reconstruct.images import image_path
+from flcs_server.reconstruct.images import image_path, stand_in_path
 from flcs_server.store import Store
 from flcs_server.times import iso
 from flcs_server.web import pictures
@@ -150,6 +150,9 @@ def test_a_picture_that_is_no_longer_kept_is_rebuilt_while_the_rest_answers(web,
     before = web.get(url)
     assert web.get(url, headers={"If-None-Match": before.headers["etag"]}).status_code == 304
     image_path(store.data, frame).unlink()
+    assert pixels(web.get(f"/api/frames/{frame.id}/stand-in")).shape == pixels(before).shape
+    stand_in_path(store.data, frame).unlink()
+    assert web.get(f"/api/frames/{frame.id}/stand-in").status_code == 204
     assert web.get(url).status_code == 202
     assert web.get("/").status_code == 200
     assert np.abs(pixels(web.get(f"{url}?wait=true")).astype(int) - pixels(before)).max() <= 1

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from fastapi.responses import JSONResponse
 
 from flcs_server.crop import labels, series
 from flcs_server.crop.previews import Stop
-from flcs_server.reconstruct.images import image_name
+from flcs_server.reconstruct.images import image_name, stand_in_path
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.times import parse_time
 from flcs_server.web import timeline
@@ -54,7 +55,6 @@ class Frame:
 
 @router.get("/nodes/{node}/timeline", summary="A node's reconstructed frames")
 def list_frames(
-    request: Request,
     data: Data,
     node: str,
     span: Range,
@@ -63,10 +63,7 @@ def list_frames(
 ) -> Timeline:
     """A range that holds more than `limit` frames gives an even selection. Shorten it to get them all."""
     with store_with(data, node) as store:
-        found = timeline.timeline(store, node, span, daylight=daylight, limit=limit)
-    if not all(stop.ready for stop in found.frames):
-        request.app.state.pictures.expect()
-    return found
+        return timeline.timeline(store, node, span, daylight=daylight, limit=limit)
 
 
 @router.get("/nodes/{node}/nearest", summary="The frame nearest to a time")
@@ -105,6 +102,14 @@ async def jpeg(
 async def png(request: Request, id: Id, wait: Wait = False) -> Response:
     """Exactly as it was reconstructed. The answer is 202 while it is being rebuilt."""
     return await _picture(request, id, wait, "png", lambda _, frame: request.app.state.pictures.png(frame))
+
+
+@router.get("/frames/{id}/stand-in", summary="A small JPEG of a frame", response_class=Response)
+def stand_in(data: Data, id: Id) -> Response:
+    """To show while a deleted image is rebuilt. The answer is 204 if this is not kept either."""
+    with Store(data) as store, suppress(OSError):
+        return Response(stand_in_path(data, _frame(store, id)).read_bytes(), media_type="image/jpeg")
+    return Response(status_code=204)
 
 
 @router.get("/frames/{id}", summary="A frame's traits and labels")
