@@ -12,7 +12,7 @@ import selectors
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -31,6 +31,14 @@ from support.services import Server
 
 RUN = 64
 RESEND_S = 10
+ROLES = {
+    "\0listen\0": "ingest",
+    "flcs_server.broker": "broker",
+    "flcs_server.web": "dashboard",
+    '"work"': "pool's parent",
+    '"follow"': "alerts",
+    "reconstruct.local": "worker",
+}
 
 
 class SimulatedNode:
@@ -65,13 +73,16 @@ def pump(selector: selectors.BaseSelector) -> None:
 
 
 def memory(pid: int) -> str:
-    """Resident memory of `listen` and of each of its children."""
-    parts = []
-    for process in [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]:
-        line = Path(f"/proc/{process}/cmdline").read_text()
-        role = "ingest" if process == pid else "worker" if "worker" in line else "broker"
-        pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
-        parts.append(f"{role} {pages * resource.getpagesize() / 1e6:.0f} MB")
+    """Resident memory of `listen` and of each process under it."""
+    family, parts = [pid], []
+    for process in family:
+        with suppress(OSError):
+            for children in Path(f"/proc/{process}/task").glob("*/children"):
+                family += map(int, children.read_text().split())
+            line = Path(f"/proc/{process}/cmdline").read_text()
+            role = next((role for word, role in ROLES.items() if word in line), "other")
+            pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
+            parts.append(f"{role} {pages * resource.getpagesize() / 1e6:.0f} MB")
     return ", ".join(parts)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from flcs_model.load import load_model
 from flcs_server.alerts import view, watch
+from flcs_server.audits.record import like_the_latest
 from flcs_server.crop import series, traits
 from flcs_server.demo import tray
 from flcs_server.exports.table import trait_table
@@ -156,6 +157,21 @@ def test_the_tables_say_which_frames_rest_on_counts(tmp_path):
     for daily, expected in (False, ["counted_by", None, "canopeo"]), (True, ["counted", 1]):
         columns, rows = trait_table(farm.store, ["cam"], daily=daily)
         assert [row[-1] for row in (columns, *rows)] == expected
+
+
+def test_audits_are_compared_only_with_those_of_their_own_pass(tmp_path):
+    farm, rgb = Farm(tmp_path), next(tray.frames(1, (64, 64)))
+    db, node = farm.store.db, "cam"
+
+    def compared(later, due):
+        frame = farm.add(rgb, MIDNIGHT + len(farm.store.frames.ids()) * HOUR)
+        db.execute("UPDATE frames SET later = ?, due = ? WHERE id = ?", (later, due, frame.id))
+        row = frame.id, farm.store.nodes.id(node)
+        db.execute("INSERT INTO audits (id, node, frame, run, psnr) VALUES (?1, ?2, ?1, ?1, 30)", row)
+        return [run for run, *_ in like_the_latest(farm.store, node)]
+
+    assert [compared(3, None), compared(1, None), compared(None, 0)] == [[1], [1, 2], [1, 2]]
+    assert compared(None, None) == [3, 4]
 
 
 def test_a_fresh_store_serves_a_node_with_an_earlier_releases_sampler(tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ def brighter(tmp_path_factory):
     model, path = load_model(None), tmp_path_factory.mktemp("model") / "brighter.flcs"
     with torch.no_grad():
         model.decoder.rebuilder.last.bias += 1
+    model.decoder.ranges = None  # The quick form of a decoder takes out any even tint.
     path.write_bytes(model.replace(second=None).to_bytes())
     return path
 

@@ -29,6 +29,8 @@ from flcs_shared.wire.packet import Packet
 
 _MOST_CONCEALED = 32  # lost in a row; a longer outage is left as a gap
 
+_Reader = Callable[[str], Model | Sampler]  # for a sampler's id
+
 
 @dataclass
 class Totals:
@@ -43,10 +45,10 @@ class Totals:
 
 
 class _Packets:
-    """A spool as a `pipeline.Source`. `files` are its models or its sampler, by id."""
+    """A spool as a `pipeline.Source`."""
 
-    def __init__(self, spool: Spool, files: dict[str, Model | Sampler]) -> None:
-        self._spool, self._files = spool, files
+    def __init__(self, spool: Spool, reader: _Reader) -> None:
+        self._spool, self._reader = spool, reader
 
     def link(self, packet: Packet) -> Link:
         return Link(f"{packet.stream}-{packet.sequence}", packet.key, packet.to_bytes())
@@ -60,7 +62,7 @@ class _Packets:
         return self._spool.packet(packet.stream, packet.sequence + 1)
 
     def file(self, recipe: Recipe) -> bytes:
-        return self._files[recipe.model or recipe.sampler].to_bytes()
+        return self._reader(recipe.sampler).to_bytes()
 
 
 def decode_folder(
@@ -74,19 +76,17 @@ def decode_folder(
 ) -> Totals:
     """With no `model`, the starter, for its own sampler or an earlier one. `quick` is the first pass."""
     totals, paths = Totals(), _paths(source)
-    files: dict[str, Model | Sampler] = {}
     model_for = lru_cache(16)(lambda sampler: model or starter_for(sampler) or load_model(None))
 
     def recipe(form: FrameFormat) -> Recipe:
         chosen = model_for(form.sampler_id)
-        files[chosen.id] = chosen
         if pool.here:
             pool.here.runner.lend(chosen)
         neighbours = Neighbours() if chosen.has_second_pass and not quick else None
         return Recipe(chosen.sampler.id, form.width * form.height, chosen.id, refine, neighbours)
 
     with filling(out), closing(open_pool(workers)) as pool:
-        for name, png in _read(paths, pool, files, recipe, png_of, totals):
+        for name, png in _read(paths, pool, model_for, recipe, png_of, totals):
             with replacing(out / name) as partial:
                 partial.write_bytes(png)
             totals.written += 1
@@ -100,7 +100,7 @@ def read_measurements(source: Path, sampler: Sampler, totals: Totals) -> Iterato
         return Recipe(sampler.id, form.width * form.height)
 
     finish = attrgetter("measurements")
-    return _read(_paths(source), open_pool(HERE), {sampler.id: sampler}, recipe, finish, totals)
+    return _read(_paths(source), open_pool(HERE), lambda _: sampler, recipe, finish, totals)
 
 
 def _paths(source: Path) -> list[Path]:
@@ -112,7 +112,7 @@ def _paths(source: Path) -> list[Path]:
 def _read(
     paths: list[Path],
     pool: Pool,
-    files: dict[str, Model | Sampler],
+    reader: _Reader,
     recipe: Callable[[FrameFormat], Recipe],
     finish: Finish,
     totals: Totals,
@@ -128,7 +128,7 @@ def _read(
             else:
                 spool.add(path)
         spool.finish()
-        pipeline, (ahead, behind) = Pipeline(_Packets(spool, files), pool), tee(progress(spool, "Decoding"))
+        pipeline, (ahead, behind) = Pipeline(_Packets(spool, reader), pool), tee(progress(spool, "Decoding"))
         results = pipeline.results(_orders(ahead, recipe, finish))
         pairs = ((frame, result) for (_, result), frame in zip(results, behind, strict=True))
         yield from _named(_reported(pairs, totals), totals)

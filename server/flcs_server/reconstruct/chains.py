@@ -93,9 +93,10 @@ class Packets:
 
 def checksums(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[StoredFrame, int | FlcsError]]:
     """Unpack frames that are sorted by stream and sequence."""
-    packets, finish = Packets(store), attrgetter("measurements.checksum")
-    with closing(Pipeline(packets, open_pool())) as pipeline:
-        yield from pipeline.results(packets.orders(frames, packets.unpacking, finish), in_turn=False)
+    packets = Packets(store)
+    orders = packets.orders(frames, packets.unpacking, attrgetter("measurements.checksum"))
+    with closing(open_pool()) as pool:
+        yield from Pipeline(packets, pool).results(orders, in_turn=False)
 
 
 class Chains:

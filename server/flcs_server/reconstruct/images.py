@@ -37,17 +37,14 @@ def image_name(frame: StoredFrame) -> str:
     return f"{frame.node}_{file_stamp(frame.time)}_{frame.sequence:06d}-{frame.chain[:4].hex()}.png"
 
 
-def image_path(data: Path, frame: StoredFrame) -> Path:
+def image_path(data: Path, frame: StoredFrame, tree: str = "frames") -> Path:
     """Where the frame's image is, if it is still kept."""
-    return data / "frames" / _place(frame)
+    day = f"{datetime.fromtimestamp(frame.time, UTC):%Y-%m-%d}"
+    return data.joinpath(tree, frame.node, day, image_name(frame))
 
 
 def stand_in_path(data: Path, frame: StoredFrame) -> Path:
-    return data / f"stand-ins/{_place(frame).removesuffix('png')}jpg"
-
-
-def _place(frame: StoredFrame) -> str:
-    return f"{frame.node}/{datetime.fromtimestamp(frame.time, UTC):%Y-%m-%d}/{image_name(frame)}"
+    return image_path(data, frame, "stand-ins").with_suffix(".jpg")
 
 
 def encode_png(rgb: Rgb) -> bytes:
@@ -155,7 +152,7 @@ def frame_files(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[S
     """The same as PNG files. A sound one is copied, which is much quicker than decoding it."""
     packets = Packets(store)
     found = ((frame, kept_file(store, frame)) for frame in frames)
-    with closing(Pipeline(packets, open_pool())) as pipeline:
+    with closing(open_pool()) as pool:
         for gone, group in groupby(
             found, lambda pair: pair[1] is None and pair[0].state != State.UNDECODABLE
         ):
@@ -164,7 +161,7 @@ def frame_files(store: Store, frames: Iterable[StoredFrame]) -> Iterator[tuple[S
                 continue
             require("server", "torch")
             orders = packets.orders((frame for frame, _ in group), packets.as_made, png_of)
-            for frame, result in pipeline.results(orders):
+            for frame, result in Pipeline(packets, pool).results(orders):
                 yield frame, None if isinstance(result, FlcsError) else result
 
 

@@ -40,7 +40,7 @@ _AHEAD = 256  # runs for each worker, among which it looks for a stretch of its 
 def open_pool(
     workers: int | None = None, ray: str | None = None, data: Path | None = None, *, serving: bool = False
 ) -> Pool:
-    """By default a job begins in this process, and goes on with as many workers as the machine has room for.
+    """A job begins in this process, and goes on in `workers`, or in as many as the machine has room for.
 
     A pool that is `serving` has a worker from the start, and its workers save states under `data`.
     """
@@ -53,8 +53,8 @@ def open_pool(
 
         assert data
         return RayPool(address, data / "ray", states, workers)
-    here = Slot(Runner(states)) if workers == HERE or not serving else None
     size = machine_size() if workers is None else max(workers, 1)
+    here = Slot(Runner(states, threads=min(size, 2))) if workers == HERE or not serving else None
     return Pool(partial(Process, states), size, spare=not here, here=here)
 
 
@@ -95,9 +95,6 @@ class Pipeline(Generic[F]):
         self._source, self._tries = source, tries
         self._running: dict[Future[Any], tuple[Order[F], Slot, _Talk]] = {}
         self._finished: list[Order[F]] = []
-
-    def close(self) -> None:
-        self.pool.close()
 
     @property
     def running(self) -> list[Order[F]]:

@@ -104,9 +104,9 @@ class Lack(NamedTuple):
 class Runner:
     """Remembers only models and states, so any runner can do any run."""
 
-    def __init__(self, folder: Path | None = None, number: int = 0) -> None:
+    def __init__(self, folder: Path | None = None, number: int = 0, threads: int = 1) -> None:
         self._states = States(folder)
-        self._number = number
+        self._number, self._threads = number, threads
         self._loaded: OrderedDict[str, tuple[Sampler, Model | None]] = OrderedDict()
 
     def hello(self) -> Hello:
@@ -141,7 +141,10 @@ class Runner:
         if end < run.wanted.stop and run.after:
             return Lack()  # No frame is blamed for what may be a kept state's fault.
         wanted = range(run.wanted.start - first, min(end, run.wanted.stop) - first)
-        results = [run.finish(made) for made in _rebuild(model, run.recipe, frames, wanted)]
+        made = [frames[index] for index in wanted]
+        if model and wanted:
+            made = _rebuild(model, run.recipe, frames, wanted, self._threads)
+        results = list(map(run.finish, made))
         results += [error] * (end in run.wanted)
         return results + [ChainError(AFTER_FAILURE)] * (len(run.wanted) - len(results))
 
@@ -183,19 +186,25 @@ class Runner:
         return self._loaded[name]
 
 
-def _rebuild(model: Model | None, recipe: Recipe, frames: list[Made], wanted: range) -> list[Made]:
+def _rebuild(model: Model, recipe: Recipe, frames: list[Made], wanted: range, threads: int) -> list[Made]:
     """The wanted frames go through the networks as one batch."""
-    if model is None or not wanted:
-        return [frames[index] for index in wanted]
-    measurements = [frame.measurements for frame in frames]
-    if not (recipe.neighbours and model.has_second_pass):
-        images = model.reconstruct(measurements[wanted.start : wanted.stop], recipe.refine)
-        return [
-            frames[index]._replace(rgb=rgb, improvable=model.has_second_pass)
-            for index, rgb in zip(wanted, images, strict=True)
-        ]
-    images, last = model.second_pass(measurements, wanted, recipe.refine), len(frames) - 1
+    import torch
+
+    measurements, last = [frame.measurements for frame in frames], len(frames) - 1
+    second, usual = bool(recipe.neighbours) and model.has_second_pass, torch.get_num_threads()
+    torch.set_num_threads(min(threads, usual))
+    try:
+        if second:
+            images = model.second_pass(measurements, wanted, recipe.refine)
+        else:
+            images = model.reconstruct(measurements[wanted.start : wanted.stop], recipe.refine)
+    finally:
+        torch.set_num_threads(usual)
     return [
-        frames[index]._replace(rgb=rgb, neighbours=Neighbours(min(index, BEFORE), min(last - index, AFTER)))
+        frames[index]._replace(
+            rgb=rgb,
+            neighbours=Neighbours(min(index, BEFORE), min(last - index, AFTER)) if second else None,
+            improvable=model.has_second_pass and not second,
+        )
         for index, rgb in zip(wanted, images, strict=True)
     ]

@@ -35,9 +35,8 @@ class Pictures:
         self._made: dict[StoredFrame, bytes] = {}  # empty for one that failed
         threading.Thread(target=self._work, daemon=True).start()
 
-    def png(self, frame: StoredFrame) -> bytes | None:
-        with Store(self._data) as store:
-            return images.kept_file(store, frame) or self._rebuilt(frame)
+    def png(self, store: Store, frame: StoredFrame) -> bytes | None:
+        return images.kept_file(store, frame) or self._rebuilt(frame)
 
     def jpeg(self, store: Store, frame: StoredFrame, width: int) -> bytes | None:
         preview = previews.of_frame(store, frame.id)

@@ -61,7 +61,7 @@ class Worker:
     def close(self) -> None:
         """Let go of the pool. The frames that it has stay as they were, and the next step opens another."""
         if self._pipeline:
-            self._pipeline.close()
+            self._pipeline.pool.close()
         self._pipeline = None
 
     def stock(self, model: Path | None = None, sampler: str | None = None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
@@ -38,10 +38,6 @@ class Totals:
     unreconstructed: int = 0  # left to `listen`
     failed: int = 0
 
-    def fail(self, frame: StoredFrame, error: Exception) -> None:
-        self.failed += 1
-        log.warning("Frame %d of %s stays as it was. %s", frame.sequence, frame.node, error)
-
 
 def reprocess(
     store: Store,
@@ -60,10 +56,12 @@ def reprocess(
     They get the second pass unless `quick` is set. Frames already made so are skipped, so a run that was
     stopped goes on where it was.
     """
-    totals, packets, images = Totals(), Packets(store), ImageCache(store, sys.maxsize)
+    packets, images = Packets(store), ImageCache(store, sys.maxsize)
     if not model:
         stock(None, store.data)  # A newer starter may have come with an upgrade.
-    wanted = _choose(store, nodes, since, until, model, refine, quick, totals)
+    names = dict.fromkeys(nodes) or store.nodes.names()
+    within = (frame for name in names for frame in store.frames.between(name, since=since, until=until))
+    wanted, totals = _choose(store, within, model, refine, quick)
     if not wanted:
         return totals
 
@@ -76,60 +74,49 @@ def reprocess(
         for node, frames in groupby(map(store.frames.__getitem__, wanted), attrgetter("node"))
         for order in packets.orders(frames, recipe, Look(regions.of_node(store, node), keep_image=True))
     )
-    with closing(Pipeline(packets, open_pool(workers, ray, store.data))) as pipeline:
+    with closing(open_pool(workers, ray, store.data)) as pool:
         if model:
             store.models.keep(model)
         shown = progress(wanted, "Reprocessing")
-        for order in pipeline.work(orders, in_turn=False):
+        for order in Pipeline(packets, pool).work(orders, in_turn=False):
             totals.rebuilt += len(commit(store, images, order))
             for frame, result, _ in zip(order.frames, order.results, shown, strict=False):
                 if isinstance(result, FlcsError):
-                    totals.fail(frame, result)
+                    totals.failed += 1
+                    log.warning("Frame %d of %s stays as it was. %s", frame.sequence, frame.node, result)
         next(shown, None)
     return totals
 
 
 def _choose(
-    store: Store,
-    nodes: Sequence[str],
-    since: float,
-    until: float,
-    model: Model | None,
-    refine: int | None,
-    quick: bool,
-    totals: Totals,
-) -> dict[int, str]:
-    """The row of each frame to rebuild, with its model, in the order that unpacks each packet once."""
-    wanted: dict[int, str] = {}
-    model_for = cache(store.models.for_sampler)
+    store: Store, frames: Iterable[StoredFrame], model: Model | None, refine: int | None, quick: bool
+) -> tuple[dict[int, str], Totals]:
+    """The rows to rebuild, with their models, in the order that unpacks each packet once, and totals."""
+    found, totals, model_for = [], Totals(), cache(store.models.for_sampler)
     load = (lambda _: model) if model else ModelCache(store).get
     has_second_pass = cache(lambda target: load(target).has_second_pass)
-    names = dict.fromkeys(nodes) or store.nodes.names()
-    for name in names:
-        found = []
-        for frame in store.frames.between(name, since=since, until=until):
-            if frame.state != State.RECONSTRUCTED:
-                totals.unreconstructed += 1
-            elif model and model.sampler.id != frame.sampler:
-                totals.other_sampler += 1
+    for frame in frames:
+        if frame.state != State.RECONSTRUCTED:
+            totals.unreconstructed += 1
+        elif model and model.sampler.id != frame.sampler:
+            totals.other_sampler += 1
+        else:
+            target = model.id if model else str(model_for(frame.sampler, frame.node))
+            made_so = (frame.model, frame.refine) == (target, refine)
+            if made_so and (quick or frame.later is not None or not has_second_pass(target)):
+                totals.current += 1
             else:
-                target = model.id if model else str(model_for(frame.sampler, name))
-                made_so = (frame.model, frame.refine) == (target, refine)
-                if made_so and (quick or frame.later is not None or not has_second_pass(target)):
-                    totals.current += 1
-                else:
-                    found.append((frame.stream, frame.sequence, frame.id, target))
-        wanted |= {row: target for _, _, row, target in sorted(found)}
-    if totals == Totals() and not wanted:
+                found.append((frame.stream, frame.sequence, frame.id, target))
+    if totals == Totals() and not found:
         raise InputError(
             "There are no frames in that span of time. Check `node`, `since` and `until`.",
             "node",
             "since",
             "until",
         )
-    if model and totals.other_sampler and not (wanted or totals.current):
+    if model and totals.other_sampler and not (found or totals.current):
         raise InputError(
             f"None of these frames was made with the model's sampler, {model.sampler.id}. "
             "A frame can be rebuilt only by a decoder for its own sampler."
         )
-    return wanted
+    return {row: target for _, _, row, target in sorted(found)}, totals

@@ -189,9 +189,9 @@ def test_the_rebuilding_process_ends_when_idle(store, monkeypatch):
     frame, source = list(store.frames.between("west"))[3], pictures.Pictures(store.data)
     image_path(store.data, frame).unlink()
     before = set(rebuilders(os.getpid()))
-    assert source.png(frame) is None
+    assert source.png(store, frame) is None
     (child,) = wait_until(lambda: set(rebuilders(os.getpid())) - before)
-    assert wait_until(lambda: source.png(frame)).startswith(b"\x89PNG")
+    assert wait_until(lambda: source.png(store, frame)).startswith(b"\x89PNG")
     assert wait_until(lambda: not is_running(child))
 
 

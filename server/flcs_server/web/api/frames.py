@@ -101,7 +101,7 @@ async def jpeg(
 )
 async def png(request: Request, id: Id, wait: Wait = False) -> Response:
     """Exactly as it was reconstructed. The answer is 202 while it is being rebuilt."""
-    return await _picture(request, id, wait, "png", lambda _, frame: request.app.state.pictures.png(frame))
+    return await _picture(request, id, wait, "png", request.app.state.pictures.png)
 
 
 @router.get("/frames/{id}/stand-in", summary="A small JPEG of a frame", response_class=Response)
