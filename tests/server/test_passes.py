@@ -112,6 +112,20 @@ def test_an_image_keeps_the_neighbours_that_it_saw_until_it_has_them_all(depot, 
     assert alike(after[0], passes[1][0]) and alike(after[1:3], before[1:3])
 
 
+def test_frames_that_are_made_again_with_their_neighbours_cost_no_replay(depot, starter, monkeypatch):
+    monkeypatch.setattr(loop, "_QUIET_S", (0, 0))
+    coded = map(Encoder(starter.sampler).encode, tray.frames(8, (64, 64)))
+    sent = [Packet(frame_kind(c.key), 1, n, NOON + n * HOUR, c.body) for n, c in enumerate(coded)]
+    send(depot, sent[:7])
+    work_off(depot.store, second_pass=True)
+    bodies, unpack = [], Unpacker.unpack
+    monkeypatch.setattr(Unpacker, "unpack", lambda *a, key: bodies.append(a[1]) or unpack(*a, key=key))
+    send(depot, sent[7:])
+    work_off(depot.store, second_pass=True)
+    assert seen(depot)[4:] == [(1, 3), (1, 1), (1, 0), (1, 0)]
+    assert set(bodies) == {packet.body for packet in sent[3:]}
+
+
 def test_first_pictures_go_before_second_passes(depot, sent):
     send(depot, sent)
     with closing(loop.Worker(depot.store, second_pass=True)) as worker:

@@ -1,10 +1,11 @@
 """Measures the true PSNR of audited frames, and again whenever one is rebuilt."""
 
 import logging
+from functools import lru_cache, partial
 
 from flcs_server.audits import drift, record
 from flcs_server.reconstruct.images import Images
-from flcs_server.reconstruct.models import ModelCache
+from flcs_server.reconstruct.models import stored_model
 from flcs_server.store import Store, StoredFrame
 from flcs_shared.errors import ModelError, PacketError
 from flcs_shared.storage.sqlite import transaction
@@ -17,7 +18,7 @@ _BATCH = 8
 class Auditor:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._models = ModelCache(store)
+        self._models = lru_cache(16)(partial(stored_model, store))
         self._images = Images(store, "audits")
 
     def step(self) -> int:
@@ -40,7 +41,7 @@ class Auditor:
     def _measure(self, audit_id: int, frame: StoredFrame) -> tuple[float | None, float | None]:
         """The PSNR of the frame's image, and how much of it the model added."""
         try:
-            audit, model = record.read(self._store, audit_id), self._models.get(frame.model)
+            audit, model = record.read(self._store, audit_id), self._models(frame.model)
             measurements = self._images.unpack(frame)
         except (PacketError, ModelError) as error:
             log.warning("%s: the audit of frame %d cannot be measured. %s", frame.node, frame.sequence, error)

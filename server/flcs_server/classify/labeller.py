@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict, defaultdict
-from contextlib import closing
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
@@ -156,8 +155,8 @@ def _cut(rgb: Rgb | None, region: Region) -> Rgb | None:
 
 def catch_up(store: Store, node: str) -> None:
     """Give the node all the labels that it lacks, whether or not `listen` is doing the same."""
-    with closing(Labeller(store)) as labeller:
-        while waiting := labels.waiting(store, node):
-            for _ in progress(range(0, waiting, _STEP), "Labelling"):
-                if not labeller.advance(store.nodes.id(node)):
-                    break
+    labeller = Labeller(store)
+    while waiting := labels.waiting(store, node):
+        for _ in progress(range(0, waiting, _STEP), "Labelling"):
+            if not labeller.advance(store.nodes.id(node)):
+                break

@@ -47,15 +47,12 @@ class Process(Child):
         self._settings = {"states": states, "number": number}
         self._lock = threading.Lock()
 
-    def start(self) -> None:
+    def open(self) -> Hello:
+        self.close()
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         with theirs, self._lock:
             self._spawn(__name__, theirs, **self._settings)
-
-    def open(self) -> Hello:
-        self.close()
-        self.start()
         if isinstance(hello := self.call(Runner.hello), Exception):
             raise hello
         return cast(Hello, hello)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,15 +12,10 @@ if TYPE_CHECKING:
     from flcs_server.reconstruct.runner import Runner
 
 
-class ModelCache:
-    def __init__(self, store: Store) -> None:
-        self.file = store.models.file
-        self.get = functools.lru_cache(16)(self._load)
+def stored_model(store: Store, model_id: str | None) -> Model:
+    from flcs_model.load import model_from_bytes
 
-    def _load(self, model_id: str | None) -> Model:
-        from flcs_model.load import model_from_bytes
-
-        return model_from_bytes(self.file(model_id))
+    return model_from_bytes(store.models.file(model_id))
 
 
 def stock(

@@ -151,8 +151,11 @@ class Runner:
     def _unpack(self, run: Run, unpacker: Unpacker, first: int) -> tuple[list[Made], int, FlcsError | None]:
         """The frames from the link `first` on, the link at which they end, and its error if it has one."""
         frames: list[Made] = []
-        # The next run begins with its earlier neighbour, so the state that it needs is the one before that.
-        keep = run.wanted.stop - 1 - (BEFORE if run.recipe.neighbours else 0)
+        keep = run.wanted.stop - 1
+        if seen := run.recipe.neighbours:
+            # The next run begins with its earlier neighbour, or further back if frames that lack later ones
+            # are made again. It needs the state before that.
+            keep -= BEFORE + (run.wanted.stop + seen.later - len(run.links) if run.wanted else 0)
         for index, link in enumerate(run.links):
             try:
                 body = Packet.from_bytes(link.packet).body

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -12,7 +12,7 @@ from flcs_model.metrics import psnr
 from flcs_model.model import Model
 from flcs_server.audits import record
 from flcs_server.reconstruct.chains import Chains
-from flcs_server.reconstruct.models import ModelCache
+from flcs_server.reconstruct.models import stored_model
 from flcs_server.rollout import rollouts
 from flcs_server.store import State, Store
 from flcs_shared.codec.encoder import DEFAULT_QUALITY, Encoder
@@ -69,7 +69,7 @@ class Candidate:
 
     def __init__(self, store: Store, model: Model, frames: Path | None = None) -> None:
         self._store, self._model, self._frames = store, model, frames
-        self._models, self._on_folder = ModelCache(store), cache(on_folder)
+        self._models, self._on_folder = lru_cache(16)(partial(stored_model, store)), cache(on_folder)
 
     def give(
         self, node: str, show: Callable[[Comparison], None], *, force: bool = False, dry_run: bool = False
@@ -80,7 +80,7 @@ class Candidate:
             return Decision.HAS_IT
         now.check_reach(new.sampler.id)
         if not force:
-            old, frames = self._models.get(now.model), self._frames
+            old, frames = self._models(now.model), self._frames
             found = (
                 self._on_folder(frames, now.size, old, new) if frames else on_audits(store, node, old, new)
             )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from flcs_model.model import Model
 from flcs_model.training.footage import HELD_BACK, MAX_BYTES, MAX_FRAMES, Footage
 from flcs_server.audits import record
-from flcs_server.reconstruct.models import ModelCache
+from flcs_server.reconstruct.models import stored_model
 from flcs_server.rollout import rollouts
 from flcs_server.store import Store
 from flcs_shared.errors import InputError
@@ -21,7 +21,7 @@ def model_in_use(store: Store, nodes: Sequence[str] = ()) -> Model | None:
     for node in nodes or record.audited_nodes(store):
         with suppress(InputError):
             found.add(rollouts.standing(store, node).model)
-    return ModelCache(store).get(found.pop()) if len(found) == 1 else None
+    return stored_model(store, found.pop()) if len(found) == 1 else None
 
 
 def audit_footage(store: Store, nodes: Sequence[str] = ()) -> Footage:

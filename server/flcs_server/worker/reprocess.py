@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from flcs_server.crop import regions
 from flcs_server.reconstruct.chains import Packets
 from flcs_server.reconstruct.images import ImageCache
-from flcs_server.reconstruct.models import ModelCache, stock
+from flcs_server.reconstruct.models import stock, stored_model
 from flcs_server.reconstruct.pipeline import Pipeline, open_pool
 from flcs_server.reconstruct.runner import Neighbours, Recipe
 from flcs_server.store import State, Store, StoredFrame
@@ -93,8 +93,7 @@ def _choose(
 ) -> tuple[dict[int, str], Totals]:
     """The rows to rebuild, with their models, in the order that unpacks each packet once, and totals."""
     found, totals, model_for = [], Totals(), cache(store.models.for_sampler)
-    load = (lambda _: model) if model else ModelCache(store).get
-    has_second_pass = cache(lambda target: load(target).has_second_pass)
+    has_second_pass = cache(lambda target: (model or stored_model(store, target)).has_second_pass)
     for frame in frames:
         if frame.state != State.RECONSTRUCTED:
             totals.unreconstructed += 1
