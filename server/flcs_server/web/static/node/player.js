@@ -5,7 +5,7 @@ import { $, element, morphChildren, tell } from "../common/dom.js";
 import { adjust, viewed } from "../common/view.js";
 import { daylight, span, timeline, whyEmpty } from "./range.js";
 import { api, area, chroma, figure, iso, nearest, percent, regionName, when } from "./site.js";
-import { awaitFrame, isPainted, loadFrame, paint, whyNoTraits } from "./stage.js";
+import { awaitFrame, isPainted, loadFrame, loadStandIn, paint, whyNoTraits } from "./stage.js";
 
 export const root = $("#lapse");
 export const tabs = ["lapse", "regions"];
@@ -40,9 +40,12 @@ export async function load(outdated) {
   const stop = chosen(frames);
   if (!stop) return { ...loaded, empty: await whyEmpty() };
   if (!stop.ready && !isPainted(stage, stop)) {
-    const standIn = nearest(frames.filter(({ ready }) => ready), stop.time);
-    const note = `Rebuilding the frame of ${when(stop.time)}.${standIn ? " Meanwhile, this is the nearest." : ""}`;
-    draw({ ...loaded, frame: standIn && (await loadFrame(standIn)), note });
+    const small = await loadStandIn(stop);
+    const other = !small && nearest(frames.filter(({ ready }) => ready), stop.time);
+    const meanwhile = small ? " Meanwhile, this is a small copy." : other ? " Meanwhile, this is the nearest." : "";
+    const frame = other ? await loadFrame(other) : small;
+    if (outdated()) return undefined;
+    draw({ ...loaded, frame, note: `Rebuilding the frame of ${when(stop.time)}.${meanwhile}` });
   }
   const frame = await awaitFrame(stage, stop, outdated);
   return frame && { ...loaded, frame };

@@ -8,9 +8,9 @@ import { when } from "./site.js";
 const SETTLE_MS = 400;
 const painted = new Map();
 
-async function picture(id) {
-  const { status, body } = await request(`/api/frames/${id}.jpg`);
-  if (status === 202) return undefined;
+async function picture(url) {
+  const { status, body } = await request(url);
+  if (status !== 200) return undefined;
   const image = element("img", { src: URL.createObjectURL(body), draggable: false });
   await image.decode().finally(() => URL.revokeObjectURL(image.src));
   return image;
@@ -19,11 +19,17 @@ async function picture(id) {
 /** The frame's readings and its `image`, which is missing while the server rebuilds it from its packets. */
 export async function loadFrame({ id }) {
   const answer = get(`/api/frames/${id}`);
-  const [frame, image] = await Promise.all([answer, picture(id)]);
+  const [frame, image] = await Promise.all([answer, picture(`/api/frames/${id}.jpg`)]);
   return { ...frame, image, answer };
 }
 
-export const isPainted = (stage, { id }) => painted.get(stage)?.id === id;
+/** The same with the small copy that outlasts its image, or nothing if there is none. */
+export async function loadStandIn({ id }) {
+  const [frame, image] = await Promise.all([get(`/api/frames/${id}`), picture(`/api/frames/${id}/stand-in`)]);
+  return image && { ...frame, image, small: true };
+}
+
+export const isPainted = (stage, { id }) => painted.get(stage)?.id === id && !painted.get(stage).small;
 
 /** Rebuilding is costly, so it waits until the hand has come to rest. Gives nothing once `outdated()`. */
 export async function awaitFrame(stage, stop, outdated) {
@@ -38,10 +44,10 @@ export async function awaitFrame(stage, stop, outdated) {
 }
 
 export function paint(stage, frame) {
-  const { id, time, image } = frame;
+  const { id, time, image, small } = frame;
   painted.set(stage, frame);
-  image.alt = `The view on ${when(time)}`;
-  image.dataset.frame = id;
+  image.alt = `${small ? "A small copy of the" : "The"} view on ${when(time)}`;
+  if (!small) image.dataset.frame = id;
   if (!image.isConnected) $("img", stage).replaceWith(image);
   stage.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
 }
