@@ -96,7 +96,7 @@ def saved(store):
 
 
 def save_as(page, name):
-    page.get_by_label("Name").fill(name)
+    page.get_by_label("Name", exact=True).fill(name)
     page.locator("#save").click()
 
 
@@ -119,7 +119,7 @@ def scrub_draw_and_download(page, node):
     click(page, "Regions", "Polygon")
     corners = [(0.1, 0.1), (0.6, 0.1), (0.6, 0.7), (0.1, 0.7)]
     touch(page, Locator.click, *corners)
-    page.get_by_label("Name").fill(HOSTILE)
+    page.get_by_label("Name", exact=True).fill(HOSTILE)
     page.locator("#save").click()
     expect(page.locator("#chips").get_by_text(HOSTILE)).to_have_attribute("aria-pressed", "true")
     (region,) = api(page, f"nodes/{node}/regions")
@@ -131,7 +131,7 @@ def scrub_draw_and_download(page, node):
     expect(page.locator(".hovertext")).to_contain_text(HOSTILE)
     assert page.locator("img[src=x], .plot a").count() == 0
 
-    table = csv.DictReader(io.StringIO(download(page, "Traits").read_text("utf-8-sig")))
+    table = csv.DictReader(io.StringIO(download(page, "Traits as CSV").read_text("utf-8-sig")))
     rows = [row for row in table if HOSTILE in row["region"] and row["light"] == "day"]
     assert [float(row["gcc"]) for row in rows] == pytest.approx(charted, abs=1e-4)
     assert not rows[0]["region"].startswith("=")
@@ -193,7 +193,7 @@ def test_picture_time_and_numbers_stay_together_when_calls_are_slow_or_fail(open
         page.route("**/timeline*", lambda route: route.abort())
         click(page, "24 hours")
         expect(page.locator("#lapse .failure")).to_be_visible()
-        expect(page.get_by_label("Traits", exact=True)).to_have_attribute("href", re.compile("since="))
+        expect(page.get_by_label("Traits as CSV", exact=True)).to_have_attribute("href", re.compile("since="))
         page.unroute("**/timeline*")
         expect(page.locator("#position")).to_have_text("1 of 25")
 
@@ -208,16 +208,15 @@ def test_a_picture_that_a_second_pass_replaces_is_shown_anew(browser, server, st
     with visit(browser, server.dashboard, f"{EAST}?at={frame.time}", charts=True) as page:
         shows(page, frame)
         assert page.locator("#stage img").evaluate(red) < 240
-        first = path.read_bytes()
+        first, remade = path.read_bytes(), "UPDATE frames SET earlier = ?, image_bytes = ? WHERE id = ?"
         try:
-            store.db.execute("UPDATE frames SET earlier = 9 WHERE id = ?", (frame.id,))
-            second = image_path(store.data, store.frames.get(frame.id))
-            Image.new("RGB", (96, 72), "red").save(second)
+            Image.new("RGB", (96, 72), "red").save(path)
+            store.db.execute(remade, (9, path.stat().st_size, frame.id))
             refresh(page)
             wait_until(lambda: page.locator("#stage img").evaluate(red) > 240)
         finally:
             path.write_bytes(first)
-            store.db.execute("UPDATE frames SET earlier = ? WHERE id = ?", (frame.earlier, frame.id))
+            store.db.execute(remade, (frame.earlier, len(first), frame.id))
 
 
 def test_compare_follows_the_daily_line_and_says_when_it_cannot(open_page, store, frames):
@@ -225,10 +224,8 @@ def test_compare_follows_the_daily_line_and_says_when_it_cannot(open_page, store
     light = "UPDATE traits SET light = ? WHERE frame = ?"
     store.db.execute(light, (Light.INFRARED, frames[5].id))
     with open_page(f"{EAST}?tab=compare&from=2090-01-01&nights=show") as page:
-        first, *_, last = days = [day["canopy_cover_90"] for day in api(page, "nodes/east/traits")["days"]]
-        expect(page.locator("#change")).to_contain_text(
-            f"in {len(days) - 1} days, from {first:.1%} to {last:.1%}"
-        )
+        *_, first, _, last = [day["canopy_cover_90"] for day in api(page, "nodes/east/traits")["days"]]
+        expect(page.locator("#change")).to_contain_text(f"in 2 days, from {first:.1%} to {last:.1%}")
         field = page.get_by_label("First date")
         field.fill(iso(frames[5].time)[:16])
         expect(page.locator("#first figcaption")).to_contain_text("is infrared, so it has no traits")
@@ -332,7 +329,8 @@ def test_an_unsaved_outline_outlasts_tools_tabs_reload_and_cancel(open_page, sto
         assert np.allclose(drawn, [SQUARE[0], (0.4, 0.2), *SQUARE[1:]], atol=0.01)
         page.get_by_label("Corner 1").drag_to(page.locator("#corners"), target_position={"x": 20, "y": 20})
         assert corners(page)[0].max() < 0.1
-        click(page, "Undo step", "Grid", "Compare", "Regions", "Polygon unsaved")
+        click(page, "Undo step", "Grid", "Compare", "Regions")
+        page.locator("#tools .unsaved").click()
         page.reload(wait_until="domcontentloaded")
         click(page, "Cancel", "Undo")
         expect(page.locator(".corner")).to_have_count(5)
@@ -448,7 +446,7 @@ def test_zoom_pan_and_full_screen(open_page, frames):
 def test_an_empty_or_reversed_range_says_so_and_downloads_follow_the_view(open_page, store, frames):
     day = iso(frames[-1].time)[:10]
     with open_page(f"{EAST}?from=2090-01-01") as page:
-        table = page.get_by_label("Traits", exact=True)
+        table = page.get_by_label("Traits as CSV", exact=True)
         for place in ("#no-frames", "#no-charts"):
             expect(page.locator(place)).to_have_text("There are no frames in this range.")
         expect(page.locator("#frame")).to_be_hidden()
@@ -461,8 +459,8 @@ def test_an_empty_or_reversed_range_says_so_and_downloads_follow_the_view(open_p
         for hidden in (False, True):
             page.get_by_label("Hide nights").set_checked(hidden)
             nights = re.compile(f"nights={str(not hidden).lower()}")
-            for title in ("Frames for PhenoCam", "Frames for PlantCV", "Time-lapse"):
-                expect(page.get_by_label(title, exact=True)).to_have_attribute("href", nights)
+            for title in ("PhenoCam as ZIP", "PlantCV as ZIP", "Time-lapse as MP4"):
+                expect(page.get_by_label(title)).to_have_attribute("href", nights)
         page.get_by_label("Frames a second").select_option("6")
         page.get_by_label("Timestamp").check()
         with page.expect_download() as started:
@@ -518,7 +516,7 @@ def test_a_region_can_be_drawn_by_keyboard_alone(open_page, store, frames):
         for name in ("Regions", "Polygon", "Add corner", "Add corner", "Add corner"):
             tab_to(name)
         page.keyboard.press("Shift+ArrowDown")
-        page.get_by_label("Name").press_sequentially("keys\n")
+        page.get_by_label("Name", exact=True).press_sequentially("keys\n")
         says(page, "Saved")
         assert saved(store)["keys"].shape.polygon == ((0.3, 0.3), (0.7, 0.3), (0.7, 0.75))
         tab_to("Undo")

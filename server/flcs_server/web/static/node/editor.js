@@ -112,6 +112,7 @@ async function rebase(stale, conflict) {
 
 function close(closed) {
   closed.discard();
+  if (draft?.key !== closed.key) return; // A slow save must not close what has been opened since.
   form.reset();
   go({ tool: undefined, edit: undefined });
   $("#tools button").focus({ preventScroll: true });
