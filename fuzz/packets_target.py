@@ -1,14 +1,15 @@
-"""Envelope, fragments, health and protocol messages. An input is messages, each after a length byte."""
+"""Envelope, fragments, health, steering and protocol messages, each after a length byte."""
 
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from flcs_shared.errors import PacketError
+from flcs_shared import steering
+from flcs_shared.errors import InputError, PacketError
 from flcs_shared.wire import protocol
 from flcs_shared.wire.fragments import Reassembler, split
 from flcs_shared.wire.health import CameraSettings, Health
-from flcs_shared.wire.packet import Flag, Kind, Packet
+from flcs_shared.wire.packet import Extension, Flag, Kind, Packet
 
 _HELD = 2000
 
@@ -17,7 +18,11 @@ def seeds() -> Iterator[bytes]:
     settings = CameraSettings(0.01, 2.0, 1.5, 1.8).to_extensions()
     frame = Packet(Kind.KEY, 7, 300, 1_800_000_000, bytes(range(120)), Flag.DOUBTFUL_CLOCK, settings)
     health = Packet(Kind.HEALTH, 0, 0, 0, Health(backlog_frames=3, temperature_c=41.5).to_bytes())
+    texts = {"interval": "60", "size": "640x480", "daylight": "06:00-20:00", "white_balance": "[1.6,1.8]"}
+    report = {Extension.SETTINGS: steering.pack(texts | {"release": "0.1.0", "refused": "Why."})}
     messages = (
+        protocol.Orders(steering.pack(texts | {"serial": "a", "snap": "b"})),
+        Packet(Kind.HEALTH, 0, 0, 0, b"", Flag.NONE, report),
         frame,
         health,
         protocol.Hello(1, bytes(8), 7, 200, 301, bytes(8)),
@@ -37,9 +42,19 @@ def check(data: bytes) -> None:
             if protocol.is_control(message):
                 parsed = protocol.parse(message)
                 assert protocol.parse(parsed.to_bytes()).to_bytes() == parsed.to_bytes()
+                if isinstance(parsed, protocol.Orders):
+                    _settings(parsed.fields)
             elif (whole := reassembler.add(message)) is not None:
                 _packet(whole)
         assert 0 <= reassembler.held_bytes <= _HELD
+
+
+def _settings(data: bytes) -> None:
+    for key, text in steering.unpack(data).items():
+        assert text.isprintable()
+        with suppress(InputError):
+            value = steering.read(key, text)
+            assert key in steering.READERS and steering.read(key, steering.write(value)) == value
 
 
 def _packet(data: bytes) -> None:
@@ -48,3 +63,4 @@ def _packet(data: bytes) -> None:
     CameraSettings.from_extensions(packet.extensions)
     if packet.kind is Kind.HEALTH:
         Health.from_bytes(packet.body)
+        _settings(packet.extensions.get(Extension.SETTINGS, b""))

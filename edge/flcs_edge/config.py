@@ -16,7 +16,8 @@ from flcs_shared.codec.body import MAX_KEY_INTERVAL
 from flcs_shared.errors import InputError
 from flcs_shared.mqtt.broker import Broker
 from flcs_shared.mqtt.topics import check_node_name
-from flcs_shared.settings import LOGIN_KEYS, beside, read_settings, with_login
+from flcs_shared.settings import LOGIN_KEYS, YEAR_S, beside, read_settings, with_login
+from flcs_shared.steering import READERS as STEERED
 from flcs_shared.storage.files import check_private
 from flcs_shared.wire import airtime
 from flcs_shared.wire.fragments import MIN_MESSAGE_BYTES
@@ -29,18 +30,11 @@ MIN_AUDIT_BYTES = 400
 _AUDIT_OUTBOX_BYTES = 50_000_000
 _LEAST_AUDIT_BUDGET = 3000
 _MODEM_DEADLINE_S = 3600  # At a 1% duty cycle, a day's 30 s on the air take 50 minutes.
-_YEAR = 366 * 86_400
 _PASSWORD = re.compile(r"://.*(@|pass|pwd|token|key|auth)", re.IGNORECASE)
 
 
 def default_state() -> Path:
     return user_state_path("flcs") / "node"
-
-
-def _size(value: Any) -> tuple[int, int] | None:
-    from flcs_shared.images.resize import parse_size
-
-    return parse_size("{}x{}".format(*value) if isinstance(value, tuple) else settings.text(value))
 
 
 def _path(value: Any) -> Path:
@@ -58,23 +52,23 @@ class Config:
     camera: Annotated[str | None, settings.camera] = field(default=None, repr=False)
     source: Annotated[Path | None, _path] = None
     time_format: Annotated[str | None, settings.text] = None
-    taken_every: Annotated[float | None, settings.number(0.001, _YEAR, "seconds")] = None
+    taken_every: Annotated[float | None, settings.number(0.001, YEAR_S, "seconds")] = None
     camera_timeout: Annotated[float, settings.number(1, 3600, "seconds")] = 45
-    white_balance: Annotated[str | tuple[float, float], settings.white_balance] = "daylight"
-    focus: Annotated[float | None, settings.number(0, 32, "dioptres")] = None
+    white_balance: Annotated[str | tuple[float, float], STEERED["white_balance"]] = "daylight"
+    focus: Annotated[float | None, STEERED["focus"]] = None
 
-    size: Annotated[tuple[int, int] | None, _size] = None
+    size: Annotated[tuple[int, int] | None, STEERED["size"]] = None
     sampler: Annotated[Path | None, _path] = None
-    quality: Annotated[int | None, settings.whole(1, 100)] = None
+    quality: Annotated[int | None, STEERED["quality"]] = None
     plant_quality: Annotated[int | None, settings.whole(1, 100)] = None
     key_interval: Annotated[int | None, settings.whole(1, MAX_KEY_INTERVAL)] = None
     max_bytes: Annotated[int | None, settings.byte_count(1)] = None
 
-    interval: Annotated[float, settings.number(0, _YEAR, "seconds")] = 900
+    interval: Annotated[float, STEERED["interval"]] = 900
     once: Annotated[bool, settings.flag] = False
-    deadline: Annotated[float, settings.number(0.1, _YEAR, "seconds")] = 120
-    daylight: Annotated[tuple[time, time] | None, settings.window] = None
-    dark_below: Annotated[float, settings.number(0, 255)] = 20
+    deadline: Annotated[float, settings.number(0.1, YEAR_S, "seconds")] = 120
+    daylight: Annotated[tuple[time, time] | None, STEERED["daylight"]] = None
+    dark_below: Annotated[float, STEERED["dark_below"]] = 20
 
     broker: Annotated[Broker, _broker] = field(default_factory=Broker)
     node: Annotated[str, lambda v: check_node_name(settings.text(v))] = field(default_factory=machine_name)
@@ -82,7 +76,8 @@ class Config:
     outbox_bytes: Annotated[int, settings.byte_count(1000)] = 500_000_000
     send_every: Annotated[int, settings.whole(1, 100_000)] = 1
     max_packet: Annotated[int | None, settings.byte_count(MIN_MESSAGE_BYTES)] = None
-    daily_budget: Annotated[int | None, settings.byte_count(1)] = None
+    daily_budget: Annotated[int | None, STEERED["daily_budget"]] = None
+    steering: Annotated[bool, settings.flag] = True
 
     audit_every: Annotated[int | None, settings.whole(1, 1_000_000)] = None
     audit_run: Annotated[int, settings.whole(1, 64)] = 4

@@ -1,6 +1,7 @@
 """When to take a frame and when to stop."""
 
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,11 +38,14 @@ class Ticker:
         self._interval = interval
         self._due: float | None = None
 
-    def wait(self) -> None:
+    def wait(self, call: threading.Event) -> bool:
+        """Returns False as soon as `call` is set, and the beat is then still to come."""
         now = time.monotonic()
         start = now if self._due is None else max(self._due, now)
-        time.sleep(start - now)
+        if call.wait(start - now):
+            return False
         self._due = start + self._interval
+        return True
 
 
 def in_window(window: tuple[TimeOfDay, TimeOfDay] | None, timestamp: float) -> bool:

@@ -19,6 +19,7 @@ from flcs_shared.mqtt.broker import Broker
 from flcs_shared.storage.files import check_private, read_text
 
 MAX_BYTES = 64 * 1024
+YEAR_S = 366 * 86_400
 LOGIN_KEYS = ("username", "password", "ca_file")
 
 _MAX_DOTS = 100  # on a line. tomllib's memory grows with the square of the parts of a dotted key.
@@ -144,6 +145,12 @@ def byte_count(low: int) -> Callable[[Any], int]:
         return count
 
     return read
+
+
+def size(value: Any) -> tuple[int, int] | None:
+    from flcs_shared.images.resize import parse_size
+
+    return parse_size("{}x{}".format(*value) if isinstance(value, tuple) else text(value))
 
 
 def window(value: Any) -> tuple[time, time]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -21,10 +21,11 @@ from flcs_edge.outbox.budget import Budget, Share
 from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
 from flcs_edge.rollout import Download, Samplers, node_sampler
+from flcs_edge.steering import Resteered, Steering
 from flcs_edge.uplink.health import Reporter
 from flcs_edge.uplink.loop import IdleTask, Sender, Uplink
 from flcs_edge.uplink.one_way import OneWaySender
-from flcs_edge.uplink.transport import CommandModem, MqttTransport, SpoolModem, Transport
+from flcs_edge.uplink.transport import CommandModem, Hear, MqttTransport, SpoolModem, Transport
 from flcs_edge.uplink.two_way import TwoWaySender
 from flcs_shared.codec.body import check_size
 from flcs_shared.errors import FlcsError, FrameTooLargeError, InputError
@@ -40,6 +41,7 @@ MakeClock = Callable[[Outbox], Clock]
 
 _ONCE_ATTEMPTS = 3
 _RETRY_S = 1
+_REDIALS = 3  # between two turns, so that a link that keeps dropping costs little
 
 _SKIPPED = {
     Activity.DARK: "Skipping dark frames until there is light. To keep them, set --dark-below 0.",
@@ -59,21 +61,19 @@ def capture(config: Config, *, connect: Connect | None = None, make_clock: MakeC
     with (
         sole_use(config.state, "flcs-edge capture", "--state"),
         closing(Outbox(config.state, config.device, cap=cap)) as outbox,
-        closing(Node(config, outbox, connect=connect, make_clock=make_clock)) as node,
-        node.uplink,
     ):
-        if config.once:
-            node.run_once()
-        elif node.camera.live:
-            node.run_live()
-        else:
-            node.run_replay()
+        while True:
+            node = Node(config, outbox, connect=connect, make_clock=make_clock)
+            with suppress(Resteered), closing(node), node.uplink:
+                if config.once:
+                    return node.run_once()
+                return node.run_live() if node.camera.live else node.run_replay()
 
 
-def _open_transport(config: Config) -> Transport:
+def _open_transport(config: Config, hear: Hear) -> Transport:
     if config.modem_command:
         return CommandModem(config.modem_command)
-    return SpoolModem(config.spool) if config.spool else MqttTransport(config.broker, config.node)
+    return SpoolModem(config.spool) if config.spool else MqttTransport(config.broker, config.node, hear)
 
 
 class Node:
@@ -88,7 +88,8 @@ class Node:
         connect: Connect | None = None,
         make_clock: MakeClock = Clock,
     ) -> None:
-        self._config = config
+        self._steering = Steering(config, outbox)
+        self._config = config = self._steering.config
         self._outbox = outbox
         self._samplers = Samplers(config.state, outbox, node_sampler(config))
         self._clock = clock = make_clock(outbox)
@@ -96,6 +97,7 @@ class Node:
         self._recorder = Recorder(config, outbox, self._samplers.current, budget)
         self.camera = camera or open_camera(config, outbox)
         self._reporter = Reporter(outbox, clock, interval=config.interval, budget=budget)
+        self._reporter.settings = self._steering.report
         share = Share(budget) if budget else None
         self._audits = Audits(config, outbox, clock, share) if config.audit_every else None
         idle_tasks: list[IdleTask] = [self._audits] if self._audits else []
@@ -105,7 +107,7 @@ class Node:
         else:
             sender = TwoWaySender(outbox, clock, config.node, budget, config.max_packet)
             idle_tasks.insert(0, Download(outbox, sender, self._samplers, share, config.max_packet))
-        connect = connect or partial(_open_transport, config)
+        connect = connect or partial(_open_transport, config, self._steering.hear)
         attempts = _ONCE_ATTEMPTS if config.once else None
         self.uplink = Uplink(
             outbox, sender, self._reporter, connect, attempts=attempts, idle_tasks=idle_tasks
@@ -135,6 +137,11 @@ class Node:
                 taken = True
                 if self._time_to_send():
                     self.uplink.flush()
+                    if self._steering.take_orders():
+                        # New settings wait for the next wake, as does a picture that is asked for with them.
+                        if self._steering.now.snap_wanted and self._steering.config == self._config:
+                            failure = self._turn()
+                        self.uplink.flush()
                     self._sent()
         except schedule.DeadlinePassed:
             late = f"The deadline of {self._config.deadline:g} s passed"
@@ -150,6 +157,8 @@ class Node:
             if failure is None:
                 raise
             log.error("%s", for_terminal(error))
+        finally:
+            self._steering.take_orders()  # A node that never catches up can be steered out of that.
         if failure is not None:
             raise failure
 
@@ -161,8 +170,10 @@ class Node:
             self._config.interval,
         )
         ticker = schedule.Ticker(self._config.interval)
+        if self._steering.on:
+            self._reporter.forget()  # It connects even at night, so that it hears Orders.
         while True:
-            ticker.wait()
+            self._wait(ticker)
             if failure := self._turn():
                 self._log_once(for_terminal(failure))
             self.uplink.check()
@@ -179,11 +190,12 @@ class Node:
         if self._outbox.totals().frames:
             self.uplink.nudge()
         while (frame := self._take()) is not None:
-            ticker.wait()
+            self._wait(ticker)
             self.uplink.wait_until(lambda: self._outbox.totals().bytes <= self._outbox.cap / 2)
             while True:
                 try:
-                    self._keep(frame)
+                    with self._steering.turn():
+                        self._keep(frame)
                     break
                 except StorageError as error:
                     self._log_once(str(error))
@@ -191,6 +203,8 @@ class Node:
             del frame  # or it is held while the next is read
             self.uplink.nudge()
         self.uplink.flush()
+        if self._steering.take_orders():
+            self.uplink.flush()
         log.info(
             "Done: %d frames in %s bytes%s. %s",
             self._stored,
@@ -199,15 +213,30 @@ class Node:
             "All have been sent." if self._config.one_way else "The server has acknowledged everything.",
         )
 
+    def _wait(self, ticker: schedule.Ticker) -> None:
+        """Wait for the next turn, or until the server asks for a picture. New settings raise Resteered."""
+        steering, redials = self._steering, _REDIALS
+        snap = steering.now.snap  # One that has failed waits for the next turn.
+        while steering.now.snap == snap and not ticker.wait(steering.called):
+            if not steering.take_orders() and self.camera.live and (redials := redials - 1) >= 0:
+                self._reporter.forget()  # The connection has ended, and a report makes a new one.
+            if steering.config != self._config:
+                raise Resteered
+            self.uplink.nudge()
+
     def _turn(self) -> FlcsError | None:
         """Take and store a frame if one is wanted. Returns a failure that may pass by the next turn."""
+        may_skip = not self._steering.now.snap_wanted
         try:
-            if self.camera.live and not self._in_daylight(time.time()):
-                self._skip(Activity.OUTSIDE_DAYLIGHT)
-            elif self.camera.live and self._recorder.skip_for_budget():
-                self._skip(Activity.OVER_BUDGET)
-            elif (frame := self._take()) is not None:
-                self._keep(frame)
+            with self._steering.turn():
+                if may_skip and self.camera.live and not self._in_daylight(time.time()):
+                    self._skip(Activity.OUTSIDE_DAYLIGHT)
+                elif may_skip and self._steering.rests():
+                    log.info("No frame is due, as the server wants one every %g s.", self._config.interval)
+                elif may_skip and self.camera.live and self._recorder.skip_for_budget():
+                    self._skip(Activity.OVER_BUDGET)
+                elif (frame := self._take()) is not None:
+                    self._keep(frame)
         except CameraError as error:
             self._reporter.activity = Activity.CAMERA_FAILED
             return error
@@ -231,11 +260,12 @@ class Node:
 
     def _keep(self, frame: Frame) -> None:
         dark = is_dark(frame.rgb, self._config.dark_below)
-        if dark or not self._in_daylight(frame.time):
+        if (dark or not self._in_daylight(frame.time)) and not self._steering.now.snap_wanted:
             self._recorder.pass_over(frame)
             self._skip(Activity.DARK if dark else Activity.OUTSIDE_DAYLIGHT)
             return
         stored = self._store(frame)
+        self._steering.stored()
         if self._audits:
             self._audits.take(stored.packet, frame.rgb)
         self._reporter.activity = Activity.STORED

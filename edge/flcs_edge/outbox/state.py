@@ -7,7 +7,7 @@ are part of the outbox's format, so neither may change.
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 from flcs_shared.wire.fec import FecEncoder
@@ -61,6 +61,22 @@ class Rollout(TypedDict):
     offer: int | None
 
 
+@dataclass(frozen=True)
+class Steered:
+    """The last requests that were heard, and the server's settings that are in force."""
+
+    serial: str = ""
+    refusal: str = ""
+    snap: str = ""
+    snap_wanted: bool = False
+    settings: dict[str, str] = field(default_factory=dict)
+    earlier: dict[str, str] | None = None  # Those to go back to, while these are on trial.
+    framed: bool = False  # The trial has stored a frame.
+    since: float = 0  # When it did, or else when it began.
+    tries: int = 0  # Its turns in a row that failed.
+    failure: str = ""
+
+
 Spending = Sequence[tuple[float, int]] | Literal["unknown"]
 """Pairs of a steady time and the bytes sent then, or "unknown" if damage has taken them."""
 
@@ -102,6 +118,8 @@ ACKNOWLEDGED_AT = Note[float | None]("acknowledged", None)  # When the server la
 RESENDING = Note[bool]("resending", False)  # The server wants kept packets again, so frames leave room.
 PROBLEM = Note[str | None]("problem", None)  # Why delivery fails, for `status`.
 REPORTED = Note[Report | None]("reported", None)  # When health was last sent, and what it said.
+STEERED = Note[Steered]("steered", Steered(), lambda saved: Steered(**saved), vars)
+TOLD = Note[tuple[float, str]]("told", (0, ""), tuple)  # When the settings were last reported, and how.
 MESSAGE_BYTES = Note[int | None]("message_bytes", None)  # The message size that was found to get through.
 # The stream, sequence, fragment index and size of a large message that the last run got no answer to.
 UNANSWERED = Note[tuple[int, int, int, int] | None]("unanswered", None, tuple)

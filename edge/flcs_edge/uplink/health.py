@@ -10,7 +10,7 @@ from flcs_edge.outbox.clock import Clock
 from flcs_edge.outbox.queue import Outbox
 from flcs_shared.terminal.text import DAY_S
 from flcs_shared.wire.health import Activity, Health
-from flcs_shared.wire.packet import Flag, Kind, Packet, wire_time
+from flcs_shared.wire.packet import Extension, Flag, Kind, Packet, wire_time
 
 _BUSY_PERIOD_S, _RESTING_PERIOD_S = 60, 3600
 _TYPICAL_BYTES = 45
@@ -31,13 +31,15 @@ class Reporter:
         self._budget = budget
         self._last = outbox.note(state.REPORTED)
         self.activity = Activity.STORED
+        self.settings: Callable[[], bytes] = bytes
+        """Gives a report of the settings, which goes along when it changes and once a day."""
 
     def forget(self) -> None:
         """Make a report due."""
         self._last = None
 
     def due(self) -> bool:
-        if self._last is None:
+        if self._last is None or self.settings().hex() not in ("", self._outbox.note(state.TOLD)[1]):
             return True
         elapsed = abs(time.time() - self._last["time"])
         if self._budget and elapsed < DAY_S * _TYPICAL_BYTES / (_BUDGET_SHARE * self._budget.limit):
@@ -65,9 +67,12 @@ class Reporter:
         )
         flags = Flag.DOUBTFUL_CLOCK if self._clock.doubts(now) else Flag.NONE
         extensions = self._clock.extensions(now)
+        settings, told = self.settings(), self._outbox.note(state.TOLD)
+        if settings and (settings.hex() != told[1] or abs(now - told[0]) > DAY_S):
+            extensions[Extension.SETTINGS], told = settings, (now, settings.hex())
         send(Packet(Kind.HEALTH, 0, 0, wire_time(now), health.to_bytes(), flags, extensions).to_bytes())
         self._last = {"time": now, "activity": health.activity, "backlog": totals.frames}
-        self._outbox.save(state.REPORTED.set(self._last))
+        self._outbox.save(state.REPORTED.set(self._last), state.TOLD.set(told))
 
 
 def temperature_c(sysfs: Path = SYSFS) -> float | None:

@@ -4,6 +4,7 @@ import logging
 import queue
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _COMMAND_TIMEOUT_S = 600  # A modem may hold a message for its duty cycle, which is 280 s at SF12.
 
+Hear = Callable[[bytes | None], None]
+
 
 class Transport(Protocol):
     """May lose messages. Both calls raise BrokerError once it has ended."""
@@ -33,7 +36,8 @@ class Transport(Protocol):
 
 
 class MqttTransport:
-    def __init__(self, broker: Broker, node: str, *, timeout: float = 20) -> None:
+    def __init__(self, broker: Broker, node: str, hear: Hear | None = None, *, timeout: float = 20) -> None:
+        self._hear = hear
         self._topic = topics.up(node)
         self._inbox: queue.Queue[bytes | None] = queue.Queue(1024)
         self._link = Link(
@@ -65,6 +69,8 @@ class MqttTransport:
         self._link.close()
 
     def _put(self, data: bytes | None) -> None:
+        if self._hear:  # Orders come unasked, while nothing waits in `receive`.
+            self._hear(data and data[:1024])
         with suppress(queue.Full):
             self._inbox.put_nowait(data and data[:1024])
 

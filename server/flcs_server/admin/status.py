@@ -11,7 +11,7 @@ from flcs_server.alerts import record
 from flcs_server.alerts.record import Alert
 from flcs_server.alerts.verdict import Reason, Verdict, judge
 from flcs_server.audits import drift
-from flcs_server.ingest import offers
+from flcs_server.ingest import offers, steering
 from flcs_server.store import Store, streams
 from flcs_server.store.folder import read_trouble
 from flcs_server.store.nodes import Problem, StoredNode
@@ -72,6 +72,7 @@ class NodeStatus:
     """Those that are open."""
     upkeep: ModelStatus | None
     verdict: Verdict
+    settings: steering.Settings
 
     @property
     def unsaid(self) -> list[Reason]:
@@ -118,6 +119,7 @@ def _status(store: Store, node: StoredNode, trouble: str | None) -> NodeStatus:
         alerts=[alert for alert in record.standing(store, node.id) if alert.ended is None],
         upkeep=_model_status(store, node.id),
         verdict=judge(store, node, now, trouble),
+        settings=steering.settings(store, node.name),
     )
 
 

@@ -26,7 +26,7 @@ FAULTS = {
 }
 
 _SILENT_S, _DEAF_S = 2 * DAY_S, 300
-_PROBLEMS = {"gap": "Frames missing", "undecodable": TITLES[Kind.UNDECODABLE]}
+_PROBLEMS = {"gap": "Frames missing", "steering": "Settings refused", "undecodable": TITLES[Kind.UNDECODABLE]}
 
 
 class Level(StrEnum):

@@ -9,6 +9,8 @@ COMMANDS = [
     "access:enroll",
     "access:revoke",
     "access:password",
+    "access:configure",
+    "access:snap",
     "traits:traits",
     "traits:region",
     "export:export",

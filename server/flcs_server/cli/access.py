@@ -1,4 +1,4 @@
-"""The commands that say who may connect: enroll, revoke and password."""
+"""The commands that say who may connect and what nodes do: enroll, revoke, password, configure and snap."""
 
 import sys
 from pathlib import Path
@@ -6,40 +6,47 @@ from typing import Annotated
 
 import typer
 
-from flcs_server.cli.options import DataOption, NodeArgument, open_model
+from flcs_server.cli.options import DataOption, NodeArgument, open_model, open_store
+from flcs_server.ingest import steering
 from flcs_server.store import Store
 from flcs_server.store.folder import data_folder
+from flcs_shared.errors import InputError
 from flcs_shared.extras import require
+from flcs_shared.mqtt.topics import check_node_name
+
+_Words = list[str] | None
 
 
 def enroll(
-    node: NodeArgument,
+    nodes: Annotated[list[str], typer.Argument(metavar="NODE...", help="The nodes' names.")],
     host: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="Where nodes reach the broker. Default: as last time."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NODE.flcs-node.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="PATH", help="A file, or for several a folder.")] = None,
     port: Annotated[
         int | None,
         typer.Option(min=1, max=65535, metavar="N", help="The TLS port. Default: as last time, or 8883."),
     ] = None,
     model: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The model for this node. Default: the starter.")
+        Path | None, typer.Option(metavar="FILE", help="The model for these nodes. Default: the starter.")
     ] = None,
     data: DataOption = None,
 ) -> None:
-    """Give a node a login, and write the file that `flcs-edge join` installs.
+    """Give each node a login, and write the file that `flcs-edge join` installs, by default NODE.flcs-node.
 
-    A running `listen` accepts it at once.
+    A running `listen` accepts them at once.
     """
     require("server", "cryptography")
     from flcs_server.access.roster import Access
 
-    folder, out = data_folder(data), out or Path(f"{node}.flcs-node")
-    broker = Access(folder).enroll(node, out, _sampler(model, folder), host=host, port=port)
-    sampler = model or "the starter"
-    print(f"Enrolled {node} in {folder}. It will send to {broker} with the sampler of {sampler}.")
-    print(f"Copy {out} to the node, and run `flcs-edge join` on it there. It holds a password.")
+    folder, owner = data_folder(data), model or "the starter"
+    sampler = _sampler(model, folder)
+    for node in dict.fromkeys(map(check_node_name, nodes)):
+        file = out if out and len(nodes) == 1 else (out or Path()) / f"{node}.flcs-node"
+        broker = Access(folder).enroll(node, file, sampler, host=host, port=port)
+        print(f"Enrolled {node} in {folder}. It will send to {broker} with the sampler of {owner}.")
+        print(f"Copy {file} to the node, and run `flcs-edge join` on it there. It holds a password.")
 
 
 def revoke(node: NodeArgument, data: DataOption = None) -> None:
@@ -85,3 +92,40 @@ def password(
         given = sys.stdin.buffer.readline(8 * LONGEST).decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
     Password(folder).set(given)
     print(f"The dashboard of {folder} now asks everybody for this password.")
+
+
+def configure(
+    nodes: Annotated[_Words, typer.Argument(metavar="[NODE]...", help="The nodes' names.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every node, connected or enrolled.")] = False,
+    pairs: Annotated[_Words, typer.Option("--set", metavar="KEY=VALUE", help="As in a node's file.")] = None,
+    unset: Annotated[_Words, typer.Option(metavar="KEY", help="Go back to the node's own value.")] = None,
+    data: DataOption = None,
+) -> None:
+    """Change nodes' settings, which each takes at its next contact, or show how they stand.
+
+    The keys are interval, quality, size, daylight, dark_below, daily_budget, focus and white_balance.
+    """
+    changes: dict[str, str | None] = dict.fromkeys(unset or [])
+    for key, equals, text in (pair.partition("=") for pair in pairs or []):
+        if not equals or key in changes:
+            raise InputError("Give each key once, with its value, as in --set interval=600.")
+        changes[key] = text
+    with open_store(data) as store:
+        names = steering.choose(store, nodes or [], everyone or not (nodes or changes))
+        if changes:
+            steering.configure(store, names, changes)
+        for name in names:
+            now = steering.settings(store, name)
+            print(f"{name}: {now.state}. {now.reason}".strip())
+            for title, texts in ("wanted", now.wanted), (f"in force, on flcs {now.release}", now.in_force):
+                if texts:
+                    print(f"  {title}: {' '.join(map('='.join, texts.items()))}")
+    if not names:
+        raise InputError("No node has connected or been enrolled yet.")
+
+
+def snap(node: NodeArgument, data: DataOption = None) -> None:
+    """Ask a node for a picture now, or at its next contact, whatever the hour and the light."""
+    with open_store(data) as store:
+        steering.snap(store, *steering.choose(store, [node]))
+    print(f"{node} is asked for a picture. It takes one now if it is connected, or else at its next contact.")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from flcs_server.access.roster import Access
-from flcs_server.ingest import offers
+from flcs_server.ingest import offers, steering
 from flcs_server.ingest.clocks import Clocks
 from flcs_server.ingest.one_way import Intake
 from flcs_server.store import Store, folder
@@ -17,7 +17,7 @@ from flcs_shared.storage.sqlite import error_code, transaction
 from flcs_shared.wire import one_way, protocol
 from flcs_shared.wire.fragments import Reassembler, is_fragment
 from flcs_shared.wire.health import Health
-from flcs_shared.wire.packet import Kind, Packet, Uptime, wire_time
+from flcs_shared.wire.packet import Extension, Kind, Packet, Uptime, wire_time
 from flcs_shared.wire.protocol import PING, Ask, Hello, Message, Offer, Pong, Reason, Refusal
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ class Ingest:
         self._reassembly_bytes = 0
         self._intake = Intake(store.db)
         self._clocks = Clocks(store, time.time())
+        self._last_change = 0
         self._trouble = Reason.NONE
         self._failed_at: float | None = None
         folder.write_trouble(store.data, "")
@@ -54,6 +55,9 @@ class Ingest:
                         answers = {node: self._isolated(node, messages) for node, messages in batch.items()}
                         for node_id, fresh in self._clocks.due(time.time()):
                             self._clocks.settle(node_id, fresh)
+                for change, node in steering.changed(self._store, self._last_change):
+                    answers[node] = [*steering.due(self._store, node), *answers.get(node, ())]
+                    self._last_change = change
             except sqlite3.Error as error:
                 self._failed_at = time.monotonic()
                 full = error_code(error) == sqlite3.SQLITE_FULL
@@ -85,6 +89,7 @@ class Ingest:
         messages = self._one_way(node, messages, now)
         answers: list[Message] = []
         if PING in messages:
+            answers += steering.due(self._store, node)
             answers.append(Pong(wire_time(now), hardware=self._owner(node), latest=latest(self._store, node)))
         if not any(messages):
             return answers
@@ -115,6 +120,7 @@ class Ingest:
         if ask:
             ours = ask.hardware == self._owner(node)
             answers += offers.answer(self._store, node, ask) if ours else [Offer(ask.nonce)]
+        answers += steering.due(self._store, node) if touched else []
         news = bool(touched and offers.standing(self._store, streams.id))
         return answers + [ack for label in touched if (ack := streams.ack(label, news))]
 
@@ -167,6 +173,8 @@ class Ingest:
             text = "Its outbox was damaged and rebuilt. More frames may be lost than show as missing."
             self._store.nodes.report(streams.name, "outbox", f"{text} Check its SD card.")
         self._store.nodes.set_health(streams.id, data, now)
+        if report := packet.extensions.get(Extension.SETTINGS):
+            steering.hear(self._store, streams.name, report)
 
     def _reassemble(self, node: str, message: bytes) -> bytes | None:
         if not is_fragment(message):

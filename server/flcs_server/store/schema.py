@@ -242,6 +242,13 @@ _RENAMES_2 = [
 ]
 
 
+_STEERING_2 = [
+    # By name, so that a node can be set up before it connects. `change` counts up over the whole table.
+    "CREATE TABLE steering (name TEXT PRIMARY KEY, orders BLOB, report BLOB, change INTEGER)",
+    "CREATE INDEX steering_by_change ON steering (change)",
+]
+
+
 def _change(state: State) -> str:
     return f"(new.state = {state:d}) - (old.state = {state:d})"
 
@@ -321,5 +328,6 @@ MIGRATIONS = [
         *_WANTS_2,
         *_CLOCKS_2,
         *_RENAMES_2,
+        *_STEERING_2,
     ],
 ]

@@ -50,6 +50,7 @@ class Extension(IntEnum):
     COLOUR_GAINS = 2
     PICTURE = 3
     UPTIME = 4
+    SETTINGS = 5
 
 
 class Uptime(NamedTuple):

@@ -11,6 +11,7 @@
     wanted some again               <-     Ack
     Ask, if an Ack had news         ->
                                     <-     Pieces of a sampler if it asked for some, then the Offer
+                                    <-     Orders, before a Pong or an Ack or at any time, until answered
 
 Every message starts with the byte 01vvkkkk and may end in skippable fields. docs/formats.md is the
 specification.
@@ -31,7 +32,7 @@ CHAIN_START = bytes(8)
 MAX_PIECE_BYTES = 1000
 MAX_PIECES = 64
 
-_HELLO, _ACK, _PONG, _REFUSAL, _ASK, _OFFER, _PIECE = range(0x50, 0x57)
+_HELLO, _ACK, _PONG, _REFUSAL, _ASK, _OFFER, _PIECE, _ORDERS = range(0x50, 0x58)
 _PARTIAL_FIELD = _HARDWARE_FIELD = _PREVIOUS_FIELD = 1
 _WANTED_FIELD = _LATEST_FIELD = _ASKED_FIELD = 2
 _CLOCK_FIELD = 3
@@ -207,7 +208,17 @@ class Chunk:
         return head + varint(self.offset) + varint(len(self.data)) + self.data
 
 
-Message = Hello | Ack | Pong | Refusal | Ask | Offer | Chunk
+@dataclass(frozen=True)
+class Orders:
+    """All that the server wants of a node, as flcs_shared.steering packs it. A health packet answers."""
+
+    fields: bytes
+
+    def to_bytes(self) -> bytes:
+        return bytes([_ORDERS, 0]) + self.fields
+
+
+Message = Hello | Ack | Pong | Refusal | Ask | Offer | Chunk | Orders
 
 
 def is_control(message: bytes) -> bool:
@@ -239,6 +250,8 @@ def parse(message: bytes) -> Message:
         return Offer(detail, reader.uint(4), reader.take(8).hex(), reader.take(32), reader.varint())
     if kind == _PIECE:
         return Chunk(reader.uint(4), reader.varint(), reader.take(reader.varint()))
+    if kind == _ORDERS:
+        return Orders(reader.rest())
     reason = Reason(min(detail, Reason.STORE_FAILING))  # A reason from a later release is a general one.
     if kind == _PONG:
         time, fields = reader.uint(4), reader.fields()

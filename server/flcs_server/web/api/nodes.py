@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Alert
@@ -12,6 +12,7 @@ from flcs_server.audits.record import psnr_series
 from flcs_server.crop import labels, series, sites
 from flcs_server.crop.days import Day
 from flcs_server.crop.sites import Site
+from flcs_server.ingest import steering
 from flcs_server.store import Store
 from flcs_server.web.fleet import Fleet, Node, as_object, read_fleet, read_node
 from flcs_server.web.inputs import Data, Id, Range, example, store_with
@@ -52,6 +53,27 @@ def change_site(data: Data, node: str, body: SiteChange) -> Site:
             site = replace(site, width_cm=body.width_cm)
         sites.put(store, node, site)
     return site
+
+
+@router.patch("/settings", summary="Steer nodes")
+def configure(
+    data: Data,
+    body: dict[str, JsonValue],
+    node: Annotated[list[str] | None, Query(description="Give it once for each node.")] = None,
+    everyone: Annotated[bool, Query(alias="all")] = False,
+) -> dict[str, steering.Settings]:
+    """Keys are as in a node's file, as in {"interval": 600}. One left out stays, and null unsets one."""
+    with Store(data) as store:
+        names = steering.choose(store, node or [], everyone)
+        steering.configure(store, names, {key: None if v is None else str(v) for key, v in body.items()})
+        return {name: steering.settings(store, name) for name in names}
+
+
+@router.post("/nodes/{node}/snap", summary="Ask for a picture", status_code=204)
+def snap(data: Data, node: str) -> None:
+    """The node takes it now if it is connected, or else at its next contact."""
+    with store_with(data, node) as store:
+        steering.snap(store, node)
 
 
 @router.get("/alerts", summary="Alerts")
