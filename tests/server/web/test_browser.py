@@ -21,6 +21,7 @@ from playwright.sync_api import Locator, expect, sync_playwright
 
 from flcs_server.alerts import record
 from flcs_server.crop import outlines, regions
+from flcs_server.ingest import steering
 from flcs_server.reconstruct.images import image_path
 from flcs_server.store import Store
 from flcs_server.store.schema import Light
@@ -28,6 +29,7 @@ from flcs_server.times import iso
 from flcs_server.web.password import Password
 from flcs_server.web.process import Dashboard, Web
 from flcs_shared.mqtt.broker import Broker
+from flcs_shared.steering import pack, unpack
 from support.brokers import wait_until
 from support.browser import (
     LAPTOP,
@@ -77,7 +79,7 @@ def open_page(browser, server):
 def store(server):
     with Store(server.data) as opened:
         yield opened
-        for table in ("regions", "attachments", "notices", "alerts"):
+        for table in ("regions", "attachments", "notices", "alerts", "steering"):
             opened.db.execute(f"DELETE FROM {table}")
         opened.db.execute("UPDATE sites SET utc_offset = 0, width_cm = NULL")
 
@@ -595,3 +597,40 @@ def test_the_real_time_lapses_as_three_nodes(browser, tmp_path):
         with visit(browser, real.dashboard, "/", charts=True) as page:
             expect(page.locator(".node img")).to_have_count(len(clips))
             scrub_draw_and_download(page, clips[-1].parent.name)
+
+
+def test_a_camera_is_steered_and_its_answers_are_shown(open_page, store):
+    def answer(**report):
+        (orders,) = steering.due(store, "east")
+        steering.hear(store, "east", pack(unpack(orders.fields) | report))
+        refresh(page)
+
+    def set_quality(text):
+        page.locator("#steer select").select_option("quality")
+        page.get_by_label("New value").fill(text)
+        click(page, "Set")
+
+    steering.hear(store, "east", pack({"release": "9.9", "interval": "900"}))
+    with open_page(EAST, **NARROW) as page:
+        panel = page.locator("#steered")
+        set_quality("500")
+        says(page, "quality must be a whole number")
+        set_quality("70")
+        expect(panel.locator(".pill")).to_have_text("Pending")
+        answer(refused=HOSTILE)
+        expect(panel.locator(".pill")).to_have_text("Refused")
+        expect(panel).to_contain_text(HOSTILE)
+        set_quality("60")
+        expect(panel.locator(".pill")).to_have_text("Pending")
+        click(page, "Take a picture")
+        expect(panel).to_contain_text("A picture is asked for")
+        answer()
+        expect(panel.locator(".pill")).to_have_text("Applied")
+        expect(panel.get_by_role("row", name="quality 60 60")).to_be_visible()
+        assert fits(page)
+        click(page, "Unset quality")
+        expect(panel.locator(".pill")).to_have_text("Pending")
+        assert steering.settings(store, "east").wanted == {}
+        answer(off="1")
+        expect(panel.locator(".pill")).to_have_text("Cannot be steered")
+        expect(page.locator("#snap")).to_be_disabled()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field
 
 from flcs_server.alerts import record
 from flcs_server.alerts.record import Alert
@@ -28,6 +28,16 @@ class SiteChange(BaseModel):
         None, description="What the picture spans from left to right. null clears it."
     )
     utc_offset: float | None = Field(None, description="Hours of local standard time ahead of UTC.")
+
+
+class SettingsChange(BaseModel):
+    model_config = example(nodes=["bed-1"], set={"interval": 600, "size": None})
+
+    nodes: list[str] = Field(default_factory=list)
+    all: bool = Field(False, description="Every node, in place of `nodes`.")
+    set: dict[str, str | int | float | list[float] | None] = Field(
+        min_length=1, description="Keys as in a node's file. One left out stays, and null unsets one."
+    )
 
 
 @router.get("/nodes", summary="The fleet")
@@ -56,16 +66,11 @@ def change_site(data: Data, node: str, body: SiteChange) -> Site:
 
 
 @router.patch("/settings", summary="Steer nodes")
-def configure(
-    data: Data,
-    body: dict[str, JsonValue],
-    node: Annotated[list[str] | None, Query(description="Give it once for each node.")] = None,
-    everyone: Annotated[bool, Query(alias="all")] = False,
-) -> dict[str, steering.Settings]:
-    """Keys are as in a node's file, as in {"interval": 600}. One left out stays, and null unsets one."""
+def configure(data: Data, body: SettingsChange) -> dict[str, steering.Settings]:
+    """Each node takes them at its next contact. Its `settings` say how that has gone."""
     with Store(data) as store:
-        names = steering.choose(store, node or [], everyone)
-        steering.configure(store, names, {key: None if v is None else str(v) for key, v in body.items()})
+        names = steering.choose(store, body.nodes, body.all)
+        steering.configure(store, names, {key: None if v is None else str(v) for key, v in body.set.items()})
         return {name: steering.settings(store, name) for name in names}
 
 

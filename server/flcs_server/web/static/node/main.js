@@ -15,6 +15,7 @@ import * as editor from "./editor.js";
 import * as player from "./player.js";
 import * as range from "./range.js";
 import * as settings from "./settings.js";
+import "./steering.js";
 import * as zoom from "./zoom.js";
 
 const RETRY_MS = 2000;
