@@ -279,6 +279,10 @@ def test_the_reference_and_the_manual_have_every_route(web, request):
 
 REGIONS = "/api/nodes/east/regions"
 BAD = [
+    ("PATCH", "/api/settings", {"all": True, "set": {"broker": "x"}}, 400, "cannot be set from the server"),
+    ("PATCH", "/api/settings", {"nodes": ["east"], "set": {"quality": 0.5}}, 400, "quality must be"),
+    ("PATCH", "/api/settings", {"set": {"quality": 5}}, 400, "Say which nodes"),
+    ("POST", "/api/nodes/nobody/snap", None, 404, "no node 'nobody'"),
     ("GET", "/api/nodes/nobody/traits", None, 404, "no node 'nobody'"),
     ("GET", "/api/nodes/east/traits?region=none", None, 400, "no region 'none'"),
     ("GET", "/api/nodes/east/traits?since=May", None, 400, "since must be a time"),
