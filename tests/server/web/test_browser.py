@@ -200,6 +200,26 @@ def test_picture_time_and_numbers_stay_together_when_calls_are_slow_or_fail(open
         expect(page.locator("#position")).to_have_text("1 of 25")
 
 
+def test_a_deleted_picture_shows_as_a_small_copy_until_it_is_rebuilt(open_page, store, frames):
+    frame = frames[15]
+    png = image_path(store.data, frame).read_bytes()
+    image_path(store.data, frame).unlink()
+    store.frames.forget_image(frame)
+    try:
+        with open_page(EAST) as page:
+            shows(page, frames[-1])
+            page.route(f"**/frames/{frame.id}.jpg", lambda route: route.fulfill(status=202))
+            page.locator("#scrubber").fill("15")
+            expect(page.locator("#stage .caption")).to_contain_text("this is a small copy")
+            expect(page.locator("#stage img")).to_have_attribute("alt", re.compile("A small copy"))
+            page.unroute(f"**/frames/{frame.id}.jpg")
+            shows(page, frame)
+            expect(page.locator("#stage .caption")).to_be_hidden()
+    finally:
+        image_path(store.data, frame).write_bytes(png)
+        store.db.execute("UPDATE frames SET image_bytes = ? WHERE id = ?", (len(png), frame.id))
+
+
 def test_a_picture_that_a_second_pass_replaces_is_shown_anew(browser, server, store, frames):
     frame, path = frames[20], image_path(store.data, frames[20])
     red = """image => {
