@@ -77,12 +77,12 @@ class _Scrape(Collector):
                 if (value := read(node)) is not None:
                     family.add_metric([node.name], value)
             yield family
-        alerts = GaugeMetricFamily(
-            "flcs_alert", "1 while an alert of the kind is open.", labels=["node", "kind"]
-        )
+        alerts = GaugeMetricFamily("flcs_alert", "1 while a live alert is open.", labels=["node", "kind"])
         for node in nodes:
+            # The verdict leaves out an alert that only old frames raised.
+            live = {alert.kind for alert in node.alerts} & {reason.alert for reason in node.verdict.reasons}
             for which in Kind:
-                alerts.add_metric([node.name, which.value], any(alert.kind == which for alert in node.alerts))
+                alerts.add_metric([node.name, which.value], which in live)
         yield alerts
 
 

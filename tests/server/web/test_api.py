@@ -216,9 +216,11 @@ def test_an_alert_shows_on_the_pages_and_in_the_metrics_until_it_is_dismissed(we
         families = text_string_to_metric_families(web.get("/metrics").text)
         return {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
 
-    record.begin(store, "west", record.Kind.MOVED, NOON, "The view <b>shifted</b>.")
+    record.begin(store, "west", record.Kind.MOVED, NOON, "The view <b>shifted</b>.", history=True)
     for path in ("/", "/alerts", "/nodes/west"):
         assert "The view &lt;b&gt;shifted&lt;/b&gt;." in web.get(path).text
+    assert metrics()["flcs_alert", "moved", "west"] == 0
+    record.make_live(store, "west")
     seen = metrics()
     assert (seen["flcs_alert", "moved", "west"], seen["flcs_alert", "east", "moved"]) == (1, 0)
     assert seen["flcs_frames_received_total", "east"] == 60
