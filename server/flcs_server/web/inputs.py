@@ -1,9 +1,9 @@
-"""What many routes take from a request."""
+"""What many routes take from a request, and how they describe themselves."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Depends, HTTPException, Query, Request
+from fastapi import Depends, HTTPException, Query, Request, Response
 from fastapi import Path as PathPart
 from pydantic import ConfigDict
 
@@ -36,6 +36,11 @@ Time = Annotated[str, Query(min_length=1, description=_TIME, examples=["2027-05-
 def example(**body: Any) -> ConfigDict:
     """For a request's body, which takes no unknown field and no number as text. The API page shows `body`."""
     return ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [body]})
+
+
+def gives(media_type: str) -> dict[str, Any]:
+    """The options of a route whose answer is not JSON. The API page shows `media_type`."""
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
 
 
 def store_with(data: Path, node: str) -> Store:

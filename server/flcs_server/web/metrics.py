@@ -13,7 +13,7 @@ from flcs_server.alerts.record import Kind
 from flcs_server.alerts.verdict import Level
 from flcs_server.store import Store
 from flcs_server.web.fleet import Fleet, Node, read_fleet
-from flcs_server.web.inputs import Data
+from flcs_server.web.inputs import Data, gives
 
 router = APIRouter()
 
@@ -86,12 +86,7 @@ class _Scrape(Collector):
         yield alerts
 
 
-@router.get(
-    "/metrics",
-    summary="Prometheus metrics",
-    responses={200: {"content": {"text/plain": {}}}},
-    response_class=Response,
-)
+@router.get("/metrics", summary="Prometheus metrics", **gives("text/plain"))
 def metrics(data: Data) -> Response:
     """Counts, health, newest traits and open alerts, labelled by node."""
     with Store(data) as store:

@@ -22,12 +22,12 @@ from flcs_server.exports.selection import LeftOut
 from flcs_server.store import Store
 from flcs_server.times import Span
 from flcs_server.web import jobs, timeline
-from flcs_server.web.inputs import Data, Range, store_with
+from flcs_server.web.inputs import Data, Range, gives, store_with
 from flcs_shared.errors import FlcsError
 
 log = logging.getLogger(__name__)
 
-router = APIRouter(prefix="/nodes/{node}/export", default_response_class=Response)
+router = APIRouter(prefix="/nodes/{node}/export")
 
 Nights = Annotated[bool, Query(description="Also take dark, infrared and overexposed frames.")]
 Export = Callable[[Store], Generator[bytes, None, None]]
@@ -58,7 +58,7 @@ class _Download(StreamingResponse):
                 log.error("A download was cut off. %s", error)
 
 
-@router.get("/traits.csv", summary="Traits as CSV", responses={200: {"content": {"text/csv": {}}}})
+@router.get("/traits.csv", summary="Traits as CSV", **gives("text/csv"))
 def traits(
     data: Data,
     node: str,
@@ -83,7 +83,7 @@ def traits(
     return _Download(_in_thread(data, export, measuring), name, "text/csv", left_out)
 
 
-@router.get("/frames.zip", summary="Frames as a ZIP", responses={200: {"content": {"application/zip": {}}}})
+@router.get("/frames.zip", summary="Frames as a ZIP", **gives("application/zip"))
 def frames(
     data: Data,
     node: str,
@@ -96,7 +96,7 @@ def frames(
     return _Download(chunks, f"{node}-{layout}{days}.zip", "application/zip", left_out)
 
 
-@router.get("/timelapse.mp4", summary="A time-lapse", responses={200: {"content": {"video/mp4": {}}}})
+@router.get("/timelapse.mp4", summary="A time-lapse", **gives("video/mp4"))
 def timelapse(
     data: Data,
     node: str,

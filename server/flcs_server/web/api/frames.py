@@ -15,7 +15,7 @@ from flcs_server.reconstruct.images import image_name, stand_in_path
 from flcs_server.store import State, Store, StoredFrame
 from flcs_server.times import parse_time
 from flcs_server.web import timeline
-from flcs_server.web.inputs import Data, Id, Range, Time, store_with
+from flcs_server.web.inputs import Data, Id, Range, Time, gives, store_with
 from flcs_server.web.timeline import Timeline
 
 router = APIRouter()
@@ -76,12 +76,7 @@ def nearest(data: Data, node: str, time: Time, daylight: Daylight = False) -> St
     return found
 
 
-@router.get(
-    "/frames/{id}.jpg",
-    summary="A frame to look at",
-    responses={200: {"content": {"image/jpeg": {}}}},
-    response_class=Response,
-)
+@router.get("/frames/{id}.jpg", summary="A frame to look at", **gives("image/jpeg"))
 async def jpeg(
     request: Request,
     id: Id,
@@ -93,18 +88,13 @@ async def jpeg(
     return await _picture(request, id, wait, "jpg", lambda store, frame: pictures.jpeg(store, frame, width))
 
 
-@router.get(
-    "/frames/{id}.png",
-    summary="A frame to measure",
-    responses={200: {"content": {"image/png": {}}}},
-    response_class=Response,
-)
+@router.get("/frames/{id}.png", summary="A frame to measure", **gives("image/png"))
 async def png(request: Request, id: Id, wait: Wait = False) -> Response:
     """Exactly as it was reconstructed. The answer is 202 while it is being rebuilt."""
     return await _picture(request, id, wait, "png", request.app.state.pictures.png)
 
 
-@router.get("/frames/{id}/stand-in", summary="A small JPEG of a frame", response_class=Response)
+@router.get("/frames/{id}/stand-in", summary="A small JPEG of a frame", **gives("image/jpeg"))
 def stand_in(data: Data, id: Id) -> Response:
     """To show while a deleted image is rebuilt. The answer is 204 if this is not kept either."""
     with Store(data) as store, suppress(OSError):

@@ -15,7 +15,7 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 from flcs_server.crop import outlines, regions
 from flcs_server.crop.shapes import Point, Shape
 from flcs_server.store import Store
-from flcs_server.web.inputs import Data, Id, example, store_with
+from flcs_server.web.inputs import Data, Id, example, gives, store_with
 from flcs_shared.images.resize import Size, parse_size
 
 router = APIRouter()
@@ -171,12 +171,7 @@ async def read_mask(request: Request, data: Data, node: str) -> str | None:
     return await asyncio.to_thread(read, await request.body())
 
 
-@router.get(
-    "/nodes/{node}/regions/{id}/mask.png",
-    summary="A mask",
-    responses={200: {"content": {"image/png": {}}}},
-    response_class=Response,
-)
+@router.get("/nodes/{node}/regions/{id}/mask.png", summary="A mask", **gives("image/png"))
 def mask(data: Data, node: str, id: Id) -> Response:
     """White is inside."""
     with store_with(data, node) as store:
