@@ -15,8 +15,10 @@ export function shape(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-/** The nodes for a message, in which what stands between backticks is code. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, n) => (n % 2 ? element("code", {}, part) : part));
+/** The nodes for a message. What stands between backticks is code, except within a “name”. */
+export function prose(text) {
+  return text.split(/`([^`]+)`(?![^“]*”)/).map((part, n) => (n % 2 ? element("code", {}, part) : part));
+}
 
 /** Show `text` in an element, or hide the element if there is none. */
 export function tell(target, text) {

@@ -4,10 +4,12 @@ import { $, pause, prose } from "./dom.js";
 import { refresh } from "./live.js";
 
 const DOUBLE_TAP_MS = 700;
+const FINGER_PX = 24;
 
 const [toast, undoButton] = [$("#toast"), $("#toast-undo")];
 const done = [];
 let acting = false;
+let firstTap;
 
 /** The message stays until it is closed or replaced. `tone` is "good" or "bad". */
 export function say(text, tone, undoable = false) {
@@ -39,6 +41,18 @@ export async function once(act) {
     acting = false;
   }
 }
+
+/** The second tap may also land on a link that has moved there, or on the message's Undo. */
+function ignoreSecondTap(event) {
+  if (!acting) {
+    firstTap = event;
+  } else if (event.detail && Math.hypot(event.x - firstTap.x, event.y - firstTap.y) < FINGER_PX) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}
+
+addEventListener("click", ignoreSecondTap, { capture: true });
 
 /** An undo that did not reach the server can be tried again. */
 export async function undoLast() {
