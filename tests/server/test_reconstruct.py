@@ -107,7 +107,7 @@ def test_a_bad_body_costs_the_rest_of_its_run_and_asks_for_a_key_frame(depot, st
 
 def test_two_histories_of_one_stream_both_decode(depot, starter):
     first = packets(starter, 3)
-    encoder = Encoder(starter.sampler)
+    encoder = Encoder(starter.sampler, key_interval=5)
     fork = [encoder.encode(rgb) for rgb in (*IMAGES[:2], IMAGES[9])][-1]
     rewind = Hello(1, bytes(8), 1, 0, 3, bytes(8), rewind=True).to_bytes()
     forked = Packet(frame_kind(False), 1, 2, NOON + 9, fork.body).to_bytes()

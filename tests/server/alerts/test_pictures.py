@@ -34,7 +34,6 @@ MISHAPS = {
 def play(farm, frames, start=MIDNIGHT + 6 * HOUR, step=900):
     for index, rgb in enumerate(frames):
         farm.add(rgb, start + index * step)
-        farm.observer.close()
         farm.observer = Observer(farm.store)  # All that it knows must outlast a restart.
     return record.recent(farm.store)
 
