@@ -35,6 +35,7 @@ class Recorder:
     def __init__(
         self, config: Config, outbox: Outbox, sampler: Sampler, budget: Budget | None = None
     ) -> None:
+        Encoder(sampler, **config.encoder_options)  # Refuse bad options now, and not at every frame.
         self._config = config
         self._outbox = outbox
         self._budget = budget

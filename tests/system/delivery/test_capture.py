@@ -19,7 +19,7 @@ from flcs_edge.uplink import health
 from flcs_server.demo import tray
 from flcs_shared.codec.load import load_sampler
 from flcs_shared.codec.unpack import Unpacker
-from flcs_shared.errors import FrameTooLargeError
+from flcs_shared.errors import FrameTooLargeError, InputError
 from flcs_shared.storage.sqlite import StorageError
 from flcs_shared.wire.fragments import split
 from flcs_shared.wire.health import CameraSettings
@@ -68,6 +68,15 @@ class Scripted:
 
 def run_once(config, outbox, camera):
     loop.Node(config, outbox, camera=camera).run_once()
+
+
+@pytest.mark.parametrize("settings", [{"plant_quality": 40}, {"quality": 80, "plant_quality": 60}])
+def test_a_plant_quality_under_the_quality_is_refused_before_the_camera_opens(
+    config, outbox, monkeypatch, settings
+):
+    monkeypatch.setattr(loop, "open_camera", lambda *_: pytest.fail("the camera was opened"))
+    with pytest.raises(InputError, match="`plant_quality` must be from `quality`"):
+        loop.Node(replace(config, **settings), outbox)
 
 
 def test_a_restart_or_a_failed_write_between_frames_changes_no_byte(config, outbox):
