@@ -20,6 +20,7 @@ _REACHES = (1 / 8, 1 / 2, 512)
 _OUTSIDE = -1 << 14  # the plantness of padding
 _COLOUR_ERROR = 0.0002  # in the chromatic coordinates; a smaller one is left
 _ROUNDS = 3
+_BATCH_PIXELS = 1 << 19  # matched together, which bounds the memory however many must move
 
 
 def agree(image: Rgb, frame: Measurements) -> Rgb:
@@ -68,20 +69,18 @@ def _match_cover(planes: Shorts, counts: PlantCounts, step: float) -> None:
     padded[:height, :width] = plantness(*planes)
     cells = padded.reshape(down, side, across, side).swapaxes(1, 2).reshape(down * across, -1)
 
-    # Each cell's pixels, least like a plant first. A key holds the plantness, and below it the pixel's place.
-    area, scatter = side * side, _scatter(side)
-    keys = np.sort(cells * np.int32(area) + scatter, axis=1)
+    area, scatter, flat = side * side, _scatter(side), planes.reshape(3, -1)
     now, wanted = np.count_nonzero(cells > 0, axis=1), _wanted(cells, counts, step)
-    changes = np.abs(wanted - now)
-    cell = np.repeat(np.arange(len(cells)), changes)
-    rank = np.arange(len(cell)) + np.repeat(
-        area - np.maximum(now, wanted) - (changes.cumsum() - changes), changes
-    )
-    distance, place = np.divmod(keys[cell, rank], area)
-    row, column = np.divmod(scatter.argsort()[place], side)
-    at = (cell // across * side + row) * width + cell % across * side + column
-    flat = planes.reshape(3, -1)
-    flat[:, at] = _across_the_threshold(flat[:, at], distance)
+    first, last = area - np.maximum(now, wanted), area - np.minimum(now, wanted)
+    for some in np.array_split(np.arange(len(cells)), -(-cells.size // _BATCH_PIXELS)):
+        # Each cell's pixels, least like a plant first. A key holds the plantness, and below it the place.
+        keys = np.sort(cells[some].astype(np.int32) * area + scatter, axis=1)
+        moved = [key[start:stop] for key, start, stop in zip(keys, first[some], last[some], strict=True)]
+        cell = np.repeat(some, (last - first)[some])
+        distance, place = np.divmod(np.concatenate(moved), area)
+        row, column = np.divmod(scatter.argsort()[place], side)
+        at = (cell // across * side + row) * width + cell % across * side + column
+        flat[:, at] = _across_the_threshold(flat[:, at], distance)
 
 
 def _wanted(cells: Shorts, counts: PlantCounts, step: float) -> Ints:

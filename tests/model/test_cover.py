@@ -1,6 +1,10 @@
+import tracemalloc
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from flcs_model import cover
 from flcs_model.load import load_model
 from flcs_server.crop.traits import canopy_mask, chromatic
 from flcs_server.demo import tray
@@ -59,6 +63,23 @@ def test_a_patch_that_yellows_slowly_in_a_still_scene_does_not_lag(quality):
         assert canopy_mask(image[patch]).mean() == pytest.approx(canopy_mask(frame[patch]).mean(), abs=0.03)
         if quality == 50:
             assert image[patch][..., 0].mean() == pytest.approx(frame[patch][..., 0].mean(), abs=4)
+
+
+def test_counts_that_move_every_pixel_take_bounded_memory_and_batches_change_no_pixel(monkeypatch):
+    (frame,), _ = send([painted(LEAF, 320, 240)])
+    soil = painted(SOIL, 320, 240)
+    whole = cover.agree(soil, frame)
+    assert canopy_mask(whole).all()
+    monkeypatch.setattr(cover, "_BATCH_PIXELS", 5000)
+    assert np.array_equal(cover.agree(soil, frame), whole)
+
+    soil_coloured = replace(frame, counts=replace(frame.counts, means=count_plants(soil).means))
+    tracemalloc.start()
+    try:
+        cover.agree(soil, soil_coloured)
+        assert tracemalloc.get_traced_memory()[1] < 60 * 320 * 240
+    finally:
+        tracemalloc.stop()
 
 
 def test_plant_quality_makes_only_the_cells_with_plants_finer():
