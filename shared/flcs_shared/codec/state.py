@@ -24,7 +24,7 @@ from flcs_shared.wire.varint import ByteReader, varint
 HEAD = "encoder"
 _VERSION = 2
 _HALF, _LOW_BITS = np.int16(1 << FINE_SHIFT - 1), np.int16((1 << FINE_SHIFT) - 1)
-_BANK_ENTRY = struct.Struct("<HI")
+_BANK_ENTRY = struct.Struct("<II")
 
 
 @dataclass(frozen=True)
