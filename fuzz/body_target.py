@@ -19,14 +19,16 @@ SAMPLER = load_sampler()
 
 
 def scene(number: int, width: int = 64) -> Rgb:
-    """Stripes that move and brighten, so that light, motion and residuals are all coded."""
+    """Stripes that move or blink above a still field, so that motion, the bank and skips are all coded."""
     y, x, channel = np.mgrid[:64, :width, :3]
-    return (110 + 8 * number + 80 * np.sin((x + 2 * number) / 5 + channel) * np.cos(y / 7)).astype(np.uint8)
+    stripes = 80 * np.sin((x + 2 * number * (x < 16)) / 5 + channel) * np.cos(y / 3)
+    blink = 40 * (number % 2) * (x > 36) * np.sin(x * y)
+    return np.asarray(128 + (stripes + blink) * (y < 12), np.uint8)
 
 
 @cache
 def _stream(quality: int = 40, width: int = 64) -> list[bytes]:
-    encoder = Encoder(SAMPLER, quality=quality)
+    encoder = Encoder(SAMPLER, quality=quality, plant_quality=quality + 5)
     return [encoder.encode(scene(number, width)).body for number in range(3)]
 
 

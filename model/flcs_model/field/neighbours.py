@@ -49,9 +49,8 @@ class View:
 def neighbour_planes(own: View, others: Sequence[View | None]) -> Tensor:
     """[1, NEIGHBOUR_CHANNELS, height, width] from the frames at NEIGHBOURS. An absent one is all zeros."""
     absent = np.zeros((PLANES, *own.scale.shape), np.float32)
-    return torch.from_numpy(np.concatenate([_compare(own, view) if view else absent for view in others]))[
-        None
-    ]
+    planes = np.concatenate([_compare(own, view) if view else absent for view in others])
+    return torch.from_numpy(planes[None])
 
 
 def _compare(own: View, other: View) -> Floats:

@@ -91,11 +91,8 @@ def walk_slice(
         history = np.zeros((3, count), np.float32)
         history[1], history[2] = BUSY // 2, levels
     else:
-        history, last, bg_delta = (
-            before.history.astype(np.float32),
-            before.last,
-            before.bg_delta * np.float32(BACKGROUND_UNIT),
-        )
+        history, last = before.history.astype(np.float32), before.last
+        bg_delta = before.bg_delta * np.float32(BACKGROUND_UNIT)
         if len(before.bank) > 1 and (weights := coder.weights(before)) is not None:
             last = mix_bank(weights, last, bg_delta, before.bank)
         light = coder.light(last)
