@@ -1,6 +1,6 @@
 """What flcs costs in CPU time and memory at each frame size. Prints JSON. Run it on a quiet Linux machine.
 
-The frames are the first of the first site's clip at --size. Larger ones are tiled from those, mirrored, so
+The frames are the first of the first clip at --size. Larger ones are tiled from those, mirrored, so
 that every size has the same detail per pixel.
 
 encoder  CPU time on one thread, key frame included, for flcs at default quality and for x264 medium at the qp
@@ -104,9 +104,9 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=("encoder", "server", "memory"), help="default: all")
     options = parser.parse_args()
     parts = options.parts or ("encoder", "server", "memory")
-    site, folder = next(iter(sites.site_folders(options).items()))
+    site, folder = next(iter(sites.clip_folders(options).items()))
     ours = Flcs(load_model(options.model))
-    clip = load_clip(folder / "test", options.size, options.frames)
+    clip = load_clip(folder, options.size, options.frames)
     qp = matching_qp(ours, clip)
     report: dict[str, Any] = {}
     for size in options.sizes:
