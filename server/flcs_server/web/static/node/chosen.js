@@ -17,10 +17,14 @@ export function chosen(names) {
 
 const listed = () => [...chips.children].map(({ value }) => value);
 
-/** Chart a region that was just saved, in place of `former` if it was renamed. False if there is no room. */
-export function chart(name, former) {
-  const names = chosen([...listed(), name, former]).map((one) => (one === former ? name : one));
-  const wanted = [...new Set([...names, name])];
+/** A charted region follows its rename. Failing that, the first new name is charted. False if there is no room. */
+export function chart(changes) {
+  const named = changes.filter(({ before, after }) => after && after.name !== before?.name);
+  if (!named.length) return true;
+  const renamed = new Map(named.flatMap(({ before, after }) => (before ? [[before.name, after.name]] : [])));
+  const shown = chosen([...listed(), ...renamed.keys()]);
+  const added = shown.some((name) => renamed.has(name)) ? [] : [named[0].after.name];
+  const wanted = [...new Set([...shown.map((name) => renamed.get(name) ?? name), ...added])];
   if (wanted.length <= COLOURS.length) adjust({ region: wanted });
   return wanted.length <= COLOURS.length;
 }

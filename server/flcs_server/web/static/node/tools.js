@@ -18,17 +18,13 @@ const outline = (region) => region && { ...region, id: undefined };
 const letters = (row) => (row < 26 ? "" : letters(Math.floor(row / 26) - 1)) + String.fromCharCode(65 + (row % 26));
 const patch = (changes) => send("PATCH", `${api}/regions`, { changes });
 
-/** Each change is a region `before` and `after`. The first that is new or renamed is charted. */
+/** Each change is a region `before` and `after`. The charts follow them. */
 export async function changeRegions(words, given) {
   const changes = given.map(({ before, after }) => ({ before: outline(before), after: outline(after) }));
-  const swapped = changes.map(({ before, after }) => ({ before: after, after: before })).reverse();
-  const follow = (made) => {
-    const first = made.find(({ before, after }) => after && after.name !== before?.name);
-    return !first || chart(first.after.name, first.before?.name);
-  };
+  const swapped = changes.map(({ before, after }) => ({ before: after, after: before }));
   await patch(changes);
-  const crowded = follow(changes) ? "" : " To chart it, turn off one of the eight.";
-  await edited(words + crowded, () => patch(swapped).then(() => follow(swapped)));
+  const crowded = chart(changes) ? "" : " To chart it, turn off one of the eight.";
+  await edited(words + crowded, () => patch(swapped).then(() => chart(swapped)));
 }
 
 function openRegion(subject, { regions, grids }) {
