@@ -282,6 +282,22 @@ def test_an_alert_shows_its_frame_and_a_double_tap_dismisses_only_it(open_page, 
         shows(page, frames[7])
 
 
+def test_a_second_tap_on_dismiss_does_not_open_the_node_that_moves_there(open_page, store, frames):
+    record.begin(store, "east", record.Kind.MOVED, frames[7].time, "The view shifted.")
+    with open_page("/", **PHONE) as page:
+        dismiss = page.locator('[data-title="east: Camera moved"]')
+        box = dismiss.bounding_box()
+        page.clock.install()
+        page.clock.pause_at(2**32)
+        for _ in range(2):
+            page.touchscreen.tap(box["x"] + 10, box["y"] + 10)
+            expect(dismiss).to_have_count(0)
+        page.clock.resume()
+        click(page, "Undo")
+        expect(dismiss).to_be_visible()
+        assert httpx.URL(page.url).path == "/"
+
+
 def test_the_site_follows_other_tabs_and_reads_a_decimal_comma(open_page, server, frames):
     with open_page(EAST) as page:
         shows(page, frames[-1])
@@ -409,7 +425,7 @@ def test_a_grid_is_reopened_nudged_and_removed_whole_and_nothing_is_overwritten(
         expect(page.locator("#region-list li")).to_have_count(0)
         click(page, "Undo")
         expect(page.locator("#region-list li")).to_have_count(9)
-        assert {name: region.shape for name, region in saved(store).items()} == nudged
+        assert [(name, region.shape) for name, region in saved(store).items()] == list(nudged.items())
 
         click(page, "Edit basil")
         page.get_by_label("Corner 1").press("ArrowDown")

@@ -9,7 +9,8 @@ const FINGER_PX = 24;
 const [toast, undoButton] = [$("#toast"), $("#toast-undo")];
 const done = [];
 let acting = false;
-let firstTap;
+let lastTap;
+let shielded;
 
 /** The message stays until it is closed or replaced. `tone` is "good" or "bad". */
 export function say(text, tone, undoable = false) {
@@ -30,29 +31,34 @@ export async function edited(words, undo) {
   await refresh();
 }
 
-/** For an edit that removes a row. The next row moves under the finger, so a tap that follows at once is ignored. */
-export async function once(act) {
-  if (acting) return;
-  acting = true;
+/** What is tapped may give way to another control, such as Undo. So a second tap on that spot is briefly ignored. */
+export async function shield(act) {
+  const tap = (shielded = lastTap);
   try {
     await act();
     await pause(DOUBLE_TAP_MS);
   } finally {
-    acting = false;
+    if (shielded === tap) shielded = undefined;
   }
 }
 
-/** The second tap may also land on a link that has moved there, or on the message's Undo. */
-function ignoreSecondTap(event) {
-  if (!acting) {
-    firstTap = event;
-  } else if (event.detail && Math.hypot(event.x - firstTap.x, event.y - firstTap.y) < FINGER_PX) {
+function noteTap(event) {
+  if (shielded && event.detail && Math.hypot(event.x - shielded.x, event.y - shielded.y) < FINGER_PX) {
     event.preventDefault();
     event.stopPropagation();
+  } else {
+    [lastTap, shielded] = [event, undefined];
   }
 }
 
-addEventListener("click", ignoreSecondTap, { capture: true });
+addEventListener("click", noteTap, { capture: true });
+
+/** For an edit that removes a row. The next row takes its place and its focus, so it cannot be removed at once. */
+export async function once(act) {
+  if (acting) return;
+  acting = true;
+  await shield(act).finally(() => (acting = false));
+}
 
 /** An undo that did not reach the server can be tried again. */
 export async function undoLast() {

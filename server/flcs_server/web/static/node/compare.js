@@ -47,7 +47,7 @@ function change(pair) {
   if (pair.some(({ missed }) => missed)) return "No change is given, as one of the dates has no picture.";
   if (!days) return "Both pictures are from one day. Choose two days to see a change in cover.";
   if (pair.some(({ cover }) => cover === undefined)) return "No change is given, as one of the days has no daylight.";
-  const points = 100 * (after.cover - before.cover);
+  const points = parseFloat(percent(after.cover)) - parseFloat(percent(before.cover)); // As shown, so it adds up.
   const size = Math.abs(points).toFixed(1);
   const moved = Number(size) ? `${points < 0 ? "fell" : "rose"} by ${size} points` : "did not change";
   const ends = `from ${percent(before.cover)} to ${percent(after.cover)}`;

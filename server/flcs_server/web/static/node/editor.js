@@ -2,7 +2,7 @@
 
 import { get, Refusal } from "../common/api.js";
 import { $, $$, element, morphChildren, onButton, press, tell } from "../common/dom.js";
-import { edited, once } from "../common/edits.js";
+import { edited, once, shield } from "../common/edits.js";
 import { refresh } from "../common/live.js";
 import { adjust, go, viewed } from "../common/view.js";
 import { addCorner, drawCorners } from "./corners.js";
@@ -114,7 +114,7 @@ function close(closed) {
   closed.discard();
   if (draft?.key !== closed.key) return; // A slow save must not close what has been opened since.
   form.reset();
-  go({ tool: undefined, edit: undefined });
+  shield(() => go({ tool: undefined, edit: undefined }));
   $("#tools button").focus({ preventScroll: true });
 }
 

@@ -8,7 +8,8 @@ import { api } from "./site.js";
 
 const form = $("#steer");
 const { key, text } = form.elements;
-const configure = (name, value) => send("PATCH", "/api/settings", { nodes: [$("#node").dataset.name], set: { [name]: value } });
+const nodes = [$("#node").dataset.name];
+const configure = (name, value) => send("PATCH", "/api/settings", { nodes, set: { [name]: value } });
 const hint = () => (text.placeholder = key.selectedOptions[0].dataset.example);
 
 /** A value of null gives the key back to the node's own file. */
