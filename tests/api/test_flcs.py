@@ -181,7 +181,10 @@ def test_the_steps_one_by_one_give_what_decode_gives(model):
     problem = model.problem(frame)
     z = problem.refine(problem.solve(), 3)
     assert problem.misfit(z) < problem.misfit(problem.solve())
-    assert np.abs(problem.rebuild(z).astype(int) - model.reconstruct([replace(frame, counts=None)], 3)[0]).max() <= 1
+    assert (
+        np.abs(problem.rebuild(z).astype(int) - model.reconstruct([replace(frame, counts=None)], 3)[0]).max()
+        <= 1
+    )
     assert torch.autograd.grad(problem.image(z.requires_grad_()).sum(), z)[0].any()
 
 

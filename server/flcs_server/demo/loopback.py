@@ -29,6 +29,7 @@ from flcs_server.demo import tray
 from flcs_server.listen import listen
 from flcs_server.reconstruct import images
 from flcs_server.store import Store
+from flcs_server.times import file_stamp
 from flcs_server.web.process import Dashboard
 from flcs_shared.errors import FlcsError
 from flcs_shared.images.files import write_png
@@ -133,8 +134,7 @@ def deliver(
     source = system.work / "camera"
     source.mkdir()
     for index, (frame, taken) in enumerate(zip(frames, times, strict=True)):
-        write_png(path := source / f"{index}.png", frame)
-        os.utime(path, (taken, taken))
+        write_png(source / f"{file_stamp(taken)}-{index}.png", frame)
     # The node inherits the mask. Ctrl-C is for this process, which then ends it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     with subprocess.Popen(system.node_command(source, *options)) as node:

@@ -86,8 +86,10 @@ def test_downloads_say_so(restored):
 def test_the_store_is_sound_only_once_the_node_has_sent_the_frame_again(restored, tmp_path, capsys):
     folder = shutil.copytree(restored, tmp_path / "copy")
     with pytest.raises(FlcsError, match="not whole"):
-        store.verify(folder / "data")
-    assert "cam: 3 frames cannot be decoded." in capsys.readouterr().err
+        store.verify(folder / "data", decode=True)
+    store.verify(folder / "data")
+    said = capsys.readouterr()
+    assert "not whole" in said.out and "cam: 3 frames cannot be decoded." in said.err
     depot = Depot(folder / "data")
     Card(folder / "state").deliver(depot)
     work_off(depot.store)

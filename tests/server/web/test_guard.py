@@ -153,7 +153,7 @@ def test_beyond_loopback_it_is_encrypted_and_is_locked_until_the_command_sets_a_
         assert b"8 to 256 characters" in set_password(b"short\n").stderr
         assert httpx.get(url, verify=trust, timeout=120).status_code == 403
         assert set_password(f"\ufeff{SECRET}\r\n".encode()).returncode == 0
-        assert "No node has sent anything yet" in httpx.get(url, auth=("", SECRET), verify=trust).text
+        assert "No frame has come yet" in httpx.get(url, auth=("", SECRET), verify=trust).text
         answer = httpx.post(url.join("login"), data={"password": SECRET}, verify=trust)
         assert "Secure" in answer.headers["set-cookie"]
         with pytest.raises(httpx.TransportError):
