@@ -12,6 +12,7 @@ import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -80,6 +81,10 @@ def home(tmp_path_factory):
             write_png(
                 home / "examples" / label / path.name, np.ascontiguousarray(read_image(path)[..., channels])
             )
+    with av.open(home / "20210707_120000.avi", "w") as video:
+        stream = video.add_stream("mpeg4", rate=10, width=96, height=64)
+        for frame in (*(av.VideoFrame.from_ndarray(read_image(path)) for path in paths), None):
+            video.mux(stream.encode(frame))
     (home / "site.flcs").write_bytes(load_model(None).to_bytes())
     with stocked(
         home / ".local/share/flcs/server", ["bed-1", "cam"], 3, start=int(tray.START.timestamp())
