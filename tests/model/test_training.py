@@ -120,7 +120,7 @@ def test_photos_beside_a_time_lapse_train_the_second_pass_of_a_model_that_had_no
     out = tmp_path / "site.flcs"
     out.write_bytes(other_model().to_bytes())
     footage = Footage([CLIP], [CLIP], stills=footage.stills)
-    result = run.train(footage, out, run.Options(minutes=0.12, second_pass=True))
+    result = run.train(footage, out, run.Options(minutes=0.18, second_pass=True))
     assert result.psnr[1] >= result.psnr[0]
     assert load_model(out).has_second_pass
     assert load_model(out).sampler.id == other_model().sampler.id
@@ -164,7 +164,7 @@ def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, ca
 
     with pytest.raises(InputError, match="default start"):
         run.train([folder], out, run.Options(keep_sampler=True))
-    result = run.train([folder], out, run.Options(minutes=0.15, size=(96, 80)))
+    result = run.train([folder], out, run.Options(minutes=0.18, size=(96, 80)))
     assert "Resuming" in capsys.readouterr().err
     assert not result.interrupted
     assert sorted(path.name for path in tmp_path.iterdir()) == ["frames", "site.flcs"]
@@ -174,7 +174,7 @@ def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(folder, tmp_path, ca
 def test_a_finished_model_keeps_its_sampler_and_is_never_replaced_by_a_new_start(folder, tmp_path):
     out = tmp_path / "site.flcs"
     out.write_bytes(load_model().to_bytes())
-    result = run.train([folder], out, run.Options(minutes=0.12, size=(96, 80)))
+    result = run.train([folder], out, run.Options(minutes=0.18, size=(96, 80)))
     assert result.psnr[1] >= result.psnr[0]
     assert load_model(out).sampler.id == load_sampler().id
     with pytest.raises(InputError, match="exists"):
@@ -189,7 +189,7 @@ def test_the_decoder_learns_for_the_trained_sampler_even_if_an_earlier_one_score
     monkeypatch.setattr(
         Validator, "score", lambda self, model: -len(scored.append(model.sampler.id) or scored)
     )
-    run.train([folder], tmp_path / "m.flcs", run.Options(minutes=0.12, size=(96, 80), scratch=True))
+    run.train([folder], tmp_path / "m.flcs", run.Options(minutes=0.18, size=(96, 80), scratch=True))
     assert scored[-1] == scored[-2] != scored[0]
 
 

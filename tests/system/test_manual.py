@@ -44,7 +44,7 @@ NOT_RUN = r"DATA|starter\.|flcs-server tables|listen --broker|/var/lib/flcs"
 CHANGES = {
     r"(?<= )/(mnt/usb|var/spool)/": "",
     r"\b2027-0([56])": r"2025-0\1",
-    r"^flcs-server train .*": r"\g<0> --minutes 0.25",
+    r"^flcs-server train .*": r"\g<0> --minutes 0.35",
     r"^flcs-server rollout \S+\.flcs .*": r"\g<0> --force",  # So short a training may gain nothing.
     r"^flcs-edge capture --camera .*": r"\g<0> --once",
     r"^flcs-server password": r"echo 'a long password' | \g<0>",

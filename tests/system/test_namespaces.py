@@ -59,7 +59,7 @@ def test_an_enrolled_node_connects_and_no_other(hosts, cameras, tmp_path, kind):
 
         node.run("edge", "join", "north")
         with node.serving(command("edge", "capture", "--camera", 0)):
-            wait_until(lambda: received() == {"north": 1})
+            wait_until(lambda: received() == {"north": 1, "south": 0})
 
         north = Enrolment.read(node.home / "north")
         other_ca = Access(tmp_path / "other").enroll("north", tmp_path / "unused", b"", host=SERVER).ca
@@ -88,7 +88,7 @@ def test_an_enrolled_node_connects_and_no_other(hosts, cameras, tmp_path, kind):
             mosquitto.send_signal(signal.SIGHUP)
             server.wait_for("Reloading config")
         assert "refused the login of north" in capture(expect=5)
-        assert received() == {"north": 2}
+        assert received() == {"north": 2, "south": 0}
 
     logs = server.log.read_text() + node.log.read_text()
     assert "Traceback" not in logs

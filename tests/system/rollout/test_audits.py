@@ -141,7 +141,7 @@ def test_waiting_audits_take_at_most_a_tenth_of_the_outbox(plot):
 def test_a_run_keeps_one_crop_and_training_gets_all_but_the_latest(plot):
     with pytest.raises(InputError, match="--audit-every"):
         audit_footage(plot.store)
-    plot.size = 192, 160
+    plot.size = 320, 256
     scene = texture(*plot.size)
     plot.send(images=[scene] * 16, audit_every=4, audit_bytes=6000)
     plot.frames()

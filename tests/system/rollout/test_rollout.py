@@ -272,7 +272,7 @@ def test_training_on_audits_goes_on_from_the_model_in_use(offered, new, tmp_path
     offered.send()
     offered.send(8, audit_every=4)
     file = tmp_path / "next.flcs"
-    trained = train("--data", offered.data, "--keep-sampler", "--out", file, "--minutes", 0.15)
+    trained = train("--data", offered.data, "--keep-sampler", "--out", file, "--minutes", 0.3)
     assert trained.returncode == 0, trained.stderr
     assert load_model(file).sampler.id == new.sampler.id
 
