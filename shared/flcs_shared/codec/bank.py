@@ -110,13 +110,16 @@ def fit_weights(
 
     `bits` [probe block] is how many bits of the slice a unit less of squared error in that block saves.
     """
-    differences = np.stack([bg_delta, *(frame.probe for frame in bank[:-1]), last])
-    differences[1:-1] -= last
+    differences = np.stack(
+        [bg_delta, *(frame.probe for frame in bank[:-1]), last, np.rint(error).astype(np.int16)]
+    )
+    differences[1:-2] -= last
     scale = np.sqrt(bits)
-    weights = np.zeros((len(GROUPS), len(differences)), np.int64)
+    weights = np.zeros((len(GROUPS), len(differences) - 1), np.int64)
     for group, rows in enumerate(GROUPS):
         atoms = (differences[:, rows] * scale).reshape(len(differences), -1)
-        best = _pursue(atoms @ atoms.T, atoms @ (error[rows] * scale).ravel())
+        products = atoms[:-1] @ atoms.T  # not square, since that kernel gives NaN on emulated ARM
+        best = _pursue(products[:, :-1], products[:, -1])
         weights[group] = np.rint(best * WEIGHT_UNIT).clip(-MAX_WEIGHT, MAX_WEIGHT)
     return weights
 
@@ -128,7 +131,7 @@ def _pursue(products: Floats, match: Floats) -> NDArray[np.float64]:
     for _ in range(_MOST_WEIGHTS):
         saved = left**2 / np.maximum(np.diag(rest), 1)
         best = int(saved.argmax())
-        if saved[best] < _LEAST_BITS:
+        if not saved[best] >= _LEAST_BITS:
             break
         chosen.append(best)
         along = rest[best] / rest[best, best]
