@@ -100,7 +100,7 @@ def mix_bank(weights: Ints, last: Shorts, bg_delta: Floats, bank: Sequence[BankF
 def probe_blocks(count: int) -> Ints:
     """The blocks on which weights are fitted, spread evenly but in no pattern that a tray could share."""
     spread = np.arange(_PROBE_BLOCKS) * 0.6180339887 % 1
-    return np.arange(count) if count <= _PROBE_BLOCKS else np.sort((spread * count).astype(np.int64))
+    return np.arange(count) if count <= _PROBE_BLOCKS else np.sort((spread * count).astype(np.intp))
 
 
 def fit_weights(

@@ -64,7 +64,7 @@ def test_every_frame_decodes_after_a_rollout_and_a_rollback_with_kills(tmp_path,
             starter, site = load_model(None), load_model(file).replace(sampler=other_sampler())
             file.write_bytes(site.to_bytes())
             rollout = "server", "rollout", file, "--node", "cam", "--data", data
-            assert "unseen frames" in run(*rollout, "--dry-run").stdout
+            assert "unseen frames" in run(*rollout, "--check").stdout
             assert run(*rollout, "--force").returncode == 0
             file.unlink()
 
