@@ -41,6 +41,7 @@ def test_a_backbone_in_a_folder_classifies_until_it_changes(tmp_path):
         moved.predict(images)
 
 
+@pytest.mark.slow
 def test_the_cache_saves_work_and_survives_damage(tmp_path, monkeypatch):
     backbone, (images, _) = Backbone(save_tiny(tmp_path / "tiny")), leaves()
     expected = backbone.features(images, 28)

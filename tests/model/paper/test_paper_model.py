@@ -25,10 +25,11 @@ from flcs_shared.storage import npz
 from support.paper import photos
 from support.services import Server, run
 
+pytestmark = pytest.mark.slow
+
 X = to_signal(to_tiles(np.concatenate(photos(3, seed=1))))
 
 
-@pytest.mark.slow
 def test_algorithm_1_starts_from_the_solver_and_lowers_its_loss(paper_model):
     y = X @ paper_model.phi.T
     start = paper_model.networks["rebuilder"](paper_model.networks["solver"](y)[0]).flatten(1)
@@ -116,7 +117,6 @@ def test_npz_and_onnx_measure_alike(paper_model, tmp_path):
         np.testing.assert_allclose(y, X @ paper_model.phi.T, atol=1e-3)
 
 
-@pytest.mark.slow
 def test_capture_and_listen_carry_paper_frames(paper_model, tmp_path):
     from flcs_shared.images.files import read_image, write_png
 

@@ -27,6 +27,8 @@ from flcs_shared.wire.packet import Kind, Packet
 from support.brokers import is_running, wait_until
 from support.wire import NOON
 
+pytestmark = pytest.mark.slow
+
 LEFT = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]
 
 
@@ -49,7 +51,6 @@ def mask_file(size):
     return file.getvalue()
 
 
-@pytest.mark.slow
 def test_the_fleet_gives_counts_and_marks_the_jpeg_figure_as_an_estimate(web, store):
     east = web.get("/api/nodes").json()["nodes"]["east"]
     assert east == web.get("/api/nodes/east").json()
@@ -143,7 +144,6 @@ def test_a_scale_gives_areas_and_can_be_cleared(web):
     assert web.patch("/api/nodes/west/site", json={"width_cm": None}).json()["width_cm"] is None
 
 
-@pytest.mark.slow
 def test_a_picture_that_is_no_longer_kept_is_rebuilt_while_the_rest_answers(web, store):
     frame = list(store.frames.between("west"))[8]
     url = f"/api/frames/{frame.id}.png"
@@ -168,7 +168,6 @@ def rebuilders(pid):
     ]
 
 
-@pytest.mark.slow
 def test_the_rebuilding_process_is_replaced_if_it_dies_and_ends_with_the_dashboard(store):
     first, second = list(store.frames.between("west"))[1:3]
     for frame in (first, second):
@@ -183,7 +182,6 @@ def test_the_rebuilding_process_is_replaced_if_it_dies_and_ends_with_the_dashboa
         assert wait_until(lambda: not is_running(orphan))
 
 
-@pytest.mark.slow
 def test_the_rebuilding_process_ends_when_idle(store, monkeypatch):
     monkeypatch.setattr(pictures, "IDLE_S", 0.1)
     frame, source = list(store.frames.between("west"))[3], pictures.Pictures(store.data)
@@ -195,7 +193,6 @@ def test_the_rebuilding_process_ends_when_idle(store, monkeypatch):
     assert wait_until(lambda: not is_running(child))
 
 
-@pytest.mark.slow
 def test_downloads_hold_the_chosen_range(web):
     def download(name, **query):
         span = {"since": iso(NOON + 3600), "until": iso(NOON + 6 * 3600)}
